@@ -12,7 +12,7 @@ import numpy as np
 
 from benchmarks.harness import THREAD_COUNTS, Row, Timing, require, side_by_side, speedup, time_call
 from hushfed.task.model import Array, Vector
-from hushfed.task.network import Network
+from hushfed.task.models.network import Network
 
 BATCH = 256
 CLIP = 1.0

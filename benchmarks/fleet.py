@@ -13,14 +13,14 @@ from pathlib import Path
 from benchmarks.harness import Row, Skipped, Timing
 from benchmarks.scripts.deployment import Hub, check_attendance, start_hub
 from benchmarks.scripts.processes import processes
-from hushfed.task.run import load
+from hushfed.task.results.run import load
 
 FEW, MANY = 20, 200
 SITE_PROCESSES = 2
 ROWS = 100
 WIDTHS = (500, 1400)  # of both hidden layers; the smaller goes first, since a peak only rises
 ROUNDS = 2
-# Holding every reply would make this 1. A connection's buffers are the same for both models.
+# SiteData every reply would make this 1. A connection's buffers are the same for both models.
 MAX_COPIES_PER_SITE = 0.1
 
 

@@ -16,12 +16,12 @@ from hushfed.client.site import Site
 from hushfed.protos.channel import split_address
 from hushfed.protos.keys import load_key
 from hushfed.protos.token import Token
-from hushfed.task.arrays import is_npz, loaded
+from hushfed.task.data.arrays import is_npz, loaded
+from hushfed.task.data.reader import Source, read_apart
+from hushfed.task.data.records import Records
+from hushfed.task.data.sources import source_reader
 from hushfed.task.errors import InputError
 from hushfed.task.plugins import is_function_name
-from hushfed.task.reader import Source, read_apart
-from hushfed.task.records import Records
-from hushfed.task.sources import source_reader
 from hushfed.task.state import COORDINATOR_FILE, occupied
 from hushfed.task.study import Study
 

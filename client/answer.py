@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from flwr.app import Message
 
 from hushfed.client.site import Site
-from hushfed.dp.filter import Verdict
+from hushfed.dp.cap import Verdict
 from hushfed.dp.gate import Charge
 from hushfed.protos.messages import (
     RECEIPT,
@@ -17,9 +17,9 @@ from hushfed.protos.messages import (
     reply_receipt,
     reply_with,
 )
-from hushfed.task.cohort import Cohort, parse_cohort
-from hushfed.task.plan import Plan, parse_plan
-from hushfed.task.queries import parse_query
+from hushfed.task.jobs.train.queries import parse_query
+from hushfed.task.protocol.plan import Plan, parse_plan
+from hushfed.task.protocol.roster import Roster, parse_roster
 
 
 def answer(site: Site, message: Message) -> Message:
@@ -35,7 +35,7 @@ def answer(site: Site, message: Message) -> Message:
             site.model_for(study)
     with _refused_as(Failure.DATA_MISMATCH):
         holding = site.holding(study)
-    cohort = _cohort(site, plan, request) if masked and (request.cohort or request.query) else None
+    roster = _roster(site, plan, request) if masked and (request.roster or request.query) else None
     if not request.query:
         badge = site.masker(plan).badge.model_dump_json() if masked else ""
         return accept(message, closing=verdict is Verdict.FITS_ALONE, badge=badge)
@@ -46,7 +46,7 @@ def answer(site: Site, message: Message) -> Message:
         if (release := plan.release(query.purpose)) is None:
             raise ValueError(f"the plan has no {query.purpose} release")
         noise, bound = release.noise_multiplier, statistic.bound
-        ring = cohort.ring(noise, bound) if cohort else None
+        ring = roster.ring(noise, bound) if roster else None
     if site.guard:
         charge = site.guard.charge(plan, query.purpose, request.attempt)
     else:
@@ -54,7 +54,7 @@ def answer(site: Site, message: Message) -> Message:
     total = site.total(holding, release, query, statistic)
     if study.trust != "central":
         total = charge.release(
-            total, bound, site.random, shares=cohort.honest if cohort else 1
+            total, bound, site.random, shares=roster.honest if roster else 1
         ).total
     elif query.purpose == "training" and request.parameters is not None:
         total = total.astype(request.parameters.dtype, copy=False)  # one size, whatever the sample
@@ -63,11 +63,11 @@ def answer(site: Site, message: Message) -> Message:
     return reply_with(total, message)
 
 
-def _cohort(site: Site, plan: Plan, request: Request) -> Cohort:
+def _roster(site: Site, plan: Plan, request: Request) -> Roster:
     with _refused_as(Failure.ROSTER):
-        cohort = parse_cohort(request.cohort)
-        site.masker(plan).enter(cohort, site.policy)
-    return cohort
+        roster = parse_roster(request.roster)
+        site.masker(plan).enter(roster, site.policy)
+    return roster
 
 
 @contextmanager

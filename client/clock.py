@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from hushfed.dp.release import Release
-from hushfed.task.queries import Statistic
-from hushfed.task.records import Records
+from hushfed.task.data.records import Records
+from hushfed.task.jobs.train.queries import Statistic
 from hushfed.task.study import Study
 
 _TRIAL_ROWS = 512

@@ -11,7 +11,7 @@ from platformdirs import user_data_path
 
 from hushfed.client.identity import Identity
 from hushfed.client.policy import LEDGER_FILE, Policy
-from hushfed.dp.filter import best_order
+from hushfed.dp.cap import best_order
 from hushfed.dp.ledger import Ledger
 from hushfed.task.errors import InputError, Refused
 from hushfed.task.state import SITE_FILE, read_document, write_document

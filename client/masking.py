@@ -1,4 +1,4 @@
-"""A site's part in `distributed` trust: its badge, its check of a cohort, and its masks."""
+"""A site's part in `distributed` trust: its badge, its check of a roster, and its masks."""
 
 import hashlib
 import json
@@ -8,10 +8,10 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X
 from numpy.typing import NDArray
 
 from hushfed.client.policy import Policy
-from hushfed.dp.masks import Pair, Ring, add_masks
+from hushfed.dp.mechanisms.masks import Pair, Ring, add_masks
 from hushfed.protos.keys import Key, derived, public_der, sign, signer
 from hushfed.protos.messages import Request
-from hushfed.task.cohort import Badge, Cohort
+from hushfed.task.protocol.roster import MaskingKey, Roster
 
 
 class Masker:
@@ -22,37 +22,37 @@ class Masker:
         self._key = X25519PrivateKey.from_private_bytes(derived(secret, f"masks {plan_key}"))
         self._public = self._key.public_key().public_bytes_raw()
         own = public_der(identity.public_key()).hex()
-        unsigned = Badge(identity=own, key=self._public.hex(), max_rows=max_rows)
+        unsigned = MaskingKey(identity=own, key=self._public.hex(), max_rows=max_rows)
         self._statement = unsigned.statement(plan_key)
         self.badge = unsigned.model_copy(
             update={"signature": sign(identity, self._statement).hex()}
         )
-        self._cohort: Cohort | None = None
+        self._roster: Roster | None = None
         self._pairs: list[Pair] = []
         self._secrets: dict[bytes, bytes] = {}
 
-    def enter(self, cohort: Cohort, policy: Policy | None) -> None:
-        """Raise `ValueError` unless enough of the cohort can be counted on for their noise."""
-        if self._cohort is not None and self._cohort.same_as(cohort):
-            self._cohort = cohort
+    def enter(self, roster: Roster, policy: Policy | None) -> None:
+        """Raise `ValueError` unless enough of the roster can be counted on for their noise."""
+        if self._roster is not None and self._roster.same_as(roster):
+            self._roster = roster
             return
-        statements = [badge.statement(self.plan_key) for badge in cohort.badges]
+        statements = [badge.statement(self.plan_key) for badge in roster.badges]
         members = [
             signer(bytes.fromhex(badge.identity), bytes.fromhex(badge.signature), statement)
-            for badge, statement in zip(cohort.badges, statements, strict=True)
+            for badge, statement in zip(roster.badges, statements, strict=True)
         ]
-        keys = [bytes.fromhex(badge.key) for badge in cohort.badges]
+        keys = [bytes.fromhex(badge.key) for badge in roster.badges]
         if self._statement not in statements:
             raise ValueError("this site is not in the roster")
         if len(set(members)) < len(members) or len(set(keys)) < len(keys):
             raise ValueError("the roster has an identity or a key twice")
         if policy:
             own = members[statements.index(self._statement)]
-            _check_honest(cohort.honest, set(members) - {own}, policy)
+            _check_honest(roster.honest, set(members) - {own}, policy)
         for key in set(keys) - self._secrets.keys() - {self._public}:
             self._secrets[key] = self._key.exchange(X25519PublicKey.from_public_bytes(key))
         self._pairs = [Pair(self._secrets[k], self._public, k) for k in keys if k != self._public]
-        self._cohort, self._roster_hash = cohort, hashlib.sha256(cohort.text.encode()).hexdigest()
+        self._roster, self._roster_hash = roster, hashlib.sha256(roster.text.encode()).hexdigest()
 
     def masked(
         self, values: NDArray[Any], request: Request, noise: float, bound: float, ring: Ring

@@ -9,7 +9,7 @@ from hushfed.client.agent import data_reader
 from hushfed.client.folder import SiteFolder
 from hushfed.client.policy import Guard
 from hushfed.client.site import Site
-from hushfed.task.arrays import is_pair
+from hushfed.task.data.arrays import is_pair
 from hushfed.task.errors import InputError
 from hushfed.task.model import Model
 from hushfed.task.state import COORDINATOR_FILE, occupied

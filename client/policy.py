@@ -8,18 +8,18 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, StringConstraints
 
+from hushfed.dp.cap import RenyiFilter, Verdict
 from hushfed.dp.errors import PrivacyBudgetExhausted
-from hushfed.dp.filter import RenyiFilter, Verdict
 from hushfed.dp.gate import Charge, Gate
 from hushfed.dp.ledger import Entry, Ledger
+from hushfed.dp.mechanisms.trust import TRUSTS, Trust
 from hushfed.dp.release import Release, epsilon_of
-from hushfed.dp.trust import TRUSTS, Trust
 from hushfed.protos.keys import Key, fingerprint, signed
 from hushfed.protos.messages import Failure, Refusal
-from hushfed.task.cohort import Rows
-from hushfed.task.plan import Plan
-from hushfed.task.receipt import Receipt, Signature
-from hushfed.task.study import Delta, Epsilon
+from hushfed.task.protocol.plan import Plan
+from hushfed.task.protocol.receipt import Receipt, Signature
+from hushfed.task.protocol.roster import MaxRows
+from hushfed.task.study.keys import Delta, Epsilon
 from hushfed.task.tables import DateOrder, DecimalMark, fold
 from hushfed.task.validation import Document
 
@@ -46,7 +46,7 @@ class Policy(Document):
     colluders: Annotated[int, Field(ge=0)] = 1
     min_roster: Annotated[int, Field(ge=1)] = 1
     peers: tuple[Fingerprint, ...] = ()  # if any are pinned, no others count as honest
-    max_rows: Rows = 100_000
+    max_rows: MaxRows = 100_000
     models: tuple[str, ...] = ()
     data: Path | None = None
     decimal: DecimalMark | None = None

@@ -8,22 +8,22 @@ import numpy as np
 from hushfed.client.clock import on_the_tick, reading_tick, sum_tick
 from hushfed.client.masking import Masker
 from hushfed.client.policy import Guard, Policy
-from hushfed.dp.randomness import SecureRandom
+from hushfed.dp.mechanisms.randomness import SecureRandom
 from hushfed.dp.release import Release
 from hushfed.protos.keys import Key, derived_key
+from hushfed.task.data.records import Records
+from hushfed.task.data.units import Sampler, unit_draws
+from hushfed.task.jobs.train.queries import Query, Statistic, Statistics
 from hushfed.task.model import Model, Vector
-from hushfed.task.plan import Plan
+from hushfed.task.models.predictor import rehearse
 from hushfed.task.plugins import allowed_model
-from hushfed.task.predictor import rehearse
-from hushfed.task.queries import Query, Statistic, Statistics
-from hushfed.task.records import Records
+from hushfed.task.protocol.plan import Plan
 from hushfed.task.study import Study
-from hushfed.task.units import Pool, lottery
 
 _SIMULATED_ROWS = 10**8
 
 
-class Holding:
+class SiteData:
     """A site's records as one study reads them, divided into training and held-out units."""
 
     def __init__(self, study: Study, records: Records, key: bytes, model: Model | None) -> None:
@@ -31,14 +31,14 @@ class Holding:
         if model and study.custom:
             rehearse(study, model, records)
         self.statistics = Statistics(study, model)
-        self.held_out = lottery(records, key) < study.holdout
-        everyone = Pool(records, np.arange(len(records)))
+        self.held_out = unit_draws(records, key) < study.holdout
+        everyone = Sampler(records, np.arange(len(records)))
         self.ticks: dict[tuple[Release, str], float] = {}
         self._pools = {
             "survey": everyone,
             "scales": everyone,
-            "training": Pool(records, (~self.held_out).nonzero()[0]),
-            "evaluation": Pool(records, self.held_out.nonzero()[0]),
+            "training": Sampler(records, (~self.held_out).nonzero()[0]),
+            "evaluation": Sampler(records, self.held_out.nonzero()[0]),
         }
 
     def total(self, release: Release, statistic: Statistic, random: SecureRandom) -> Vector:
@@ -68,7 +68,7 @@ class Site:
         self.random = random or SecureRandom()
         self.guard, self.model = guard, model
         self._read, self._key = read, key or self.random.key()
-        self._holding: Holding | None = None
+        self._holding: SiteData | None = None
         self._identity = identity
         self._masker: Masker | None = None
 
@@ -93,17 +93,17 @@ class Site:
             return self.model
         return allowed_model(study.model, self.policy.models if self.policy else ())
 
-    def holding(self, study: Study) -> Holding:
+    def holding(self, study: Study) -> SiteData:
         held = self._holding
         if held is None or not held.study.same_as(study):
             model, rows = self.model_for(study), self._clocked_rows(study)
             with on_the_tick(rows and reading_tick(study, rows)):
-                held = self._holding = Holding(study, self._read(study), self._key, model)
+                held = self._holding = SiteData(study, self._read(study), self._key, model)
         held.study = study  # so that the next comparison is by identity
         return held
 
     def total(
-        self, holding: Holding, release: Release, query: Query, statistic: Statistic
+        self, holding: SiteData, release: Release, query: Query, statistic: Statistic
     ) -> Vector:
         if not (rows := self._clocked_rows(holding.study)):
             return holding.total(release, statistic, self.random)

@@ -1,16 +1,17 @@
 """Differential privacy accounting, calibration and noise. It needs no federation."""
 
-from hushfed.dp import pld, rdp
-from hushfed.dp.accountant import PrivacyAccountant
-from hushfed.dp.batches import poisson_batches
-from hushfed.dp.black_box import AdvancedAccountant, BasicAccountant, ZCdpAccountant
+from hushfed.dp.accounting import pld, rdp
+from hushfed.dp.accounting.accountant import PrivacyAccountant
+from hushfed.dp.accounting.black_box import AdvancedAccountant, BasicAccountant, ZCdpAccountant
+from hushfed.dp.accounting.composition import FederatedCompositionMethod
+from hushfed.dp.accounting.pld import PLDAccountant
+from hushfed.dp.accounting.rdp import MomentsAccountant, RdpAccountant
 from hushfed.dp.calibration import (
     BracketInterval,
     ExplicitBracketInterval,
     LowerEndpointAndGuess,
     calibrate_dp_mechanism,
 )
-from hushfed.dp.composition import FederatedCompositionMethod
 from hushfed.dp.errors import (
     NoBracketIntervalFoundError,
     NonEmptyAccountantError,
@@ -28,18 +29,17 @@ from hushfed.dp.events import (
     SelfComposedDpEvent,
     ZCDpEvent,
 )
-from hushfed.dp.optimizers import SGD, Adam
-from hushfed.dp.pld import PLDAccountant
-from hushfed.dp.private_config import DifferentialPrivacyConfig
-from hushfed.dp.private_optimizer import DifferentiallyPrivateOptimizer
-from hushfed.dp.private_records import (
+from hushfed.dp.optimizer.batches import poisson_batches
+from hushfed.dp.optimizer.config import DifferentialPrivacyConfig
+from hushfed.dp.optimizer.plain import SGD, Adam
+from hushfed.dp.optimizer.private import DifferentiallyPrivateOptimizer
+from hushfed.dp.optimizer.statements import (
     AccountingSegment,
     ClippingStats,
     PrivacyBudget,
     PrivacyEvent,
     PrivacyValidation,
 )
-from hushfed.dp.rdp import MomentsAccountant, RdpAccountant
 
 __all__ = [
     "SGD",

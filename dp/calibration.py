@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from hushfed.dp.accountant import PrivacyAccountant
+from hushfed.dp.accounting.accountant import PrivacyAccountant
 from hushfed.dp.brent import Trial, find_limit
 from hushfed.dp.checks import check_non_negative, check_probability
 from hushfed.dp.errors import NoBracketIntervalFoundError, NonEmptyAccountantError

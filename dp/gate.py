@@ -8,11 +8,11 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from hushfed.dp.accountant import PrivacyAccountant
+from hushfed.dp.accounting.accountant import PrivacyAccountant
 from hushfed.dp.errors import PrivacyBudgetExhausted
 from hushfed.dp.ledger import Entry, Ledger
-from hushfed.dp.noise import Noised, add_noise
-from hushfed.dp.randomness import SecureRandom
+from hushfed.dp.mechanisms.noise import Noised, add_noise
+from hushfed.dp.mechanisms.randomness import SecureRandom
 from hushfed.dp.release import Release, composed
 
 
@@ -33,9 +33,9 @@ class Charge:
         """
         return add_noise(total, self._spend() * bound / math.sqrt(shares), random)
 
-    def received(self, total: NDArray[np.float64], bound: float, loudness: float) -> Noised:
-        """A total whose noise the sites have added, `loudness` times the plan's."""
-        return Noised(total, self._spend() * bound * loudness)
+    def received(self, total: NDArray[np.float64], bound: float, noise_factor: float) -> Noised:
+        """A total whose noise the sites have added, `noise_factor` times the plan's."""
+        return Noised(total, self._spend() * bound * noise_factor)
 
     def _spend(self) -> float:
         if self._spent:

@@ -13,7 +13,7 @@ from typing import Any, Literal, Self
 from hushfed.dp.release import Release
 
 FORMAT = 1
-Kind = Literal["charge", "reserve"]
+EntryKind = Literal["charge", "reserve"]
 
 _SCHEMA = f"""
 BEGIN;
@@ -34,7 +34,7 @@ class LedgerError(RuntimeError):
 @dataclass(frozen=True)
 class Entry:
     run: str
-    kind: Kind
+    kind: EntryKind
     release: Release
     attempt: int = 0
 

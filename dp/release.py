@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from hushfed.dp.accounting.methods import ACCOUNTANTS, Method
 from hushfed.dp.events import (
     ComposedDpEvent,
     DpEvent,
@@ -10,7 +11,6 @@ from hushfed.dp.events import (
     PoissonSampledDpEvent,
     SelfComposedDpEvent,
 )
-from hushfed.dp.methods import ACCOUNTANTS, Method
 
 
 @dataclass(frozen=True)

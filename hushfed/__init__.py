@@ -9,9 +9,9 @@ os.environ.setdefault("FLWR_TELEMETRY_ENABLED", "0")
 os.environ.setdefault("FLWR_DISABLE_UPDATE_CHECK", "1")
 
 if TYPE_CHECKING:
-    from hushfed.simulation import simulate
+    from hushfed.simulation.simulate import simulate
     from hushfed.task.errors import InputError
-    from hushfed.task.run import Run, load
+    from hushfed.task.results.run import Run, load
     from hushfed.task.study import Study
 
 __all__ = ["InputError", "Run", "Study", "load", "simulate"]
@@ -19,10 +19,10 @@ __all__ = ["InputError", "Run", "Study", "load", "simulate"]
 # Imported on first use, so that `hushfed --help` and `hushfed.dp` do not pay for Flower.
 _HOMES = {
     "InputError": "hushfed.task.errors",
-    "Run": "hushfed.task.run",
+    "Run": "hushfed.task.results.run",
     "Study": "hushfed.task.study",
-    "load": "hushfed.task.run",
-    "simulate": "hushfed.simulation",
+    "load": "hushfed.task.results.run",
+    "simulate": "hushfed.simulation.simulate",
 }
 
 

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from hushfed.task.declare import declare_tables
-from hushfed.task.spreadsheet import write_csv
+from hushfed.task.data.declare import declare_tables
+from hushfed.task.results.spreadsheet import write_csv
 from hushfed.task.study import Study
-from hushfed.task.study_file import commented_study
+from hushfed.task.study.file import commented_study
 from hushfed.task.tables import read_table
 
 LABEL = "readmitted"

@@ -11,7 +11,7 @@ from hushfed.protos.vectors import pack, unpack
 
 Vector = NDArray[Any]
 RECEIPT = "receipt"  # in place of a query
-_FIELDS = {"plan": str, "query": str, "attempt": int, "cohort": str}
+_FIELDS = {"plan": str, "query": str, "attempt": int, "roster": str}
 
 
 class Failure(IntEnum):
@@ -71,7 +71,7 @@ class Request:
     query: str = ""
     attempt: int = 0
     parameters: Vector | None = None
-    cohort: str = ""  # under masks, the sites that take part
+    roster: str = ""  # under masks, the sites that take part
 
     def content(self) -> RecordDict:
         fields = ConfigRecord({key: getattr(self, key) for key in _FIELDS})

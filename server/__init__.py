@@ -1,7 +1,7 @@
 """The coordinator: asks the sites, charges the ledger, adds the noise and steps the model."""
 
 from hushfed.server.app import server_app
-from hushfed.server.local_grid import LocalGrid
+from hushfed.server.grids.local import LocalGrid
 from hushfed.server.strategy import PrivateStrategy
 
 __all__ = ["LocalGrid", "PrivateStrategy", "server_app"]

@@ -8,10 +8,10 @@ from typing import Any, cast
 from flwr.app import Context, Message
 from flwr.serverapp import Grid, ServerApp
 
-from hushfed.server.grid import StreamingGrid
+from hushfed.server.grids.streaming import StreamingGrid
 from hushfed.server.strategy import PrivateStrategy
 from hushfed.task.errors import InputError
-from hushfed.task.run import Run
+from hushfed.task.results.run import Run
 
 _POLL_SECONDS = 0.2
 

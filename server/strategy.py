@@ -16,21 +16,21 @@ from flwr.serverapp.strategy import Result, Strategy
 
 from hushfed.dp.errors import PrivacyBudgetExhausted
 from hushfed.dp.ledger import Ledger, LedgerError, exported
-from hushfed.dp.randomness import SecureRandom
-from hushfed.dp.trust import loudness
+from hushfed.dp.mechanisms.randomness import SecureRandom
+from hushfed.dp.mechanisms.trust import noise_factor
 from hushfed.protos.keys import Key, fingerprint, signed
 from hushfed.protos.vectors import pack
-from hushfed.server.attempt import Attempt
-from hushfed.server.checkpoint import Arrays, Checkpoint, Standing
-from hushfed.server.learner import Learner
-from hushfed.server.receipts import collect_receipts
-from hushfed.server.roster import Roster
+from hushfed.server.rounds.attempt import Attempt
+from hushfed.server.rounds.attendance import Attendance
+from hushfed.server.rounds.checkpoint import Arrays, Checkpoint, SavedProgress
+from hushfed.server.rounds.receipts import collect_receipts
 from hushfed.task.errors import InputError
+from hushfed.task.jobs.train.learner import Learner
 from hushfed.task.model import Model
-from hushfed.task.observers import observer_epsilons
-from hushfed.task.plan import Plan, Purpose, make_plan
-from hushfed.task.receipt import Receipt, Signature
-from hushfed.task.run import Round, Run, RunRecord, versions
+from hushfed.task.protocol.observers import observer_epsilons
+from hushfed.task.protocol.plan import Plan, Purpose, make_plan
+from hushfed.task.protocol.receipt import Receipt, Signature
+from hushfed.task.results.run import Round, Run, RunRecord, versions
 from hushfed.task.study import Study
 
 log = logging.getLogger("hushfed.coordinator")
@@ -51,7 +51,7 @@ class PrivateStrategy(Strategy):
 
     Each attempt is charged to `ledger` before its query is sent. Only a noised total goes further
     than `Attempt.release`. Given the same plan, ledger and `checkpoint` file, a run resumes.
-    `enrolled` and `pause` are as for `Roster`. With a `key`, the run holds the sites' receipts and
+    `enrolled` and `pause` are as for `Attendance`. With a `key`, the run holds the receipts and
     is signed.
     """
 
@@ -70,7 +70,7 @@ class PrivateStrategy(Strategy):
     ) -> None:
         self.plan = study if isinstance(study, Plan) else make_plan(study)
         self.gate = self.plan.gate(ledger)
-        self.roster = Roster(self.plan, enrolled, pause)
+        self.attendance = Attendance(self.plan, enrolled, pause)
         self.history: list[Round] = []
         self.stopped: str | None = None
         self._model, self._on_progress = model, on_progress
@@ -157,7 +157,7 @@ class PrivateStrategy(Strategy):
         """The model as it stands, with the planned ε however early the run stopped."""
         if not self._learner.trainer.steps:
             raise InputError("no site answered any training round, so there is no model")
-        study, sites = self.plan.study, len(self.roster.names)
+        study, sites = self.plan.study, len(self.attendance.names)
         fewest = min(self._fewest, study.min_sites or sites)
         record = RunRecord(
             run=self.plan.run,
@@ -166,13 +166,13 @@ class PrivateStrategy(Strategy):
             finished=datetime.now(UTC).isoformat(timespec="seconds"),
             versions=versions(),
             coordinator=fingerprint(self._key.public_key()) if self._key else None,
-            receipts={self.roster.names[n]: self._receipts[n] for n in sorted(self._receipts)},
+            receipts={self.attendance.names[n]: self._receipts[n] for n in sorted(self._receipts)},
             study=self.plan.study,
             epsilon=self.gate.planned_epsilon,
             observers=observer_epsilons(study, self.plan.releases, fewest, sites),
             releases=self.plan.releases,
             encoding=self._learner.encoding,
-            sites=tuple(self.roster.names.values()),
+            sites=tuple(self.attendance.names.values()),
             history=tuple(self.history),
             private_metrics=self._learner.metrics(),
             unlearned=tuple(self._learner.fit.unlearned()),
@@ -186,7 +186,7 @@ class PrivateStrategy(Strategy):
         return run
 
     def save(self, *, now: bool = True) -> None:
-        if self._checkpoint and self.roster.names:
+        if self._checkpoint and self.attendance.names:
             self._checkpoint.save(self._state, now=now)
 
     @property
@@ -195,12 +195,12 @@ class PrivateStrategy(Strategy):
 
     def _loudness(self) -> float:
         study = self.plan.study
-        return loudness(study.trust, len(self.roster.names), study.colluders)
+        return noise_factor(study.trust, len(self.attendance.names), study.colluders)
 
     def _prepare(self, grid: Grid) -> None:
         """Offer the plan, which costs nothing; then learn the encoding from those who accept."""
-        if not self.roster.names:
-            self.roster.form(grid, self._timeout)
+        if not self.attendance.names:
+            self.attendance.form(grid, self._timeout)
             self.save()
             self._on_progress(Progress("survey", 0, self.plan.training.count, 0.0))
         if not self.rounds_used:
@@ -211,7 +211,7 @@ class PrivateStrategy(Strategy):
 
     def _collect_receipts(self, grid: Grid) -> None:
         if self._key:
-            nodes = self.roster.names.keys() & set(grid.get_node_ids())
+            nodes = self.attendance.names.keys() & set(grid.get_node_ids())
             self._receipts |= collect_receipts(grid, self.plan, nodes, self._timeout)
 
     def _exhaust(self, purpose: Purpose, grid: Grid) -> None:
@@ -228,8 +228,8 @@ class PrivateStrategy(Strategy):
             return []
         query, parameters = asked
         statistic = self._learner.statistics.of(query, parameters)
-        nodes = self.roster.present(grid, self._timeout)
-        terms = self.plan.study.trust, self.roster.offers.cohort
+        nodes = self.attendance.present(grid, self._timeout)
+        terms = self.plan.study.trust, self.attendance.offers.roster
         self._attempt = Attempt(purpose, self.gate.charge(purpose), statistic, nodes, *terms)
         return self._attempt.messages(self.plan.text, query.model_dump_json(), parameters)
 
@@ -241,10 +241,10 @@ class PrivateStrategy(Strategy):
         if answer := attempt.release(replies, self._random):
             self._learner.absorb(attempt.purpose, answer)
             self._fewest = min(self._fewest, len(attempt.present))
-        self.roster.note(attempt.present, attempt.failures)
+        self.attendance.note(attempt.present, attempt.failures)
         self._update_epsilon(attempt.purpose)
         if clip:
-            absent = (name for n, name in self.roster.names.items() if n not in attempt.present)
+            absent = (name for n, name in self.attendance.names.items() if n not in attempt.present)
             self.history.append(Round(self.rounds_used, self._epsilon, clip, tuple(absent)))
         self.save(now=not clip)
         rounds = self.plan.training.count
@@ -262,20 +262,20 @@ class PrivateStrategy(Strategy):
             self._epsilon_until = self.rounds_used + ahead
         self._epsilon_for = purpose
 
-    def _state(self) -> tuple[Standing, Arrays]:
-        standing = Standing(
+    def _state(self) -> tuple[SavedProgress, Arrays]:
+        standing = SavedProgress(
             attempts=self.gate.attempt,
             fewest=self._fewest,
             receipts=self._receipts,
-            sites=self.roster.names,
+            sites=self.attendance.names,
             history=tuple(self.history),
         )
         return standing, self._learner.state()
 
-    def _restore(self, standing: Standing, arrays: Arrays) -> None:
+    def _restore(self, standing: SavedProgress, arrays: Arrays) -> None:
         if standing.attempts > self.gate.attempt:
             raise LedgerError("the ledger has lost entries, so nothing is released")
-        self.roster.names, self.history = dict(standing.sites), list(standing.history)
+        self.attendance.names, self.history = dict(standing.sites), list(standing.history)
         self._fewest, self._receipts = standing.fewest, dict(standing.receipts)
         self._learner.restore(arrays)
 

@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -19,6 +20,32 @@ def real_tables():
     if not folder:
         pytest.skip("set HUSHFED_TABLES to the folder of real tables (see docs/benchmarks.md)")
     return Path(folder).resolve()
+
+
+@pytest.fixture
+def cluster():
+    from harness.cluster import Cluster  # after the settings above
+
+    with Cluster() as started:
+        yield started
+
+
+@pytest.fixture(scope="module")
+def browser():
+    playwright = pytest.importorskip("playwright.sync_api")
+    chromium = shutil.which("chromium")
+    if not chromium:
+        pytest.skip("chromium is not on PATH")
+    flags = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=chromium, args=flags)
+
+
+@pytest.fixture
+def page(browser):
+    """A fresh tab in headless Chromium."""
+    with browser.new_context(viewport={"width": 1200, "height": 900}) as context:
+        yield context.new_page()
 
 
 @pytest.hookimpl(wrapper=True)

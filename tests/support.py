@@ -9,7 +9,7 @@ import numpy as np
 from hushfed.client import Site, client_app
 from hushfed.dp.ledger import Ledger
 from hushfed.server import LocalGrid, PrivateStrategy
-from hushfed.task.records import table_records
+from hushfed.task.data.records import table_records
 from hushfed.task.study import Study
 from hushfed.task.tables import read_table
 

@@ -9,7 +9,7 @@ import tomli_w
 from benchmarks.scripts.processes import HOST, Processes
 from hushfed.administer import administration
 from hushfed.protos.admin_pb2 import InviteRequest, Nothing
-from hushfed.task.run import Run
+from hushfed.task.results.run import Run
 
 FEATURES = [f"x{n}" for n in range(20)]
 MAX_EPSILON = 10

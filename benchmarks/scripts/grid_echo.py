@@ -13,7 +13,7 @@ from benchmarks.scripts.processes import HOST
 from hushfed.client.connection import serve
 from hushfed.client.identity import Identity, enrol
 from hushfed.protos.token import Token
-from hushfed.server.coordinator import coordinator
+from hushfed.server.service.coordinator import coordinator
 
 
 def run_server(sites: int, state: Path) -> None:

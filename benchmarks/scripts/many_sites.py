@@ -15,7 +15,7 @@ from hushfed.client.identity import Identity, enrol
 from hushfed.client.policy import Guard
 from hushfed.client.site import Site
 from hushfed.protos.token import Token
-from hushfed.task.records import table_records
+from hushfed.task.data.records import table_records
 from hushfed.task.tables import Table, read_table
 
 

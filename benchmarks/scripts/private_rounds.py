@@ -8,7 +8,7 @@ from benchmarks.scripts.deployment import MAX_EPSILON, Hub, check_attendance, st
 from benchmarks.scripts.processes import processes
 from hushfed.administer import follow
 from hushfed.protos.admin_pb2 import RunStatus
-from hushfed.task.run import load
+from hushfed.task.results.run import load
 
 SITES = 4
 ROWS = 1000

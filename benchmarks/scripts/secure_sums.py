@@ -25,7 +25,7 @@ from numpy.typing import NDArray
 from hushfed.client.masking import Masker
 from hushfed.protos.keys import new_key
 from hushfed.protos.messages import Request
-from hushfed.task.cohort import Cohort
+from hushfed.task.protocol.roster import Roster
 
 Values = NDArray[np.float32]
 Round = Callable[[], NDArray[Any]]
@@ -35,14 +35,14 @@ _NOISE, _BOUND, _MAX_ROWS = 0.01, 1.0, 2000  # a grid about as fine as Flower's,
 def hushfed_round(values: Values) -> Round:
     """Keys are agreed once a run. Each round hashes parameters as large as a site's values."""
     maskers = [Masker("run", new_key(), secrets.token_bytes(32), _MAX_ROWS) for _ in values]
-    cohort = Cohort(badges=tuple(masker.badge for masker in maskers), honest=len(values) - 1)
+    roster = Roster(badges=tuple(masker.badge for masker in maskers), honest=len(values) - 1)
     for masker in maskers:
-        masker.enter(cohort, None)
+        masker.enter(roster, None)
     attempts = itertools.count(1)
 
     def total() -> NDArray[Any]:
-        request = Request("plan", "query", next(attempts), values[0], cohort.text)
-        ring = cohort.ring(_NOISE, _BOUND)
+        request = Request("plan", "query", next(attempts), values[0], roster.text)
+        ring = roster.ring(_NOISE, _BOUND)
         replies = [
             masker.masked(row, request, _NOISE, _BOUND, ring)
             for masker, row in zip(maskers, values, strict=True)

@@ -30,14 +30,14 @@ def plan(
     as_json: options.Json = False,
 ) -> None:
     """Show a study's noise and ε under every method, before spending any."""
+    from hushfed.dp.mechanisms.trust import TRUSTS, noise_factor
     from hushfed.dp.release import epsilon_of
-    from hushfed.dp.trust import TRUSTS, loudness
     from hushfed.task.errors import InputError
     from hushfed.task.files import write_new
-    from hushfed.task.methods import METHODS, epsilon_chart
-    from hushfed.task.observers import observer_epsilons
-    from hushfed.task.plan import make_plan
-    from hushfed.task.study_file import read_study
+    from hushfed.task.protocol.observers import observer_epsilons
+    from hushfed.task.protocol.plan import make_plan
+    from hushfed.task.results.epsilon_chart import METHODS, epsilon_chart
+    from hushfed.task.study.file import read_study
 
     declared = read_study(study).replace(
         epsilon=epsilon,
@@ -59,7 +59,7 @@ def plan(
     most = sites or declared.min_sites or 3
     fewest = min(declared.min_sites or most, most)
     observers = observer_epsilons(declared, chosen.releases, fewest, most)
-    modes = {mode: loudness(mode, most, declared.colluders) for mode in TRUSTS}
+    modes = {mode: noise_factor(mode, most, declared.colluders) for mode in TRUSTS}
     if plot:
         if plot.suffix.lower() != ".svg":
             raise InputError(f"the plot is an SVG, so name it {plot.with_suffix('.svg')}")
@@ -110,7 +110,7 @@ def epsilon(
 ) -> None:
     """Given two of noise, rounds and ε, solve for the third."""
     from hushfed.dp import NoBracketIntervalFoundError, calibrate_dp_mechanism
-    from hushfed.dp.methods import ACCOUNTANTS
+    from hushfed.dp.accounting.methods import ACCOUNTANTS
     from hushfed.dp.release import Release, epsilon_of
     from hushfed.task.errors import InputError
 

@@ -12,8 +12,8 @@ from hushfed.task.figures import rounded_up
 
 def audit(as_json: options.Json = False) -> None:
     """Attack the pipeline with canaries in made-up data, and bound ε from below."""
-    from hushfed.audit import FALSE_ALARM, STUDY, audit
-    from hushfed.dp.trust import TRUSTS
+    from hushfed.dp.mechanisms.trust import TRUSTS
+    from hushfed.evidence.audit import FALSE_ALARM, STUDY, audit
 
     findings = []
     for trust in TRUSTS:

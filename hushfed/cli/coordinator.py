@@ -46,7 +46,7 @@ def coordinator(
     """Run the coordinator until it is stopped."""
     from concurrent.futures import ThreadPoolExecutor
 
-    from hushfed.server.coordinator import coordinator as serving
+    from hushfed.server.service.coordinator import coordinator as serving
 
     start_logging()
     with (

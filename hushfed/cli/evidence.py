@@ -10,16 +10,16 @@ from hushfed.cli.output import REFUSED, say, say_json, say_table
 from hushfed.task.figures import rounded_up
 
 if TYPE_CHECKING:
-    from hushfed.verify import Findings
+    from hushfed.evidence.verify import Findings
 
 
 def report(folder: options.RunFolder, as_json: options.Json = False) -> None:
     """Write a run's report.html and report.json again, if the run verifies."""
+    from hushfed.evidence.verify import verify as check
     from hushfed.task.files import replace_file
-    from hushfed.task.receipt import Seal
-    from hushfed.task.run import load
+    from hushfed.task.protocol.receipt import Seal
+    from hushfed.task.results.run import load
     from hushfed.task.state import read_document
-    from hushfed.verify import verify as check
 
     found = check(folder, report=False)
     if found.problems:
@@ -41,7 +41,7 @@ def verify(
     as_json: options.Json = False,
 ) -> None:
     """Recompute a run's ε, and check its hashes, its ledger and its signatures."""
-    from hushfed.verify import verify as check
+    from hushfed.evidence.verify import verify as check
 
     _say_findings(folder, check(folder, signer or ()), as_json)
 

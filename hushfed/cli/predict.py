@@ -21,10 +21,10 @@ def predict(
     as_json: options.Json = False,
 ) -> None:
     """Print a prediction for each row of a file, as CSV."""
-    from hushfed.task.check import unreadable_notes
-    from hushfed.task.run import load
-    from hushfed.task.sources import open_table
-    from hushfed.task.spreadsheet import as_text, write_csv
+    from hushfed.task.data.check import unreadable_notes
+    from hushfed.task.data.sources import open_table
+    from hushfed.task.results.run import load
+    from hushfed.task.results.spreadsheet import as_text, write_csv
 
     run = load(folder, model=allow_model)
     rows: Any = file

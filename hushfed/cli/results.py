@@ -12,8 +12,8 @@ from hushfed.task.figures import figure, rounded_up
 if TYPE_CHECKING:
     from hushfed.protos.admin_pb2 import RunStatus
     from hushfed.server.strategy import Progress
-    from hushfed.task.evaluation import Estimate
-    from hushfed.task.run import Run
+    from hushfed.task.jobs.train.evaluation import Estimate
+    from hushfed.task.results.run import Run
 
 _NAMES = {"accuracy": "accuracy", "auc": "AUC", "rmse": "RMSE", "r2": "R²"}
 

@@ -49,8 +49,8 @@ def simulate(
     as_json: options.Json = False,
 ) -> None:
     """Train across simulated sites. With no data, on a made-up example."""
-    from hushfed.compare import compare as baselines
-    from hushfed.simulation import prepare
+    from hushfed.simulation.compare import compare as baselines
+    from hushfed.simulation.simulate import prepare
     from hushfed.task.files import check_free
 
     simulation = prepare(

@@ -24,10 +24,10 @@ def init(
     as_json: options.Json = False,
 ) -> None:
     """Write a study with a sample's column names, kinds and classes."""
-    from hushfed.task.declare import declare_tables
+    from hushfed.task.data.declare import declare_tables
     from hushfed.task.files import write_new
     from hushfed.task.study import Study
-    from hushfed.task.study_file import commented_study
+    from hushfed.task.study.file import commented_study
     from hushfed.task.tables import read_table
 
     table = read_table(sample, expect=[label], decimal=decimal, date_order=date_order)
@@ -50,9 +50,9 @@ def check(
     as_json: options.Json = False,
 ) -> None:
     """At a site: show how its file will be read. Nothing leaves the machine."""
-    from hushfed.task.check import describe
-    from hushfed.task.sources import open_table
-    from hushfed.task.study_file import read_study
+    from hushfed.task.data.check import describe
+    from hushfed.task.data.sources import open_table
+    from hushfed.task.study.file import read_study
 
     declared = read_study(study).complete()
     if declared.input_shape:
@@ -74,9 +74,9 @@ def check(
 
 
 def _describe_arrays(data: Path, study: "Study") -> dict[str, Any]:
-    from hushfed.task.arrays import loaded
-    from hushfed.task.check import check_labels
-    from hushfed.task.sources import source_reader
+    from hushfed.task.data.arrays import loaded
+    from hushfed.task.data.check import check_labels
+    from hushfed.task.data.sources import source_reader
 
     rows, read = source_reader(loaded(data))
     records = read(study)

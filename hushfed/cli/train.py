@@ -40,8 +40,8 @@ def train(
     from hushfed.administer import administration, sites_to_await, submit
     from hushfed.task.errors import InputError
     from hushfed.task.files import check_free
-    from hushfed.task.plan import make_plan
-    from hushfed.task.study_file import read_study
+    from hushfed.task.protocol.plan import make_plan
+    from hushfed.task.study.file import read_study
 
     hub = options.state_folder(state)
     if attach and not study:
@@ -102,7 +102,7 @@ def _see_through(hub: Path, run_id: str, folder: Path, as_json: bool) -> None:
     from hushfed.administer import fetch, follow
     from hushfed.task.errors import InputError, Refused
     from hushfed.task.files import write_folder
-    from hushfed.task.run import load
+    from hushfed.task.results.run import load
 
     said = {""}
     with progress_display() as progress:

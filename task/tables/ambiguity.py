@@ -7,14 +7,14 @@ import math
 from collections.abc import Callable
 
 from hushfed.task.errors import InputError
-from hushfed.task.tables.columns import Cell, Column
+from hushfed.task.tables.columns import Cell, Cells
 from hushfed.task.tables.dates import DateOrder, is_date, read_date
 from hushfed.task.tables.keys import normal
 from hushfed.task.tables.numerals import Notation, ambiguous_pattern, evidence_pattern, other_mark
 
 
 def check_numbers(
-    place: str, column: Column, notation: Notation, in_table: Callable[[str], Cell | None]
+    place: str, column: Cells, notation: Notation, in_table: Callable[[str], Cell | None]
 ) -> None:
     """`in_table` finds a cell anywhere in the table that shows a mark to be the decimal mark."""
 
@@ -48,7 +48,7 @@ def check_numbers(
         )
 
 
-def check_dates(place: str, column: Column, order: DateOrder | None) -> None:
+def check_dates(place: str, column: Cells, order: DateOrder | None) -> None:
     texts = column.texts()
     for code, text in enumerate(map(normal, texts.distinct)):
         if text[:4].isdigit():  # the year comes first

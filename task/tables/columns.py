@@ -20,7 +20,7 @@ class Cell:
     text: str
 
 
-class Column(Protocol):
+class Cells(Protocol):
     def texts(self) -> "Texts":
         """Every cell as text."""
 
@@ -36,7 +36,7 @@ class Sheet:
     """What a source holds."""
 
     titles: list[str]
-    columns: list[Column]
+    columns: list[Cells]
     rows: int
     separator: str | None = None
 

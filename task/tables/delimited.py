@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 
 from hushfed.task.errors import InputError
-from hushfed.task.tables.columns import Column, Sheet
+from hushfed.task.tables.columns import Cells, Sheet
 from hushfed.task.tables.header import SPACE, Header, find_header, is_empty
 from hushfed.task.tables.keys import normal
 from hushfed.task.tables.limits import MAX_CELL, MAX_LINE, MAX_ROWS, check_shape
@@ -119,7 +119,7 @@ def _count_strictly(path: Path, name: str, header: Header) -> int:
     return rows
 
 
-def _refuse_totals(name: str, store: Store, columns: list[Column], rows: int) -> None:
+def _refuse_totals(name: str, store: Store, columns: list[Cells], rows: int) -> None:
     """A row of totals is no record, and would let each person affect a second row."""
     (last,) = store.rows(f"SELECT * EXCLUDE irregular FROM cells WHERE rowid = {rows - 1}")
     position, text = next(((i, text) for i, text in enumerate(last) if text.strip()), (0, ""))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from hushfed.task.errors import InputError
-from hushfed.task.tables.columns import Column, Numbers, Sheet, Texts
+from hushfed.task.tables.columns import Cells, Numbers, Sheet, Texts
 from hushfed.task.tables.keys import cell_text
 from hushfed.task.tables.limits import check_shape
 
@@ -47,7 +47,7 @@ def _named_columns(frame: Any, name: str) -> Iterable[tuple[Any, Any]]:
     )
 
 
-def _column(values: Any) -> Column:
+def _column(values: Any) -> Cells:
     if numeric := _NUMERIC.match(str(getattr(values, "dtype", getattr(values, "type", "")))):
         array = np.asanyarray(values)
         # Integers with nulls arrive as floats, which would merge long ids.

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hushfed.task.tables.columns import Column, Numbers, Sheet
+from hushfed.task.tables.columns import Cells, Numbers, Sheet
 from hushfed.task.tables.limits import check_shape
 from hushfed.task.tables.store import Store, path_literal
 
@@ -22,7 +22,7 @@ def read_parquet(path: Path, name: str) -> Sheet:
     aliases = ", ".join(f"c{i}" for i in range(len(titles)))
     source = f"read_parquet({file}, hive_partitioning = false) AS file({aliases})"
     types = [row[1] for row in store.rows(f"DESCRIBE FROM {source}")]
-    columns: dict[int, Column] = {}
+    columns: dict[int, Cells] = {}
     if numeric := [i for i, kind in enumerate(types) if kind in _NUMERIC]:
         arrays = store.arrays(f"SELECT {', '.join(f'c{i}' for i in numeric)} FROM {source}")
         for i, array in zip(numeric, arrays, strict=True):

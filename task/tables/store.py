@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hushfed.task.errors import InputError
-from hushfed.task.tables.columns import Cell, Column, Floats, Texts
+from hushfed.task.tables.columns import Cell, Cells, Floats, Texts
 
 if TYPE_CHECKING:
     import duckdb
@@ -53,7 +53,7 @@ class Store:
             result = self._connection.execute(query).fetchnumpy()
         return [np.asanyarray(array) for array in result.values()]
 
-    def columns(self, positions: Sequence[int], rows: int) -> list[Column]:
+    def columns(self, positions: Sequence[int], rows: int) -> list[Cells]:
         if rows > _SHORT:
             return [Stored(self, position) for position in positions]
         arrays = self.arrays(f"SELECT {', '.join(f'c{i}' for i in positions)} FROM cells")

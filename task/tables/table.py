@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from hushfed.task.tables.ambiguity import check_dates, check_numbers
-from hushfed.task.tables.columns import Cell, Codes, Column, Floats, Sheet, Texts
+from hushfed.task.tables.columns import Cell, Cells, Codes, Floats, Sheet, Texts
 from hushfed.task.tables.dates import DateOrder, is_date, read_date
 from hushfed.task.tables.header import column_names, missing_column
 from hushfed.task.tables.keys import (
@@ -137,7 +137,7 @@ class Table:
             self._evidence[mark] = next(filter(None, found), None)
         return self._evidence[mark]
 
-    def _column(self, column: str) -> Column:
+    def _column(self, column: str) -> Cells:
         if column not in self:
             raise missing_column(self.name, column, self.columns)
         return self._cells[fold(column)]

@@ -12,11 +12,11 @@ from torch.utils._pytree import tree_leaves
 from hushfed.task.errors import InputError
 from hushfed.task.model import Array
 from hushfed.task.torch.gradients import add_clipped, written_bytes
-from hushfed.task.torch.passes import Batched, Loop, Loss, Method, Result
+from hushfed.task.torch.passes import Batched, GradientMethod, Loop, Loss, PassResult
 from hushfed.task.torch.taps import is_batched
 from hushfed.task.torch.template import Template
 
-BATCHED: tuple[Method, ...] = ("fast", "vmap")
+BATCHED: tuple[GradientMethod, ...] = ("fast", "vmap")
 TRIAL_RECORDS = 3
 TOLERANCE = 1e-3
 MOST_RECORDS = 256
@@ -25,7 +25,7 @@ MICRO_BATCH_BYTES = 2**26
 
 @dataclass(frozen=True)
 class Choice:
-    method: Method
+    method: GradientMethod
     reason: str
     run: Batched | Loop
     micro_batch: int
@@ -69,7 +69,7 @@ def choose(template: Template, loss: Loss, like_inputs: Array, like_targets: Arr
             f" and type {like_inputs.dtype}: {_summary(error)}"
         ) from error
 
-    faults: dict[Method, str] = {}
+    faults: dict[GradientMethod, str] = {}
     for method, last in _candidates(template.module):
         faults.pop(method, None)
         run, trial = (
@@ -98,7 +98,7 @@ def choose(template: Template, loss: Loss, like_inputs: Array, like_targets: Arr
     return Choice("loop", "; ".join(faults.values()), loop, 1)
 
 
-def _candidates(module: nn.Module) -> Iterator[tuple[Method, bool]]:
+def _candidates(module: nn.Module) -> Iterator[tuple[GradientMethod, bool]]:
     """Each method to try, and whether with the channels last, which a `view` can refuse.
 
     That layout saves copies around max pooling, and costs more than it saves around GroupNorm.
@@ -126,7 +126,7 @@ def _state(module: nn.Module) -> dict[str, list[object]]:
     }
 
 
-def _compare(template: Template, result: Result, expected: list[Result]) -> None:
+def _compare(template: Template, result: PassResult, expected: list[PassResult]) -> None:
     """Clip at the shortest gradient, so that the sums depend on every record's norm."""
     norms = [float(sum(g.squares() for g in one.gradients.values())) ** 0.5 for one in expected]
     if not np.isfinite(norms).all():

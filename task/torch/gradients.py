@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hushfed.dp.clipping import clip_factors
+from hushfed.dp.mechanisms.clipping import clip_factors
 
 # Squares are summed in the module's precision within a block, and in float64 across blocks.
 BLOCK = 256
@@ -89,7 +89,7 @@ class Outer:
 
 
 @dataclass(frozen=True)
-class Rows:
+class TableRows:
     """A few rows of a table. `indices` is (records, positions), and `values` adds a width.
 
     A record's values for one row are summed at one position, and the others hold zeros.
@@ -100,7 +100,7 @@ class Rows:
     height: int
 
     @classmethod
-    def merged(cls, indices: Tensor, values: Tensor, height: int) -> "Rows":
+    def merged(cls, indices: Tensor, values: Tensor, height: int) -> "TableRows":
         ordered = indices.sort().values
         slots = torch.searchsorted(ordered, indices)
         slots += torch.arange(len(slots), device=slots.device)[:, None] * slots.shape[1]
@@ -125,7 +125,7 @@ class Rows:
 class ChannelsLast:
     """A convolution's (outputs, channels, kernel), held as (outputs, kernel, channels)."""
 
-    held: "Gradient"
+    held: "RecordGradients"
     shape: tuple[int, int, int]  # as held
 
     def squares(self) -> Tensor:
@@ -140,17 +140,17 @@ class ChannelsLast:
         total.view(self.shape[0], self.shape[2], -1).add_(part.view(self.shape).mT)
 
 
-Gradient: TypeAlias = Dense | Outer | Rows | ChannelsLast
+RecordGradients: TypeAlias = Dense | Outer | TableRows | ChannelsLast
 
 
-def written_bytes(gradient: Gradient) -> int:
+def written_bytes(gradient: RecordGradients) -> int:
     """The size of a gradient that is written out. The other forms share a layer's tensors."""
     if isinstance(gradient, ChannelsLast):
         return written_bytes(gradient.held)
     return gradient.values.nbytes if isinstance(gradient, Dense) else 0
 
 
-def combined(uses: Sequence[Gradient]) -> Gradient:
+def combined(uses: Sequence[RecordGradients]) -> RecordGradients:
     """The sum over all uses of a parameter, whose norm is not the sum of theirs."""
     outers = [use for use in uses if isinstance(use, Outer)]
     if len(outers) == len(uses) > 1:
@@ -163,7 +163,10 @@ def combined(uses: Sequence[Gradient]) -> Gradient:
 
 @torch.no_grad()
 def add_clipped(
-    totals: Mapping[str, Tensor], gradients: Mapping[str, Gradient], usable: Tensor, clip: float
+    totals: Mapping[str, Tensor],
+    gradients: Mapping[str, RecordGradients],
+    usable: Tensor,
+    clip: float,
 ) -> int:
     """Add each usable record's clipped gradient to `totals`. Counts those within `clip`."""
     dtype = next(iter(totals.values())).dtype

@@ -15,9 +15,16 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.nn.grad import conv1d_weight, conv2d_weight, conv3d_weight
 
-from hushfed.task.torch.gradients import ChannelsLast, Dense, Gradient, Outer, Rows, combined
+from hushfed.task.torch.gradients import (
+    ChannelsLast,
+    Dense,
+    Outer,
+    RecordGradients,
+    TableRows,
+    combined,
+)
 
-FromOutput = Callable[[Tensor], Gradient]
+FromOutput = Callable[[Tensor], RecordGradients]
 
 # Up to this many in a group, a wide convolution is faster with its channels last.
 FEW_CHANNELS = 4
@@ -74,7 +81,7 @@ def convolution(
         values = [setting] if isinstance(setting, int) else list(setting)
         return values * (axes // len(values))
 
-    def of_weight(g: Tensor) -> Gradient:
+    def of_weight(g: Tensor) -> RecordGradients:
         steps, gaps = each_axis(stride), each_axis(dilation)
         spans = [gap * (size - 1) for gap, size in zip(gaps, kernel, strict=True)]
         padded, margins = images, each_axis(0 if isinstance(padding, str) else padding)
@@ -117,11 +124,11 @@ def embedding(
     height, width = weight.shape
     tokens = input.reshape(len(input), -1).contiguous()
 
-    def of_weight(g: Tensor) -> Gradient:
+    def of_weight(g: Tensor) -> RecordGradients:
         g = g.reshape(*tokens.shape, width)
         if padding_idx is not None:
             g = g.masked_fill((tokens == padding_idx % height)[..., None], 0)
-        return Rows.merged(tokens, g, height)
+        return TableRows.merged(tokens, g, height)
 
     return Applied(F.embedding(tokens.flatten(), weight), (*input.shape, width), of_weight)
 
@@ -133,7 +140,7 @@ def layer_norm(
     bias: Tensor | None = None,
     eps: float = 1e-5,
 ) -> Applied:
-    def summed(values: Tensor) -> Gradient:
+    def summed(values: Tensor) -> RecordGradients:
         return _over_positions(values.reshape(len(input), -1, weight.numel()))
 
     return Applied(
@@ -149,7 +156,7 @@ def group_norm(
 ) -> Applied:
     images = input.flatten(0, 1)
 
-    def summed(values: Tensor) -> Gradient:
+    def summed(values: Tensor) -> RecordGradients:
         return Dense(_by_channel(values, len(input)).sum(2))
 
     return Applied(
@@ -160,7 +167,7 @@ def group_norm(
     )
 
 
-def _over_positions(values: Tensor) -> Gradient:
+def _over_positions(values: Tensor) -> RecordGradients:
     """The sum of (records, positions, width). PyTorch is slow to sum a single position."""
     return Dense(values[:, 0] if values.shape[1] == 1 else values.sum(1))
 

@@ -11,12 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from hushfed.dp.clipping import check_clip
+from hushfed.dp.mechanisms.clipping import check_clip
 from hushfed.task.errors import InputError
 from hushfed.task.model import Array, Vector
 from hushfed.task.torch.choice import MOST_RECORDS, Choice, choose, made_up
 from hushfed.task.torch.gradients import add_clipped
-from hushfed.task.torch.passes import Loss, Method, Result, for_each_record, outputs
+from hushfed.task.torch.passes import GradientMethod, Loss, PassResult, for_each_record, outputs
 from hushfed.task.torch.randomness import fresh_randomness
 from hushfed.task.torch.template import Template
 
@@ -49,7 +49,7 @@ class TorchModel:
         self._loss = loss
         self._micro_batch = micro_batch
         self._choices: dict[object, Choice] = {}
-        self.method: Method | None = None
+        self.method: GradientMethod | None = None
         self.reason = "not prepared yet"
 
     def initial_parameters(self) -> Vector:
@@ -74,7 +74,7 @@ class TorchModel:
         total = torch.zeros(len(parameters), dtype=template.dtype, device=template.device)
         totals, within = template.split(total), 0
 
-        def run(rows: slice) -> Result:
+        def run(rows: slice) -> PassResult:
             return choice.run(
                 values, template.inputs(inputs[rows]), template.targets(targets[rows])
             )

@@ -12,21 +12,21 @@ from torch._functorch.predispatch import lazy_load_decompositions
 from torch._functorch.vmap import vmap_increment_nesting
 
 from hushfed.task.errors import InputError
-from hushfed.task.torch.gradients import Dense, Gradient, combined
-from hushfed.task.torch.guard import Guard
+from hushfed.task.torch.gradients import Dense, RecordGradients, combined
+from hushfed.task.torch.index_check import IndexCheck
 from hushfed.task.torch.taps import Tap, Taps
 from hushfed.task.torch.template import Template
 
-Method: TypeAlias = Literal["fast", "vmap", "loop"]
+GradientMethod: TypeAlias = Literal["fast", "vmap", "loop"]
 Loss: TypeAlias = Callable[[Any, Tensor], Tensor]
 
 
 @dataclass(frozen=True)
-class Result:
+class PassResult:
     """Each record's loss and gradients, and the size of the tapped layers' outputs."""
 
     losses: Tensor
-    gradients: dict[str, Gradient]
+    gradients: dict[str, RecordGradients]
     tapped_bytes: int = 0
 
 
@@ -36,20 +36,22 @@ class Loop:
     def __init__(self, template: Template, loss: Loss, *, evaluate: bool = False) -> None:
         self._template, self._loss, self._evaluate = template, loss, evaluate
 
-    def __call__(self, parameters: Mapping[str, Tensor], inputs: Tensor, targets: Tensor) -> Result:
+    def __call__(
+        self, parameters: Mapping[str, Tensor], inputs: Tensor, targets: Tensor
+    ) -> PassResult:
         module = self._template.copy(parameters)
         if self._evaluate:
             module.eval()
-        with Guard() as guard:
+        with IndexCheck() as check:
             loss = _one(self._loss(module(inputs), targets))
         if loss.requires_grad:
             torch.autograd.backward(loss)
-        gradients: dict[str, Gradient] = {
+        gradients: dict[str, RecordGradients] = {
             name: Dense(parameter.grad.to_dense().reshape(1, -1))
             for name, parameter in module.named_parameters()
             if name in parameters and parameter.grad is not None
         }
-        return Result(guard.marked(loss.detach())[None], gradients)
+        return PassResult(check.marked(loss.detach())[None], gradients)
 
 
 class Batched:
@@ -69,7 +71,9 @@ class Batched:
             if id(parameter) in names
         ]
 
-    def __call__(self, parameters: Mapping[str, Tensor], inputs: Tensor, targets: Tensor) -> Result:
+    def __call__(
+        self, parameters: Mapping[str, Tensor], inputs: Tensor, targets: Tensor
+    ) -> PassResult:
         records = len(inputs)
         own = {n: p.expand(records, *p.shape).requires_grad_() for n, p in parameters.items()}
         # These put a layer's output in the graph even if its input is not there.
@@ -79,7 +83,9 @@ class Batched:
         def forward(record: Tensor, target: Tensor, *views: Tensor) -> Tensor:
             given = dict(zip(own, views, strict=True))
             self._install(given)
-            mode = Taps(given, plain, records, self._channels_last) if self._tapped else Guard()
+            mode = (
+                Taps(given, plain, records, self._channels_last) if self._tapped else IndexCheck()
+            )
             with mode:
                 loss = _one(self._loss(self.module(record), target))
             taps.extend(mode.found if isinstance(mode, Taps) else ())
@@ -93,7 +99,7 @@ class Batched:
         # Asking for these edges alone makes autograd skip the tapped layers' weight gradients.
         edges: list[Any] = [*own.values(), *(tap.edge for tap in taps)]
         arrived = torch.autograd.grad(losses, edges, torch.ones_like(losses), allow_unused=True)
-        uses: dict[str, list[Gradient]] = defaultdict(list)
+        uses: dict[str, list[RecordGradients]] = defaultdict(list)
         with torch.no_grad():
             for name, gradient in zip(own, arrived, strict=False):
                 if gradient is not None:
@@ -103,7 +109,7 @@ class Batched:
                     use = from_output(gradient)
                     uses[name] = [combined([*uses[name], use])]
         gradients = {name: only for name, (only,) in uses.items()}
-        return Result(losses.detach(), gradients, sum(tap.size for tap in taps))
+        return PassResult(losses.detach(), gradients, sum(tap.size for tap in taps))
 
     def _install(self, parameters: Mapping[str, Any]) -> None:
         for layer, attribute, name in self._places:
@@ -130,12 +136,12 @@ def for_each_record(function: Callable[..., Tensor], *stacked: Tensor) -> Tensor
 @torch.no_grad()
 def outputs(module: nn.Module, inputs: Tensor) -> Tensor:
     """The scores of a batch of one record. A Hugging Face model's are its logits."""
-    with Guard() as guard:
+    with IndexCheck() as check:
         result = module(inputs)
     scores = getattr(result, "logits", result)
     if not isinstance(scores, Tensor) or scores.shape[:1] != (1,):
         raise InputError("to predict, the module must return a tensor with a row for each record")
-    return guard.marked(scores)
+    return check.marked(scores)
 
 
 def _one(loss: Tensor) -> Tensor:

@@ -14,7 +14,7 @@ from torch.func import debug_unwrap
 from torch.nn import functional as F
 from torch.overrides import redispatch_function
 
-from hushfed.task.torch.guard import Guard
+from hushfed.task.torch.index_check import IndexCheck
 from hushfed.task.torch.layers import RULES, FromOutput
 
 
@@ -31,7 +31,7 @@ def is_batched(value: object) -> bool:
     return isinstance(value, Tensor) and debug_unwrap(value, recurse=False) is not value
 
 
-class Taps(Guard):
+class Taps(IndexCheck):
     """`given` has each record's own view of the parameters, and `plain` their one value.
 
     A known layer that is handed a parameter uses the plain one, and is tapped. Any other use

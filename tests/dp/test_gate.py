@@ -8,7 +8,7 @@ import pytest
 from hushfed.dp import PLDAccountant, PrivacyBudgetExhausted
 from hushfed.dp.gate import Gate
 from hushfed.dp.ledger import Entry, Ledger, LedgerError
-from hushfed.dp.randomness import SecureRandom
+from hushfed.dp.mechanisms.randomness import SecureRandom
 from hushfed.dp.release import Release
 
 PLAN = [Release("training", 4.0, 0.1, 3)]

@@ -8,13 +8,13 @@ import pytest
 from scipy.stats import binomtest, norm
 from typer.testing import CliRunner
 
-from hushfed.audit_bounds import Rates
 from hushfed.cli import app
-from hushfed.dp.gaussian import gaussian_epsilon
-from hushfed.dp.noise import add_noise
-from hushfed.dp.randomness import SecureRandom
+from hushfed.dp.accounting.gaussian import gaussian_epsilon
+from hushfed.dp.mechanisms.noise import add_noise
+from hushfed.dp.mechanisms.randomness import SecureRandom
+from hushfed.dp.mechanisms.trust import TRUSTS
 from hushfed.dp.release import Release
-from hushfed.dp.trust import TRUSTS
+from hushfed.evidence.audit_bounds import Rates
 
 
 def invoke(*arguments):
@@ -60,8 +60,8 @@ FAULTS = {
     "halved noise": ("hushfed.dp.gate.add_noise", halved, 8),
     "noise reused between rounds": ("hushfed.dp.gate.add_noise", repeated_each_round, 1),
     "noise reused between runs": ("hushfed.dp.gate.add_noise", seeded, 1),
-    "no clipping": ("hushfed.task.network.clip_factors", unclipped, 1),
-    "no sampling": ("hushfed.dp.randomness.SecureRandom.sample", everyone, 1),
+    "no clipping": ("hushfed.task.models.network.clip_factors", unclipped, 1),
+    "no sampling": ("hushfed.dp.mechanisms.randomness.SecureRandom.sample", everyone, 1),
 }
 
 
@@ -69,7 +69,7 @@ FAULTS = {
 def test_a_fault_fails_in_every_mode(monkeypatch, fault):
     target, broken, runs = FAULTS[fault]
     monkeypatch.setattr(target, broken)
-    monkeypatch.setattr("hushfed.audit.RUNS", runs)
+    monkeypatch.setattr("hushfed.evidence.audit.RUNS", runs)
     result = invoke("--json")
     report = json.loads(result.stdout)
     assert (result.exit_code, report["passed"]) == (3, False)
@@ -79,7 +79,7 @@ def test_a_fault_fails_in_every_mode(monkeypatch, fault):
 
 def test_missing_masks_fail_the_one_mode_that_needs_them(monkeypatch):
     monkeypatch.setattr("hushfed.client.masking.add_masks", lambda *_: None)
-    monkeypatch.setattr("hushfed.audit.RUNS", 12)
+    monkeypatch.setattr("hushfed.evidence.audit.RUNS", 12)
     result = invoke()
     assert result.exit_code == 3
     assert result.stdout.count("FAILED") == 1

@@ -8,8 +8,8 @@ from contextlib import closing
 import numpy as np
 import pytest
 import safetensors.numpy
-from deployment.cluster import HUB, Cluster
-from deployment.viewer import get
+from harness.cluster import HUB, Cluster
+from harness.viewer import get
 from support import hushfed, people
 
 CATEGORY = "heliotrope"

@@ -4,14 +4,14 @@ import json
 import shutil
 
 import pytest
-from deployment.cluster import HUB, Cluster
+from harness.cluster import HUB, Cluster
 from support import DECLARED, hushfed, hushfed_json, people
 
 import hushfed as api
+from hushfed.evidence.verify import verify
 from hushfed.protos.keys import fingerprint, load_key, new_key, signed
-from hushfed.task.receipt import Receipt, Seal
-from hushfed.task.run import SEALED, sha256
-from hushfed.verify import verify
+from hushfed.task.protocol.receipt import Receipt, Seal
+from hushfed.task.results.run import SEALED, sha256
 
 
 @pytest.fixture(scope="module")

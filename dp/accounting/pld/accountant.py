@@ -1,0 +1,99 @@
+"""The accountant that composes privacy loss distributions."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from hushfed.dp.accounting.accountant import PrivacyAccountant
+from hushfed.dp.accounting.gaussian import gaussian_delta, gaussian_epsilon
+from hushfed.dp.accounting.leaves import Leaf, merge_gaussians
+from hushfed.dp.accounting.pld.grid import CUSTOMARY_STEP
+from hushfed.dp.accounting.pld.loss import GaussianLoss, LaplaceLoss, Loss
+from hushfed.dp.accounting.pld.query import bound_delta, bound_epsilon
+from hushfed.dp.events import GaussianDpEvent, LaplaceDpEvent
+
+# ε is raised by this factor, which is far more than rounding can take from it.
+_HEADROOM = 1 + 2e-6
+# Beyond these, squares of losses leave the range of a float. More noise is charged as the most,
+# and less as none.
+_LEAST_NOISE, _MOST_NOISE = 1e-50, 1e50
+
+
+class PLDAccountant(PrivacyAccountant):
+    """Accounts for Gaussian and Laplace events, sampled or not, about 0.05% above the true ε.
+
+    The grid adapts to the events and the query. So among mixed events, one that costs less than
+    that margin can lower the answer slightly; it stays an upper bound.
+    """
+
+    def _supports(self, leaf: Leaf) -> bool:
+        return isinstance(leaf.mechanism, GaussianDpEvent | LaplaceDpEvent)
+
+    def _epsilon(self, leaves: Mapping[Leaf, int], delta: float) -> float:
+        counts = _losses(leaves)
+        if counts is None:
+            return math.inf
+        if noise := _single_gaussian(counts, sum(leaves.values())):
+            return gaussian_epsilon(noise, delta) * _HEADROOM
+        if delta == 0:
+            return _pure_epsilon(counts) * _HEADROOM
+        epsilon = 0.0
+        for direction in _directions(counts):
+            epsilon = max(epsilon, bound_epsilon(direction, delta, enough=epsilon))
+        return min(epsilon, _pure_epsilon(counts)) * _HEADROOM
+
+    def _delta(self, leaves: Mapping[Leaf, int], epsilon: float) -> float:
+        counts = _losses(leaves)
+        if counts is None:
+            return 1.0
+        if noise := _single_gaussian(counts, sum(leaves.values())):
+            return gaussian_delta(noise, epsilon / _HEADROOM)
+        delta = 0.0
+        if epsilon < _pure_epsilon(counts) * _HEADROOM:
+            for direction in _directions(counts):
+                delta = max(delta, bound_delta(direction, epsilon / _HEADROOM, enough=delta))
+        return delta
+
+
+def _losses(leaves: Mapping[Leaf, int]) -> Counter[Loss] | None:
+    """How often each loss occurs, or None if one has no bound."""
+    counts: Counter[Loss] = Counter()
+    for leaf, count in merge_gaussians(leaves).items():
+        mechanism = leaf.mechanism
+        if not isinstance(mechanism, GaussianDpEvent | LaplaceDpEvent):
+            return None
+        if (noise := float(mechanism.noise_multiplier)) < _LEAST_NOISE:
+            return None
+        kind = GaussianLoss if isinstance(mechanism, GaussianDpEvent) else LaplaceLoss
+        counts[kind(1 / min(noise, _MOST_NOISE), leaf.rate)] += count
+    return counts
+
+
+def _single_gaussian(counts: Counter[Loss], releases: int) -> float | None:
+    """The noise multiplier to charge, if the closed form applies."""
+    match list(counts):
+        case [GaussianLoss(shift, 1)]:
+            # Charge the most variance that the customary grid could add, up to about 0.16% of ε.
+            padding = min(releases * CUSTOMARY_STEP**2 / 4, 3e-3 * shift**2)
+            return 1 / math.sqrt(shift**2 + padding)
+    return None
+
+
+def _directions(counts: Counter[Loss]) -> list[Mapping[Loss, int]]:
+    """Removing a unit, then adding one. Without sampling the two are the same."""
+    adding = {replace(loss, swapped=loss.rate < 1): count for loss, count in counts.items()}
+    return [counts] if adding == counts else [counts, adding]
+
+
+def _pure_epsilon(counts: Counter[Loss]) -> float:
+    """ε at δ = 0: the sum of ln(1 + rate (e^shift - 1)) (Balle, Barthe and Gaboardi, 2018)."""
+    if any(isinstance(loss, GaussianLoss) for loss in counts):
+        return math.inf
+    total = 0.0
+    for loss, count in counts.items():
+        log_gain = math.log(loss.rate) + loss.shift + math.log(-math.expm1(-loss.shift))
+        total += count * float(np.logaddexp(0, log_gain))
+    return total

@@ -1,0 +1,103 @@
+"""Cheap Chernoff bounds on a total loss. They place the grid for the exact composition."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from hushfed.dp.accounting.pld.loss import LOSS_ROUND_OFF, MASS_ROUND_OFF, Atoms, Floats, Loss
+
+# The share of δ that a cut tail may take.
+_NEGLIGIBLE = 1e-6
+_LADDER = np.linspace(0, 1, 48)
+
+
+class LossBounds(NamedTuple):
+    """An upper bound on ε, and how fast ln δ falls with ε there."""
+
+    epsilon: float
+    slope: float
+
+
+@dataclass(frozen=True)
+class Sketch:
+    """ln E exp(±order x loss) of the composition of `counts`, for queries near `delta`.
+
+    `deviation` is that of the total loss, and `bias` about the most by which the coarse atoms
+    overstate its mean.
+    """
+
+    counts: Mapping[Loss, int]
+    atoms: Mapping[Loss, Atoms]
+    delta: float
+    deviation: float
+    bias: float
+    orders: Floats
+    rising: Floats
+    falling: Floats
+
+    @cached_property
+    def releases(self) -> int:
+        return sum(self.counts.values())
+
+    @property
+    def log_cut(self) -> float:
+        """The log of a mass that is negligible beside δ."""
+        return math.log(self.delta) + math.log(_NEGLIGIBLE)
+
+    def estimate(self) -> LossBounds:
+        """ε at the sketch's own δ."""
+        if self._infinite >= self.delta:
+            return LossBounds(math.inf, 0.0)
+        bounds = (self._log_factors - math.log(self.delta - self._infinite)) / self.orders
+        epsilon = float(bounds.min())
+        rise = float((bounds + 1 / self.orders).min()) - epsilon
+        return LossBounds(max(epsilon, 0.0), 1 / max(rise, 1 / float(self.orders[-1])))
+
+    def bound_delta(self, epsilon: float) -> float:
+        exponent = float((self._log_factors - self.orders * min(epsilon, 1e280)).min())
+        return self._infinite + math.exp(min(exponent, 0)) + math.ulp(0)
+
+    @property
+    def _log_factors(self) -> Floats:
+        """δ <= factor x exp(-order x ε) (Canonne, Kamath and Steinke, 2020, Proposition 12)."""
+        t = self.orders
+        factors: Floats = self.rising - np.log1p(t) - t * np.log1p(1 / t)
+        return factors + self.releases * (MASS_ROUND_OFF + t * LOSS_ROUND_OFF)
+
+    @cached_property
+    def _infinite(self) -> float:
+        return sum(count * self.atoms[loss].infinite for loss, count in self.counts.items())
+
+
+def sketch(counts: Mapping[Loss, int], delta: float) -> Sketch:
+    """Sketches each loss, counted so many times, with tails cut far below `delta`."""
+    tail = max(_NEGLIGIBLE * delta / sum(counts.values()), 1e-300)
+    atoms = {loss: loss.sketch(tail) for loss in counts}
+    variance, reach, bias = 1e-24, 1e-12, 0.0
+    for loss, (losses, masses, _) in atoms.items():
+        variance += counts[loss] * float(masses @ (losses - masses @ losses) ** 2)
+        reach = max(reach, float(losses[-1] - losses[0]))
+        gaps = np.diff(losses)
+        bias += counts[loss] * float(masses[1:] @ (gaps * np.minimum(gaps / 8, 1)))
+    deviation = math.sqrt(variance)
+    lowest, highest = 0.3 / (deviation + reach), 500 / deviation
+    orders = lowest * (highest / lowest) ** _LADDER
+    signed = np.concatenate([orders, -orders])
+    moments = np.sum([n * log_moments(atoms[loss], signed) for loss, n in counts.items()], axis=0)
+    return Sketch(counts, atoms, delta, deviation, bias, orders, *moments.reshape(2, -1))
+
+
+def log_moments(atoms: Atoms, orders: Floats) -> Floats:
+    """ln E exp(order x loss) over the finite losses, at each order."""
+    held = atoms.masses > 0
+    terms = orders[:, None] * atoms.losses[held] + np.log(atoms.masses[held])
+    peak = terms.max(axis=1)
+    terms -= peak[:, None]
+    # The floor keeps exp away from its slow path for numbers that underflow.
+    total: Floats = np.exp(terms.clip(-100, 0, out=terms), out=terms).sum(axis=1)
+    moments: Floats = peak + np.log(total)
+    return moments

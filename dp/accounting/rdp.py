@@ -1,0 +1,122 @@
+"""Accountants that add Rényi divergences and then take the best order."""
+
+import math
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from hushfed.dp.accounting.accountant import PrivacyAccountant
+from hushfed.dp.accounting.leaves import Leaf, flatten
+from hushfed.dp.accounting.renyi import Floats, Orders, divergences
+from hushfed.dp.checks import check_non_negative, check_probability
+from hushfed.dp.events import DpEvent
+
+# Each block starts where the last one ended, up to order 16,384.
+_WHOLE = [
+    Orders(range(2, 33)),
+    Orders(range(32, 65)),
+    *(Orders(range(2**power, 2 ** (power + 1) + 1, 2 ** (power - 2))) for power in range(6, 14)),
+]
+_AROUND = {whole: Orders(whole + np.arange(-9, 10) / 10) for whole in range(3, 12)}
+_AROUND[2] = Orders([1.01, 1.02, 1.05, *(np.arange(11, 30) / 10)])
+
+Bound = Callable[[Floats, Orders], Floats]
+
+
+class MomentsAccountant(PrivacyAccountant):
+    """Whole orders, and the tail bound of Abadi et al. (2016), Theorem 2."""
+
+    def _supports(self, leaf: Leaf) -> bool:
+        return True
+
+    def _epsilon(self, leaves: Mapping[Leaf, int], delta: float) -> float:
+        if delta == 0:
+            return math.inf
+        return self._least(leaves, lambda d, orders: d - math.log(delta) / orders.less_one)
+
+    def _delta(self, leaves: Mapping[Leaf, int], epsilon: float) -> float:
+        return _exp(self._least(leaves, lambda d, orders: orders.less_one * (d - epsilon)))
+
+    def _least(self, leaves: Mapping[Leaf, int], bound: Bound) -> float:
+        return _best_whole(leaves, bound)[0]
+
+
+class RdpAccountant(MomentsAccountant):
+    """Fractional orders too, and the tighter conversion of Canonne, Kamath and Steinke (2020)."""
+
+    def _epsilon(self, leaves: Mapping[Leaf, int], delta: float) -> float:
+        if delta == 0:
+            return math.inf
+
+        def bound(d: Floats, orders: Orders) -> Floats:
+            # Total variation, the δ at ε = 0, is at most √D (Pinsker's inequality).
+            return (
+                d + _conversion(orders.values, delta)
+                if d[0] >= delta * delta
+                else 0 * orders.values
+            )
+
+        return self._least(leaves, bound)
+
+    def _delta(self, leaves: Mapping[Leaf, int], epsilon: float) -> float:
+        def bound(d: Floats, orders: Orders) -> Floats:
+            return orders.less_one * (d - epsilon + _conversion(orders.values, 1.0))
+
+        variation = math.sqrt(divergences(leaves, Orders([2]))[0])
+        return min(_exp(self._least(leaves, bound)), variation + math.ulp(0))
+
+    def _least(self, leaves: Mapping[Leaf, int], bound: Bound) -> float:
+        least, order = _best_whole(leaves, bound)
+        if (near := _AROUND.get(order)) is not None:
+            least = min(least, float(bound(divergences(leaves, near), near).min()))
+        return least
+
+
+def renyi_divergence(event: DpEvent, order: float) -> float:
+    """An upper bound on the Rényi divergence of `event`, at any order above 1."""
+    _check_order(order)
+    return float(divergences(flatten(event), Orders([order]))[0])
+
+
+def renyi_epsilon(divergence: float, delta: float, order: float) -> float:
+    """The ε at `delta` that a Rényi divergence at `order` guarantees."""
+    if divergence != math.inf:
+        check_non_negative("divergence", divergence)
+    return max(0.0, divergence + _conversion_at(order, delta))
+
+
+def renyi_budget(epsilon: float, delta: float, order: float) -> float:
+    """The largest divergence at `order` that converts to (`epsilon`, `delta`). Negative if none."""
+    check_non_negative("epsilon", epsilon)
+    # One float down, so that converting back cannot round to more than `epsilon`.
+    return math.nextafter(epsilon - _conversion_at(order, delta), -math.inf)
+
+
+def _check_order(order: float) -> None:
+    if not 1 < order < math.inf:
+        raise ValueError(f"order must be finite and above 1, not {order!r}")
+
+
+def _conversion_at(order: float, delta: float) -> float:
+    _check_order(order)
+    check_probability("delta", delta)
+    return float(_conversion(np.array([order], np.float64), delta)[0]) if delta else math.inf
+
+
+def _conversion(alpha: Floats, delta: float) -> Floats:
+    """What ε adds to the divergence (Canonne, Kamath and Steinke 2020, Proposition 12)."""
+    return np.log1p(-1 / alpha) - (math.log(delta) + np.log(alpha)) / (alpha - 1)
+
+
+def _best_whole(leaves: Mapping[Leaf, int], bound: Bound) -> tuple[float, int]:
+    """Each bound falls and then rises with the order, so stop at the first block where it turns."""
+    for orders in _WHOLE:
+        bounds = bound(divergences(leaves, orders), orders)
+        best = int(bounds.argmin())
+        if best < len(bounds) - 1:
+            break
+    return float(bounds[best]), int(orders.values[best])
+
+
+def _exp(log_delta: float) -> float:
+    return math.exp(min(log_delta, 0.0)) + math.ulp(0)

@@ -1,0 +1,81 @@
+"""Batches: drawing them as the accountant assumes, and summing them within a bound."""
+
+import bisect
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import betainc
+
+from hushfed.dp.checks import check_count
+from hushfed.dp.mechanisms.clipping import clip_factors, squared_norms
+from hushfed.dp.mechanisms.randomness import SecureRandom
+from hushfed.dp.optimizer.plain import Floats
+
+_BLOCK_VALUES = 2**16  # a block stays in the cache between its norms and its sum
+_LEAST_BLOCK_ROWS = 8
+
+
+def poisson_batches(
+    dataset_size: int, batch_size: float, steps: int | None = None
+) -> Iterator[NDArray[np.intp]]:
+    """Indices for each of `steps` batches, or without end. Keep them, and their number, secret.
+
+    Each example joins each batch independently, so `batch_size` is the mean. Step on empty
+    batches too: skipping them would tell that they were empty.
+    """
+    rate = sampling_rate(dataset_size, batch_size)
+    if steps is not None:
+        check_count("steps", steps)
+    random = SecureRandom()
+    turns = itertools.count() if steps is None else range(steps)
+    return (random.sample(dataset_size, rate) for _ in turns)
+
+
+def sampling_rate(dataset_size: int, batch_size: float) -> float:
+    check_count("dataset_size", dataset_size)
+    if not 0 < batch_size <= dataset_size:
+        raise ValueError(
+            f"batch_size must be above 0 and at most dataset_size ({dataset_size}), "
+            f"not {batch_size!r}"
+        )
+    return float(batch_size) / int(dataset_size)
+
+
+def largest_batch(dataset_size: int, rate: float, steps: int) -> int:
+    """The last size that Poisson sampling reaches, in `steps` draws, with a chance of 2^-64."""
+
+    def implausible(size: int) -> bool:
+        # The binomial's upper tail is a regularised incomplete beta function.
+        return bool(steps * betainc(size, dataset_size - size + 1, rate) < 2.0**-64)
+
+    return bisect.bisect_left(range(1, dataset_size + 1), True, key=implausible)
+
+
+@np.errstate(all="ignore")
+def clipped_sum(rows: Floats, clip: float) -> tuple[Floats, Floats]:
+    """The sum of the clipped rows, and their norms before: infinite where out of range or NaN.
+
+    It works in float64, where the allowance for rounding stays negligible at any length. A row
+    that is not finite adds zero.
+    """
+    count, length = rows.shape
+    total, norms = np.zeros(length), np.empty(count)
+    height = max(_BLOCK_VALUES // max(length, 1), _LEAST_BLOCK_ROWS)
+    for start in range(0, count, height):
+        block: Floats = rows[start : start + height].astype(np.float64, copy=False)
+        squares = squared_norms(block)
+        norms[start : start + height] = squares
+        if not squares.max() < np.inf:
+            block = _within_range(block, ~np.isfinite(squares), clip)
+            squares = squared_norms(block)
+        total += clip_factors(squares, clip, terms=length) @ block
+    return total, np.fmin(np.sqrt(norms), np.inf)
+
+
+def _within_range(block: Floats, wild: NDArray[np.bool_], clip: float) -> Floats:
+    """A copy in which the wild rows are shortened to no less than the clip, or else zero."""
+    block, rows = block.copy(), block[wild]
+    block[wild] = np.nan_to_num(rows / np.abs(rows).max(axis=1, keepdims=True) * clip)
+    return block

@@ -1,0 +1,1 @@
+"""Simulated sites in one program, on the same strategy and client that a deployment uses."""

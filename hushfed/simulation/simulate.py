@@ -1,0 +1,157 @@
+"""A whole simulated federation, on the same strategy and client that a deployment uses."""
+
+import logging
+import os
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
+from numbers import Integral
+from typing import Any, Literal
+
+from flwr.serverapp import Grid
+
+from hushfed.client import Site, client_app
+from hushfed.dp.ledger import Ledger
+from hushfed.dp.mechanisms.randomness import SecureRandom
+from hushfed.example import LABEL, example_sites
+from hushfed.server import LocalGrid, PrivateStrategy
+from hushfed.server.strategy import Progress
+from hushfed.simulation.sites import Reading, Split, check_distinct, gather, public_rows
+from hushfed.task.data.records import Records
+from hushfed.task.errors import InputError
+from hushfed.task.jobs.train.exact import exact_metrics
+from hushfed.task.model import Model
+from hushfed.task.plugins import allowed_model
+from hushfed.task.protocol.plan import Plan, make_plan
+from hushfed.task.results.run import Run
+from hushfed.task.study import Study
+from hushfed.task.study.file import read_study
+from hushfed.task.tables import DateOrder, DecimalMark
+
+log = logging.getLogger("hushfed")
+
+StudyLike = Study | Mapping[str, Any] | str | os.PathLike[str] | None
+Engine = Callable[[Sequence[Site]], AbstractContextManager[Grid]]
+
+
+def simulate(data: Any = None, study: StudyLike = None, **overrides: Any) -> Run:
+    """Train across simulated sites, and return the model with the ε that it cost.
+
+    `data` is a path, a data frame or an `(inputs, targets)` pair, or a list or dict of them with
+    one for each site. `study` is a TOML file's path, a dict or a `Study`. `overrides` are any of
+    the study's keys, a `Model` as `model`, and the keywords of `prepare`.
+    """
+    return prepare(data, study, **overrides).run()
+
+
+@dataclass(frozen=True)
+class Simulation:
+    plan: Plan
+    sites: dict[str, Site]
+    model: Model | None
+    test: Records | None
+    random: SecureRandom
+    engine: Engine
+
+    def run(self, on_progress: Callable[[Progress], None] = lambda _: None) -> Run:
+        with self.engine(list(self.sites.values())) as grid, Ledger(None) as ledger:
+            names = dict(zip(grid.get_node_ids(), self.sites, strict=True))
+            strategy = PrivateStrategy(
+                self.plan,
+                ledger,
+                model=self.model,
+                enrolled=lambda: names,
+                pause=_give_up,
+                random=self.random,
+                on_progress=on_progress,
+            )
+            strategy.start(grid)
+            run = strategy.run()
+        facts: dict[str, Any] = {"simulated": True}
+        if self.test is not None:
+            facts["test_metrics"] = exact_metrics(run.predictor, run.parameters, self.test)
+        return replace(run, record=run.record.model_copy(update=facts))
+
+
+def prepare(
+    data: Any = None,
+    study: StudyLike = None,
+    *,
+    sites: int | None = None,
+    site_column: str | None = None,
+    skew: float | None = None,
+    test: Any = None,
+    ignore: str | Sequence[str] = (),
+    decimal: DecimalMark | None = None,
+    date_order: DateOrder | None = None,
+    seed: int | None = None,
+    model: Model | str | None = None,
+    engine: Literal["local", "ray"] = "local",
+    **settings: Any,
+) -> Simulation:
+    """Read the data, complete the study and plan the run. Nothing is released yet."""
+    grid_of = _engine(engine)
+    custom = model if isinstance(model, Model) else None
+    if not (custom or model is None or isinstance(model, str)):
+        raise InputError(
+            "model must be a name, or have initial_parameters, clipped_sum and predict"
+        )
+    declared = as_study(study).replace(**settings, model="custom" if custom else model)
+    if data is None:
+        data, declared = _example(declared)
+    if seed is not None:
+        if not isinstance(seed, Integral) or seed < 0:
+            raise InputError(f"seed must be a whole number, 0 or more, not {seed!r}")
+        log.warning("This run is seeded, so its noise can be recomputed: it carries no guarantee.")
+    check_distinct(data, test)
+
+    random = SecureRandom(None if seed is None else int(seed))
+    reading = Reading([ignore] if isinstance(ignore, str) else ignore, decimal, date_order)
+    complete, records = gather(data, declared, reading, Split(sites, site_column, skew), random)
+    if len(records) < (complete.min_sites or 0):
+        raise InputError(f"min_sites is {complete.min_sites}, and there are only {len(records)}")
+    if complete.custom:
+        custom = custom or allowed_model(complete.model, [complete.model])
+    public = None if test is None else public_rows(test, complete, reading)
+    members = {name: _site(held, custom, random.spawn()) for name, held in records.items()}
+    return Simulation(make_plan(complete), members, custom, public, random, grid_of)
+
+
+def as_study(study: StudyLike) -> Study:
+    if isinstance(study, str | os.PathLike):
+        return read_study(study)
+    return study if isinstance(study, Study) else Study().replace(**(study or {}))
+
+
+def _engine(name: str) -> Engine:
+    if name == "local":
+        return _in_process
+    if name != "ray":
+        raise InputError(f"engine must be local or ray, not {name!r}")
+    if not find_spec("ray"):
+        raise InputError("the ray engine needs Ray: pip install 'hushfed[ray]'")
+    from hushfed.simulation.ray_engine import ray_grid
+
+    return ray_grid
+
+
+def _in_process(sites: Sequence[Site]) -> AbstractContextManager[Grid]:
+    app = client_app(lambda context: sites[int(context.node_config["partition-id"])], local=True)
+    return nullcontext(LocalGrid(app, len(sites)))
+
+
+def _give_up(reason: str) -> None:
+    """A simulated site that fails will not get better."""
+    raise InputError(f"the run cannot go on: it is {reason}")
+
+
+def _site(records: Records, model: Model | None, random: SecureRandom) -> Site:
+    return Site(lambda _: records, None, model=model, random=random)
+
+
+def _example(study: Study) -> tuple[Any, Study]:
+    if study.label not in (None, LABEL):
+        raise InputError(f"there is no data to learn {study.label!r} from; name a file with --data")
+    log.warning("No data was given, so this is an example: three hospitals of made-up patients.")
+    return example_sites(), study.replace(label=LABEL)

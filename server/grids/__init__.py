@@ -1,0 +1,1 @@
+"""Flower `Grid`s, which carry messages: in one process, over the network, or on a SuperLink."""

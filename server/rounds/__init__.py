@@ -1,0 +1,1 @@
+"""One run's dealings with its sites: offers, attendance, attempts, receipts and checkpoints."""

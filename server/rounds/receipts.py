@@ -1,0 +1,40 @@
+"""Asking the sites for their signed receipts. It costs nothing."""
+
+from collections.abc import Collection
+from contextlib import suppress
+
+from flwr.app import Message, MessageType
+from flwr.serverapp import Grid
+
+from hushfed.protos.keys import signer
+from hushfed.protos.messages import RECEIPT, Request, receipt_in
+from hushfed.task.protocol.plan import Plan
+from hushfed.task.protocol.receipt import Receipt, Signature
+
+
+def collect_receipts(
+    grid: Grid, plan: Plan, nodes: Collection[int], timeout: float
+) -> dict[int, Receipt]:
+    content, receipts = Request(plan.text, RECEIPT).content(), {}
+    requests = [Message(content, node, MessageType.QUERY) for node in nodes]
+    for reply in grid.send_and_receive(requests, timeout=timeout):
+        with suppress(ValueError):  # a run is still good without one, and `verify` says so
+            receipt = Receipt.model_validate_json(receipt_in(reply))
+            check_receipt(receipt, plan.key)
+            if receipt.releases == plan.releases:
+                receipts[reply.metadata.src_node_id] = receipt
+    return receipts
+
+
+def check_receipt(receipt: Receipt, plan_key: str) -> None:
+    if signed_by(receipt.signature, receipt.statement()) != receipt.fingerprint:
+        raise ValueError("it is signed by another key")
+    if receipt.plan != plan_key:
+        raise ValueError("it is for another run")
+
+
+def signed_by(signature: Signature | None, statement: bytes) -> str:
+    """The signer's fingerprint, or a `ValueError`."""
+    if signature is None:
+        raise ValueError("there is no signature")
+    return signer(bytes.fromhex(signature.key), bytes.fromhex(signature.value), statement)

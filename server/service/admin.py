@@ -1,0 +1,99 @@
+"""Administration, on a socket that only the state folder's owner can reach."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import grpc
+
+from hushfed.dp.errors import PrivacyBudgetExhausted
+from hushfed.dp.ledger import LedgerError
+from hushfed.protos import admin_pb2 as admin
+from hushfed.protos.admin_pb2_grpc import AdministrationServicer
+from hushfed.protos.channel import CHUNK_BYTES
+from hushfed.server.service.gateway import Gateway
+from hushfed.server.service.queue import RunQueue
+from hushfed.task.protocol.plan import Plan
+from hushfed.task.validation import explained
+
+Context = grpc.ServicerContext
+
+
+class Administration(AdministrationServicer):
+    def __init__(
+        self, gateway: Gateway, runs: RunQueue, listen: str, address: str, page: str
+    ) -> None:
+        self._gateway, self._runs = gateway, runs
+        self._listen, self._address, self._page = listen, address, page
+
+    def overview(self) -> admin.Overview:
+        book, links = self._gateway.registry.book, dict(self._gateway.grid.links)
+        sites = {}
+        for member in book.members:
+            connected = member.node in links and not links[member.node].closed
+            state = "revoked" if member.revoked else "connected" if connected else "offline"
+            sites[member.name] = admin.SiteStatus(
+                name=member.name, state=state, fingerprint=member.fingerprint
+            )
+        for name, invitation in book.invitations.items():
+            if invitation.expires > time.time():
+                sites[name] = admin.SiteStatus(name=name, state="invited")
+        return admin.Overview(
+            listen=self._listen,
+            address=self._address,
+            page=self._page,
+            fingerprint=self._gateway.authority.fingerprint,
+            sites=sites.values(),
+            runs=[job.status for job in self._runs.jobs.values()],
+        )
+
+    def Describe(self, request: admin.Nothing, context: Context) -> admin.Overview:
+        return self.overview()
+
+    def Invite(self, request: admin.InviteRequest, context: Context) -> admin.Token:
+        with _reported(context):
+            address = request.address or self._address
+            return admin.Token(text=self._gateway.invite(request.name, address, request.hours))
+
+    def Revoke(self, request: admin.SiteName, context: Context) -> admin.Nothing:
+        with _reported(context):
+            self._gateway.revoke(request.name)
+        return admin.Nothing()
+
+    def Submit(self, request: admin.Submission, context: Context) -> admin.Nothing:
+        with _reported(context), explained("the plan"):
+            self._runs.submit(Plan.model_validate_json(request.plan))
+        return admin.Nothing()
+
+    def Cancel(self, request: admin.RunId, context: Context) -> admin.Nothing:
+        with _reported(context):
+            self._runs.cancel(request.id)
+        return admin.Nothing()
+
+    def Watch(self, request: admin.RunId, context: Context) -> Iterator[admin.RunStatus]:
+        with _reported(context):
+            job, shown = self._runs.job(request.id), None
+        while context.is_active():
+            ended, status = job.ended, job.status
+            if status != shown:
+                yield (shown := status)
+            if ended:
+                return
+            time.sleep(0.05)
+
+    def Fetch(self, request: admin.RunId, context: Context) -> Iterator[admin.FilePart]:
+        with _reported(context):
+            for path in sorted(self._runs.job(request.id).result.iterdir()):
+                with path.open("rb") as file:
+                    while content := file.read(CHUNK_BYTES):
+                        yield admin.FilePart(name=path.name, content=content)
+
+
+@contextmanager
+def _reported(context: Context) -> Iterator[None]:
+    try:
+        yield
+    except (PrivacyBudgetExhausted, LedgerError) as error:
+        context.abort(grpc.StatusCode.PERMISSION_DENIED, str(error)[:2000])
+    except (ValueError, OSError) as error:
+        context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error)[:2000])

@@ -1,0 +1,88 @@
+"""The long-running coordinator: the sites' port, the administration socket, the page, the runs."""
+
+import logging
+from collections.abc import Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import grpc
+
+from hushfed.protos.admin_pb2_grpc import add_AdministrationServicer_to_server
+from hushfed.protos.channel import DEFAULT_PORT, MAX_QUERY_FRAME, admin_target, split_address
+from hushfed.server.page.app import page_app
+from hushfed.server.page.port import open_port, served
+from hushfed.server.service.admin import Administration
+from hushfed.server.service.authority import Authority
+from hushfed.server.service.gateway import Gateway
+from hushfed.server.service.queue import RunQueue
+from hushfed.server.service.registry import Registry
+from hushfed.task.errors import InputError
+from hushfed.task.state import COORDINATOR_FILE, SITE_FILE, occupied
+
+log = logging.getLogger("hushfed.coordinator")
+
+_LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
+
+
+@dataclass(frozen=True)
+class Coordinator:
+    gateway: Gateway
+    runs: RunQueue
+    administration: Administration
+    address: str
+
+
+@contextmanager
+def coordinator(
+    state: Path,
+    listen: str | None,
+    address: str | None,
+    models: Collection[str] = (),
+    page: str | None = "off",
+) -> Iterator[Coordinator]:
+    """Serves for as long as the block lasts. Runs go forward only while `runs.work()` is called.
+
+    `page` is where the live page listens: HOST:PORT, "off", or None for the default.
+    """
+    try:
+        public = split_address(address) if address else None
+        host, port = split_address(listen) if listen else _listen_for(public)
+        socket = admin_target(state)
+    except ValueError as error:
+        raise InputError(str(error)) from None
+    with ExitStack() as stack:
+        stack.enter_context(occupied(state, other_role=SITE_FILE))
+        registry = Registry(state / "sites.json")
+        if registry.book.members and not (state / COORDINATOR_FILE).exists():
+            raise InputError(
+                f"{state / COORDINATOR_FILE} is missing, and the sites need it: restore it"
+            )
+        gateway = Gateway(Authority(state / COORDINATOR_FILE), registry)
+        runs = RunQueue(state / "runs", gateway.grid, registry.names, models, gateway.authority.key)
+        port = gateway.start(f"{host}:{port}")
+        stack.callback(gateway.stop)
+        public = public or ("localhost" if host in ("0.0.0.0", "[::]") else host, port)
+        listen, address = f"{host}:{port}", f"{public[0]}:{public[1]}"
+
+        viewing = open_port(page)
+        url = viewing.url if viewing else ""
+        administration = Administration(gateway, runs, listen, address, url)
+        if viewing:
+            app = page_app(administration.overview, runs, [viewing.host, public[0]])
+            stack.enter_context(served(app, viewing))
+        options = [("grpc.max_receive_message_length", MAX_QUERY_FRAME)]
+        server = grpc.server(ThreadPoolExecutor(64), options=options)
+        add_AdministrationServicer_to_server(administration, server)
+        server.add_insecure_port(socket)
+        server.start()
+        stack.callback(lambda: server.stop(None).wait())
+        log.info("listening on %s; invites name %s", listen, address)
+        yield Coordinator(gateway, runs, administration, address)
+
+
+def _listen_for(public: tuple[str, int] | None) -> tuple[str, int]:
+    """Only an address for other machines opens the port to them."""
+    host, port = public or ("127.0.0.1", DEFAULT_PORT)
+    return (host if host in _LOOPBACK else "[::]"), port

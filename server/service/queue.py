@@ -1,0 +1,254 @@
+"""The coordinator's runs. Each lives in a folder, so that it outlives the process."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Literal
+
+from hushfed.dp.errors import PrivacyBudgetExhausted
+from hushfed.dp.ledger import Ledger, LedgerError
+from hushfed.protos.admin_pb2 import RunStatus
+from hushfed.protos.keys import Key
+from hushfed.server.grids.network import GrpcGrid
+from hushfed.server.strategy import PrivateStrategy, Progress
+from hushfed.task.errors import InputError, Refused
+from hushfed.task.files import replace_file
+from hushfed.task.model import Model
+from hushfed.task.plugins import allowed_model
+from hushfed.task.protocol.plan import Plan
+from hushfed.task.state import read_document, write_document
+from hushfed.task.validation import Document
+
+log = logging.getLogger("hushfed.coordinator")
+
+_RETRY_SECONDS = 2.0
+Ending = Literal["finished", "cancelled", "refused", "failed"]
+
+
+class Order(Document):
+    """The content of `plan.json`."""
+
+    format: Literal[1] = 1
+    submitted: float
+    plan: Plan
+
+
+class Outcome(Document):
+    """The content of `outcome.json`, which a run has once it has ended."""
+
+    format: Literal[1] = 1
+    state: Ending
+    detail: str = ""
+    round: int = 0
+    epsilon: float = 0
+
+
+class Interrupted(Exception):
+    """The run was cancelled, or the coordinator is stopping."""
+
+
+class QueuedRun:
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.result = folder, folder / "result"
+        self.order = read_document(Order, folder / "plan.json")
+        plan = self.order.plan
+        self.status = RunStatus(id=plan.run, state="queued", rounds=plan.training.count)
+        self.status.planned_epsilon, self.status.delta = plan.epsilon(), plan.study.delta
+        self.ended, self.cancelled = False, (folder / "cancel").exists()
+        if (folder / "outcome.json").exists():
+            self.show_end(read_document(Outcome, folder / "outcome.json"))
+        elif (folder / "checkpoint.safetensors").exists():  # until its ledger says better
+            self.show(epsilon=self.status.planned_epsilon)
+
+    def show(self, **changes: Any) -> None:
+        """Readers get a whole status or the one before it, never one half changed."""
+        fields = {field.name: value for field, value in self.status.ListFields()}
+        self.status = RunStatus(**fields | changes)
+
+    def show_end(self, outcome: Outcome) -> None:
+        self.show(**outcome.model_dump(exclude={"format"}), has_result=self.result.exists())
+        self.ended = True
+
+
+def _opened(folder: Path) -> QueuedRun | None:
+    """One damaged run does not keep the coordinator from starting."""
+    try:
+        return QueuedRun(folder)
+    except InputError as error:
+        log.error("set run %s aside: %s", folder.name, error)
+        return None
+
+
+class RunQueue:
+    """Works through the runs one at a time, oldest first."""
+
+    def __init__(
+        self,
+        folder: Path,
+        grid: GrpcGrid,
+        enrolled: Callable[[], Mapping[int, str]],
+        models: Collection[str],
+        key: Key,
+    ) -> None:
+        self._folder, self._grid, self._enrolled = folder, grid, enrolled
+        self._models, self._key = models, key
+        folder.mkdir(exist_ok=True)
+        found = filter(None, (_opened(path.parent) for path in folder.glob("*/plan.json")))
+        self.jobs = {job.status.id: job for job in sorted(found, key=lambda j: j.order.submitted)}
+        self._lock, self._wake = threading.RLock(), threading.Event()
+        self._stopping = False
+        self._active: QueuedRun | None = None
+
+    def job(self, run: str) -> QueuedRun:
+        if run not in self.jobs:
+            raise InputError(f"there is no run {run!r}; `hushfed status` lists them")
+        return self.jobs[run]
+
+    def submit(self, plan: Plan) -> None:
+        self._model(plan)
+        with self._lock:
+            if plan.run in self.jobs:
+                return
+            folder = self._folder / plan.run
+            folder.mkdir(exist_ok=True)
+            with Ledger(folder / "ledger.sqlite") as ledger:
+                plan.gate(ledger)
+            write_document(folder / "plan.json", Order(submitted=time.time(), plan=plan))
+            job = QueuedRun(folder)
+            if not all(other.ended for other in self.jobs.values()):
+                job.show(detail="waiting for its turn")
+            self.jobs = self.jobs | {plan.run: job}
+        self._wake.set()
+
+    def _model(self, plan: Plan) -> Model | None:
+        return allowed_model(plan.study.model, self._models) if plan.study.custom else None
+
+    def cancel(self, run: str) -> None:
+        with self._lock:
+            job = self.job(run)
+            if job.ended:
+                raise InputError(f"run {run} has already ended")
+            replace_file(job.folder / "cancel", b"")
+            job.cancelled = True
+            if job is self._active:
+                self._grid.interrupt()
+            elif not (job.folder / "checkpoint.safetensors").exists():
+                self._end(job, "cancelled")
+        self._wake.set()
+
+    def stop(self) -> None:
+        self._stopping = True
+        self._grid.interrupt()
+        self._wake.set()
+
+    def work(self) -> None:
+        while not self._stopping:
+            self._wake.clear()
+            with self._lock:
+                job = self._active = next((j for j in self.jobs.values() if not j.ended), None)
+            if job is None:
+                self._wake.wait(1)
+                continue
+            try:
+                self._carry_out(job)
+            except (LedgerError, OSError, PrivacyBudgetExhausted) as error:
+                if job.cancelled:
+                    self._end(job, "cancelled", str(error))
+                else:
+                    self._block(job, error)
+            except InputError as error:
+                spent = ". What the sites reserved stays spent" if job.status.epsilon else ""
+                self._end(job, "failed", f"{error}{spent}")
+            except Exception:
+                log.exception("run %s failed", job.status.id)
+                self._end(job, "failed", "an internal error; the coordinator's log has the details")
+
+    def _carry_out(self, job: QueuedRun) -> None:
+        def check() -> None:
+            job.show(
+                notes=[
+                    f"this run will use all of {name}'s budget"
+                    for name in strategy.attendance.closing
+                ]
+            )
+            if job.cancelled or self._stopping:
+                raise Interrupted
+
+        def pause(reason: str) -> None:
+            if job.status.detail != reason:
+                log.info("run %s is %s", job.status.id, reason, extra={"run": job.status.id})
+            job.show(state="waiting", detail=reason)
+            check()
+            time.sleep(0.05)
+
+        def progress(step: Progress) -> None:
+            job.show(state="running", detail="", **vars(step))
+            check()
+
+        def finish() -> None:
+            # Going back to the last checkpoint would charge for another round at every try.
+            while True:
+                check()
+                try:
+                    strategy.save()
+                    strategy.start(self._grid)
+                    return
+                except OSError as error:
+                    self._block(job, error)
+
+        with Ledger(job.folder / "ledger.sqlite", create=False) as ledger:
+            strategy = PrivateStrategy(
+                job.order.plan,
+                ledger,
+                model=self._model(job.order.plan),
+                checkpoint=job.folder / "checkpoint.safetensors",
+                enrolled=self._enrolled,
+                pause=pause,
+                key=self._key,
+                on_progress=progress,
+            )
+            job.show(round=strategy.rounds_used, epsilon=strategy.gate.spent_epsilon())
+            if job.status.state == "queued":
+                job.show(state="running", detail="")
+            ending: Ending = "finished"
+            try:
+                finish()
+            except Interrupted:
+                if not job.cancelled:
+                    strategy.save()
+                    return
+                ending, strategy.stopped = "cancelled", "it was cancelled"
+            except Refused as refusal:
+                ending, strategy.stopped = "refused", str(refusal)
+            if (strategy.history or ending == "finished") and not job.result.exists():
+                strategy.run().save(job.result)
+            job.show(round=strategy.rounds_used, epsilon=strategy.gate.spent_epsilon())
+            self._end(job, ending, strategy.stopped or "")
+
+    def _block(self, job: QueuedRun, error: Exception) -> None:
+        """A full disk or a damaged ledger: release nothing, and try again until it is mended."""
+        if job.status.detail != str(error):
+            log.error("run %s is blocked: %s", job.status.id, error, extra={"run": job.status.id})
+        job.show(state="blocked", detail=str(error))
+        if not self._stopping and self._wake.wait(_RETRY_SECONDS):
+            self._wake.clear()
+
+    def _end(self, job: QueuedRun, state: Ending, detail: str = "") -> None:
+        outcome = Outcome(
+            state=state, detail=detail, round=job.status.round, epsilon=job.status.epsilon
+        )
+        with suppress(OSError):  # without it, the next start reaches the same end again
+            write_document(job.folder / "outcome.json", outcome)
+            if job.result.exists():
+                (job.folder / "checkpoint.safetensors").unlink(missing_ok=True)
+        job.show_end(outcome)
+        log.info(
+            "run %s %s%s",
+            job.status.id,
+            state,
+            detail and f": {detail}",
+            extra={"run": job.status.id},
+        )

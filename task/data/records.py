@@ -1,0 +1,126 @@
+"""A site's data as arrays, read as the study declares and never as the data suggests."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hushfed.task.errors import InputError
+from hushfed.task.study import Column, Study
+from hushfed.task.tables import Categories, Table, category_key, read_table
+
+BUCKETS = 512
+RowIndices = NDArray[np.intp]
+
+
+@dataclass(frozen=True)
+class Records:
+    """One entry per row in every array."""
+
+    numbers: NDArray[np.float64]  # a column for each of `study.numbers`; NaN is missing
+    codes: NDArray[np.int16]  # a column for each of `study.categories`; see `code_count`
+    labels: NDArray[np.float64]  # a number, or a class's position; NaN is missing
+    units: NDArray[np.void] | None = None  # a digest of the unit's id
+    inputs: NDArray[Any] | None = None  # arrays that are used as given
+    targets: NDArray[Any] | None = None
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def made_up(self, rows: int) -> "Records":
+        """Zeros, with nothing of these records but their arrays' shapes and types."""
+        arrays = vars(self).values()
+        zeros: list[Any] = [
+            a if a is None else np.zeros((rows, *a.shape[1:]), a.dtype) for a in arrays
+        ]
+        return Records(*zeros)
+
+    def take(self, rows: RowIndices) -> "Records":
+        arrays = vars(self).values()
+        taken: list[Any] = [None if array is None else array.take(rows, 0) for array in arrays]
+        return Records(*taken)
+
+
+def code_count(column: Column) -> int:
+    """Declared categories in order, or hash buckets; then one code for missing or unlisted."""
+    return (len(column.categories) if column.categories else BUCKETS) + 1
+
+
+def table_features(table: Table, study: Study) -> Records:
+    """Every row of `table`, without its label."""
+    numbers = np.empty((len(table), len(study.numbers)))
+    for position, (name, column) in enumerate(study.numbers.items()):
+        numbers[:, position] = table.numbers(name, "date" if column.kind == "date" else "number")
+    codes = np.empty((len(table), len(study.categories)), np.int16)
+    for position, (name, column) in enumerate(study.categories.items()):
+        codes[:, position] = _codes(table.categories(name), column.categories)
+    return Records(numbers, codes, np.full(len(table), np.nan))
+
+
+def table_records(table: Table, study: Study, *, units: bool = True) -> tuple[Records, RowIndices]:
+    """The rows that have a label and, if the study names one, a unit; and where they stood."""
+    features = table_features(table, study)
+    labels = _labels(table, study.label or "", study)
+    usable, digests = ~np.isnan(labels), None
+    if study.unit and units:
+        ids = table.identifiers(study.unit)
+        usable &= ids.codes >= 0
+        # The last entry serves the rows without an id, which are dropped.
+        digests = np.frombuffer(b"".join(map(_digest, [*ids.keys, ""])), "V16")[ids.codes]
+    records, rows = Records(features.numbers, features.codes, labels, digests), usable.nonzero()[0]
+    return records if usable.all() else records.take(rows), rows
+
+
+def array_records(inputs: Any, targets: Any, study: Study) -> Records:
+    """Examples that are already model inputs. With `targets=None`, all of them, unlabelled."""
+    inputs = np.asarray(inputs)
+    if not study.input_shape:
+        raise InputError("this study takes a table, not arrays")
+    if inputs.dtype.kind not in "biuf" or inputs.shape[1:] != study.input_shape:
+        raise InputError(
+            f"inputs must be numbers of shape (examples, {', '.join(map(str, study.input_shape))})"
+            f", not {inputs.dtype} of shape {inputs.shape}"
+        )
+    size = len(inputs)
+    numbers, codes = np.empty((size, 0)), np.empty((size, 0), np.int16)
+    labels = np.full(size, np.nan)
+    if targets is None:
+        return Records(numbers, codes, labels, inputs=inputs)
+    targets = np.asarray(targets)
+    if targets.shape[:1] != (size,):
+        raise InputError(f"there are {size} inputs, but the targets have shape {targets.shape}")
+    labelled = bool(study.classes or study.regression)
+    if labelled and size:
+        labels = _labels(target_table(targets), "target", study)
+    records = Records(numbers, codes, labels, None, inputs, targets if study.raw_targets else None)
+    usable = ~np.isnan(labels)
+    return records.take(usable.nonzero()[0]) if labelled and not usable.all() else records
+
+
+def target_table(targets: NDArray[Any]) -> Table:
+    if targets.size != len(targets):
+        raise InputError(f"expected one target for each example, not shape {targets.shape}")
+    return read_table({"target": targets.reshape(-1)}, name="targets")
+
+
+def _labels(table: Table, name: str, study: Study) -> NDArray[np.float64]:
+    if not study.classes:
+        return table.numbers(name)
+    positions = _codes(table.categories(name), study.classes)
+    return np.where(positions < len(study.classes), positions, np.nan)
+
+
+def _codes(cells: Categories, declared: Sequence[str] | None) -> NDArray[np.int16]:
+    if declared:
+        position = {category_key(value): index for index, value in enumerate(declared)}
+        codes = [position.get(key, len(declared)) for key in [*cells.keys, None]]
+    else:
+        codes = [int.from_bytes(_digest(key)[:4]) % BUCKETS for key in cells.keys] + [BUCKETS]
+    return np.array(codes, np.int16)[cells.codes]
+
+
+def _digest(key: str) -> bytes:
+    return hashlib.blake2b(key.encode(errors="surrogatepass"), digest_size=16).digest()

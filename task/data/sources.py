@@ -1,0 +1,45 @@
+"""Opening a table at the place where it is kept."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from hushfed.task.data.arrays import is_pair
+from hushfed.task.data.records import Records, array_records, table_records
+from hushfed.task.errors import InputError
+from hushfed.task.study import Study
+from hushfed.task.tables import Table, read_table
+
+
+def study_table(
+    source: Any, study: Study, *, labelled: bool = True, units: bool = False, **spelling: Any
+) -> Table:
+    """The table, if its header has the study's columns. No cell of an open table can fail this."""
+    if study.input_shape:
+        raise InputError("this study takes arrays, not a table")
+    wanted = [*study.columns, study.label if labelled else None, study.unit if units else None]
+    return read_table(source, expect=[column for column in wanted if column], **spelling)
+
+
+def open_table(
+    source: Any, study: Study, *, labelled: bool = True, units: bool = False, **spelling: Any
+) -> Table:
+    """`study_table`, refusing too a cell that could be misread. Only for the data's holder."""
+    table = study_table(source, study, labelled=labelled, units=units, **spelling)
+    for title, column in study.numbers.items():
+        table.check(title, column.kind)
+    if labelled and study.label and study.regression:
+        table.check(study.label, "number")
+    return table
+
+
+def source_reader(source: Any) -> tuple[int, Callable[[Study], Records]]:
+    """The size of a table or of `(inputs, targets)`, and its records for any study."""
+    if is_pair(source):
+        inputs, targets = np.asarray(source[0]), source[1]
+        if targets is None or np.shape(targets)[:1] != inputs.shape[:1]:
+            raise InputError("there must be one target for each input")
+        return len(inputs), lambda study: array_records(inputs, targets, study)
+    table = read_table(source)
+    return len(table), lambda study: table_records(study_table(table, study, units=True), study)[0]

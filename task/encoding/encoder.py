@@ -1,0 +1,147 @@
+"""The encoding: public rules that turn a record into a model's inputs and target."""
+
+import math
+from typing import Annotated, Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from hushfed.task.data.records import Records, code_count
+from hushfed.task.errors import InputError
+from hushfed.task.study import Study
+from hushfed.task.validation import Document
+
+MAX_FEATURES = 100_000
+_CHUNK_VALUES = 1 << 22
+# A sparse batch costs about as much as a dense one with this many inputs for each stored value.
+_SPARSE_COST = 16
+
+
+class Scale(Document):
+    """A number becomes (value − centre) / spread, clamped at ± `clamp`, then halved."""
+
+    centre: float
+    spread: Annotated[float, Field(ge=1e-40)]
+    clamp: Annotated[float, Field(gt=0, le=4)] = 4.0
+    flag_missing: bool = False
+
+    @classmethod
+    def declared(cls, low: float, high: float) -> "Scale":
+        return cls(centre=(low + high) / 2, spread=(high - low) / 4, clamp=2.0)
+
+
+class Encoding(Document):
+    """Declared or learned from releases, so public. A column that is in neither map is unused."""
+
+    numbers: dict[str, Scale] = {}
+    categories: dict[str, tuple[int, ...]] = {}  # the codes that get an input of their own
+    label: Scale | None = None
+    class_weights: tuple[float, ...] | None = None
+
+
+class Encoder:
+    """An encoding, laid out for whole batches: numbers, missing flags, then one-hot categories."""
+
+    def __init__(self, study: Study, encoding: Encoding) -> None:
+        self.study, self.encoding = study, encoding
+        scales = list(encoding.numbers.values())
+        self._numbers = _positions(encoding.numbers, study.numbers)
+        self._centres = np.array([scale.centre for scale in scales])
+        self._factors = np.array([0.5 / scale.spread for scale in scales])
+        self._limits = np.array([0.5 * scale.clamp for scale in scales])
+        self._flagged = np.flatnonzero([scale.flag_missing for scale in scales])
+        self.width = self._filled = len(scales) + len(self._flagged)
+
+        self._categories = _positions(encoding.categories, study.categories)
+        counts = [code_count(study.columns[name]) for name in encoding.categories]
+        self._offsets = np.cumsum([0, *counts])[:-1]
+        self._slots = np.full(sum(counts), -1)
+        for offset, count, codes in zip(
+            self._offsets, counts, encoding.categories.values(), strict=True
+        ):
+            if not all(0 <= code < count for code in codes):
+                raise ValueError("the encoding names a category that the study does not have")
+            self._slots[offset + np.array(codes, np.intp)] = self.width + np.arange(len(codes))
+            self.width += len(codes)
+        if study.input_shape:
+            self.width = math.prod(study.input_shape)
+        elif self.width > MAX_FEATURES:
+            raise InputError(
+                f"the columns make over {MAX_FEATURES:,} inputs; list fewer categories"
+            )
+        if study.regression and encoding.label is None:
+            raise ValueError("the encoding has no scale for the label")
+        self._stored = self._filled + len(counts)
+        # A sparse product's time depends on the codes, which only a trusted coordinator may see.
+        allowed = study.trust == "central" and not (study.custom or study.input_shape)
+        self._sparse = allowed and self.width > max(256, _SPARSE_COST * self._stored)
+
+    @property
+    def chunk_rows(self) -> int:
+        """How many rows to encode at once, so that memory does not grow with the sample."""
+        return max(256, _CHUNK_VALUES // max(self.width, 256))
+
+    def inputs(self, records: Records) -> Any:
+        """An array; for a built-in model on many categories, a SciPy CSR array."""
+        if records.inputs is not None:
+            given = records.inputs
+            return given if self.study.raw_targets else given.reshape(len(given), self.width)
+        values = records.numbers.take(self._numbers, 1)
+        missing = np.isnan(values)
+        with np.errstate(over="ignore"):
+            values -= self._centres
+            values *= self._factors
+        np.putmask(values, missing, 0)
+        np.minimum(np.maximum(values, -self._limits, out=values), self._limits, out=values)
+        if len(self._flagged):
+            values = np.hstack([values, missing[:, self._flagged]])
+        if self.width == self._filled:
+            return values
+        slots = self._slots[records.codes.take(self._categories, 1) + self._offsets]
+        return self._with_ones(values, slots)
+
+    def _with_ones(self, values: NDArray[np.float64], slots: NDArray[np.intp]) -> Any:
+        """Each row's values, then zeros with a 1 at each of its slots that is not −1."""
+        rows = len(values)
+        if self._sparse:
+            from scipy.sparse import csr_array
+
+            places = np.hstack([np.indices(values.shape)[1], np.maximum(slots, 0)])
+            stored = np.hstack([values, slots >= 0])
+            starts = np.arange(rows + 1) * self._stored
+            return csr_array((stored.ravel(), places.ravel(), starts), (rows, self.width))
+        # Codes without an input go to one spare value at the very end.
+        flat = np.zeros(rows * self.width + 1)
+        inputs = flat[:-1].reshape(rows, self.width)
+        inputs[:, : self._filled] = values
+        flat[np.where(slots < 0, -1, slots + np.arange(rows)[:, None] * self.width)] = 1
+        return inputs
+
+    def targets(self, records: Records) -> NDArray[Any]:
+        if records.targets is not None:
+            return records.targets
+        if self.study.classes:
+            return records.labels.astype(np.intp)
+        return self.standardised(records.labels)
+
+    def standardised(self, labels: NDArray[np.float64]) -> NDArray[np.float64]:
+        with np.errstate(over="ignore"):
+            return (labels - self.label.centre) / self.label.spread
+
+    def restored(self, outputs: NDArray[np.float64]) -> NDArray[np.float64]:
+        """A regression model's outputs, in the label's own units."""
+        if self.study.raw_targets:
+            return outputs
+        return outputs * self.label.spread + self.label.centre
+
+    @property
+    def label(self) -> Scale:
+        return self.encoding.label or Scale(centre=0, spread=1)
+
+
+def _positions(used: dict[str, Any], declared: dict[str, Any]) -> NDArray[np.intp]:
+    position = {name: index for index, name in enumerate(declared)}
+    if not used.keys() <= position.keys():
+        raise ValueError("the encoding names a column that the study does not have")
+    return np.array([position[name] for name in used], np.intp)

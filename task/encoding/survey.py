@@ -1,0 +1,83 @@
+"""The first release: a count of units, and a coarse histogram of each undeclared column."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hushfed.task.data.records import BUCKETS, Records
+from hushfed.task.study import Study
+
+# Numbers fall between signed powers of 4. The middle cell is zero, and the last is missing.
+_LOWEST, _HIGHEST = -16, 32
+_POWERS = 4.0 ** np.arange(_LOWEST, _HIGHEST + 1)
+_ZERO = len(_POWERS)
+NUMBER_CELLS = 2 * _ZERO + 2
+CELL_LOWS = np.concatenate([-_POWERS[::-1], [0, 0], _POWERS[:-1]])
+CELL_HIGHS = -CELL_LOWS[::-1] + 0.0
+
+LABEL = -1  # stands for a numeric label, among positions in `Records.numbers`
+
+
+@dataclass(frozen=True)
+class Histograms:
+    """A survey's total, cut into its parts."""
+
+    count: float
+    numbers: NDArray[np.float64]
+    categories: NDArray[np.float64]
+    classes: NDArray[np.float64]
+
+
+class Survey:
+    """Each unit adds 1 to one cell of each histogram, so its norm is √(histograms)."""
+
+    def __init__(self, study: Study) -> None:
+        self.numbers = [i for i, c in enumerate(study.numbers.values()) if not c.range]
+        if study.regression and not study.label_range:
+            self.numbers.append(LABEL)
+        self.categories = [i for i, c in enumerate(study.categories.values()) if not c.categories]
+        self._classes = len(study.classes or ()) if study.class_weights == "balanced" else 0
+        histograms = len(self.numbers) + len(self.categories) + bool(self._classes)
+        self.learns_columns = histograms > 0
+        self.bound = math.sqrt(1 + histograms)
+        sizes = 1, len(self.numbers) * NUMBER_CELLS, len(self.categories) * (BUCKETS + 1)
+        self._cuts = np.cumsum(sizes)
+        self.size = sum(sizes) + self._classes
+
+    def total(self, sample: Records) -> NDArray[np.float64]:
+        values = number_columns(sample, self.numbers)
+        # ⌈log₄⌉, exactly, from the float's own exponent: a search of the powers is far slower.
+        fraction, exponent = np.frexp(np.fmax(np.minimum(np.abs(values), _POWERS[-1]), _POWERS[0]))
+        steps = (exponent + (fraction > 0.5)) // 2 - _LOWEST + 1
+        cells = np.where(np.isnan(values), NUMBER_CELLS - 1, _ZERO + np.sign(values) * steps)
+        parts = [
+            np.array([len(sample)]),
+            count_cells(cells, NUMBER_CELLS),
+            count_cells(sample.codes[:, self.categories], BUCKETS + 1),
+        ]
+        if self._classes:
+            parts.append(count_cells(sample.labels[:, None], self._classes))
+        return np.concatenate(parts, dtype=np.float64)
+
+    def split(self, total: NDArray[np.float64]) -> Histograms:
+        count, numbers, categories, classes = np.split(total, self._cuts)
+        return Histograms(
+            float(count[0]),
+            numbers.reshape(-1, NUMBER_CELLS),
+            categories.reshape(-1, BUCKETS + 1),
+            classes,
+        )
+
+
+def number_columns(records: Records, positions: list[int]) -> NDArray[np.float64]:
+    return np.column_stack([records.numbers, records.labels]).take(positions, 1)
+
+
+def count_cells(cells: NDArray[np.number], width: int) -> NDArray[np.float64]:
+    """A histogram of `width` cells for each column of `cells`, end to end."""
+    columns = cells.shape[1]
+    flat = cells.astype(np.intp)
+    flat += width * np.arange(columns)
+    return np.bincount(flat.ravel("K"), minlength=width * columns).astype(np.float64)

@@ -1,0 +1,83 @@
+"""From noised gradient sums to a model."""
+
+import math
+from statistics import harmonic_mean
+
+import numpy as np
+
+from hushfed.dp.mechanisms.adaptive import AdaptiveClip, default_count_share
+from hushfed.dp.mechanisms.noise import Noised
+from hushfed.dp.optimizer.plain import SGD, Adam
+from hushfed.dp.release import Release
+from hushfed.server.rounds.checkpoint import Arrays
+from hushfed.task.errors import InputError
+from hushfed.task.model import Vector
+from hushfed.task.models.predictor import Predictor
+
+
+class Trainer:
+    """Steps the parameters, and averages them, which cancels much of the noise.
+
+    `units` is a noised count, so whatever is chosen from it costs no further privacy.
+    """
+
+    def __init__(
+        self, predictor: Predictor, training: Release, units: float, start: Vector | None
+    ) -> None:
+        study = predictor.study
+        initial = np.asarray(predictor.model.initial_parameters())
+        if initial.ndim != 1 or not np.isfinite(initial).all():
+            raise InputError("the model's initial parameters must be one flat, finite vector")
+        if start is not None and start.shape != initial.shape:
+            raise InputError(f"the model has {len(initial)} parameters, not {len(start)}")
+        self._dtype = np.float32 if initial.dtype == np.float32 else np.float64
+        self.parameters: Vector = (initial if start is None else start).astype(self._dtype)
+        self._average = self.parameters.astype(np.float64)
+        self.steps = 0
+        self._decay = max(0.0, 1 - 20 / training.count)
+        # The sample's true size is private, so divide by the size that the count predicts.
+        self._divisor = training.sampling_rate * (1 - study.holdout) * units
+
+        # The whole run's signal over its noise. Where it is strong, clip less, since clipping
+        # biases the model; where it is weak, clip more and take shorter steps.
+        noise = training.noise_multiplier * math.sqrt(len(initial) / training.count)
+        weight = harmonic_mean(predictor.encoder.encoding.class_weights or [1.0])
+        strength = 1.0 if study.custom else weight * self._divisor / noise / 100
+        self.clip = study.clip or round(min(max(strength**0.4, 0.5), 3.0), 2)
+        self._quantile = study.clip_quantile
+        share = default_count_share(training.noise_multiplier, self._divisor)
+        self.count_share = share if study.adaptive_clipping else None
+        caution = min(max(math.sqrt(strength), 0.4), 1.0)
+        haste = min(math.sqrt(200 / training.count), 3.0)
+        usual = 0.3 / math.sqrt(max(predictor.encoder.width, 1))
+        rate = study.learning_rate or usual * caution * haste
+        adam = study.optimizer == "adam"
+        self._optimizer = Adam(rate, study.momentum) if adam else SGD(rate, study.momentum)
+
+    def step(self, gradient_sum: Noised) -> None:
+        if self.count_share:
+            adaptive = AdaptiveClip(self.clip, self.count_share, self._quantile)
+            gradient_sum, adaptive = adaptive.split(gradient_sum, self._divisor)
+            self.clip = adaptive.clip
+        self.parameters = self._optimizer.step(self.parameters, gradient_sum.total / self._divisor)
+        self.steps += 1
+        weight = (1 - self._decay) / (1 - self._decay**self.steps)
+        self._average += weight * (self.parameters - self._average)
+
+    def state(self) -> Arrays:
+        own = {"parameters": self.parameters, "average": self._average}
+        optimizer = {f"optimizer.{key}": np.asarray(v) for key, v in self._optimizer.state.items()}
+        return own | optimizer | {"position": np.array([self.steps, self.clip])}
+
+    def restore(self, arrays: Arrays) -> None:
+        if arrays["parameters"].shape != self.parameters.shape:
+            raise InputError("the checkpoint does not fit the model")
+        self.parameters, self._average = arrays["parameters"], arrays["average"].copy()
+        self.steps, self.clip = int(arrays["position"][0]), float(arrays["position"][1])
+        for key, values in arrays.items():
+            if key.startswith("optimizer."):
+                self._optimizer.state[key.removeprefix("optimizer.")] = values
+
+    @property
+    def average(self) -> Vector:
+        return self._average.astype(self._dtype)

@@ -1,0 +1,180 @@
+"""The built-in models, in NumPy: linear, or a perceptron with tanh hidden layers."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from hushfed.dp.mechanisms.clipping import clip_factors, squared_norms
+from hushfed.task.errors import InputError
+from hushfed.task.model import Array, Vector
+from hushfed.task.models.losses import logistic_gradient, softmax_gradient, squared_error_gradient
+
+
+class Network:
+    """A `Model` for regression (`classes` is None) or for class indices 0 to `classes` − 1.
+
+    The parameters are each layer's (inputs + 1, outputs) matrix in turn, row by row, with the
+    bias as its last row. A class's weight multiplies a record's gradient before it is clipped.
+    A record adds zero if its class is unknown, or its squared norm is not finite in `dtype`.
+    Inputs may be a SciPy CSR array.
+    """
+
+    def __init__(
+        self,
+        features: int,
+        classes: int | None,
+        hidden: Sequence[int] = (),
+        *,
+        class_weights: Sequence[float] | None = None,
+        dtype: DTypeLike = np.float64,
+        seed: int = 0,
+    ) -> None:
+        self.features = features
+        self.classes = classes
+        self.hidden = tuple(hidden)
+        self.dtype: np.dtype[Any] = np.dtype(dtype)
+        self.seed = seed
+        if features < 0:
+            raise InputError(f"features must not be negative, not {features}")
+        if any(width < 1 for width in self.hidden):
+            raise InputError(f"every hidden layer needs at least one unit, not {list(hidden)}")
+        if self.dtype not in (np.float32, np.float64):
+            raise InputError(f"dtype must be float32 or float64, not {self.dtype}")
+
+        if classes is None:
+            outputs, self._loss_gradient = 1, squared_error_gradient
+        elif classes == 2:
+            outputs, self._loss_gradient = 1, logistic_gradient
+        elif classes > 2:
+            outputs, self._loss_gradient = classes, softmax_gradient
+        else:
+            raise InputError(f"a model needs at least two classes, not {classes}")
+        self._class_weights = None if class_weights is None else self._checked(class_weights)
+
+        self._spans: list[tuple[slice, tuple[int, int]]] = []
+        self.size = 0
+        for fan_in, fan_out in pairwise((features, *self.hidden, outputs)):
+            start, self.size = self.size, self.size + (fan_in + 1) * fan_out
+            self._spans.append((slice(start, self.size), (fan_in + 1, fan_out)))
+        # A layer's squared norm takes two sums of squares, a product and two more additions.
+        self._terms = sum(sum(shape) + 3 for _, shape in self._spans)
+        self._one = np.ones((), self.dtype)
+
+    def initial_parameters(self) -> Vector:
+        """Zeros if linear; otherwise seeded uniform weights (Glorot and Bengio 2010, eq. 16)."""
+        parameters = np.zeros(self.size, self.dtype)
+        if self.hidden:
+            generator = np.random.default_rng(self.seed)
+            for layer in self._layers(parameters):
+                weights = layer[:-1]
+                reach = np.sqrt(6 / sum(weights.shape))
+                weights[:] = generator.uniform(-reach, reach, weights.shape)
+        return parameters
+
+    @np.errstate(all="ignore")
+    def predict(self, parameters: Vector, inputs: Array) -> Array:
+        """Raw scores, as `Model.predict` describes."""
+        return self._forward(self._layers(parameters), inputs)[1]
+
+    def clipped_sum(self, parameters: Vector, inputs: Array, targets: Array, clip: float) -> Vector:
+        """The sum of clipped gradients, as `Model.clipped_sum` describes."""
+        return self._sum_and_factors(parameters, inputs, targets, clip)[0]
+
+    def clipped_sum_and_count(
+        self, parameters: Vector, inputs: Array, targets: Array, clip: float
+    ) -> tuple[Vector, int]:
+        total, factors = self._sum_and_factors(parameters, inputs, targets, clip)
+        return total, int(np.count_nonzero(factors == 1))
+
+    @np.errstate(all="ignore")
+    def _sum_and_factors(
+        self, parameters: Vector, inputs: Array, targets: Array, clip: float
+    ) -> tuple[Vector, Vector]:
+        layers = self._layers(parameters)
+        activations, scores = self._forward(layers, inputs)
+        gradient = self._score_gradient(scores, targets)
+        gradients = [gradient]
+        squares = self._squares(activations[-1], gradient)
+        for depth in range(len(layers) - 1, 0, -1):
+            slope = np.square(activations[depth])
+            gradient = gradient.dot(layers[depth][:-1].T)
+            gradient *= np.subtract(self._one, slope, out=slope)
+            gradients.insert(0, gradient)
+            squares += self._squares(activations[depth - 1], gradient)
+
+        factors = clip_factors(squares, clip, terms=self._terms)
+        if np.count_nonzero(factors) < len(factors):
+            kept = factors > 0
+            factors = factors[kept]
+            activations = [activation[kept] for activation in activations]
+            gradients = [gradient[kept] for gradient in gradients]
+
+        total = np.empty(self.size, self.dtype)
+        for depth, (span, shape) in enumerate(self._spans):
+            layer, gradient = total[span].reshape(shape), gradients[depth]
+            factors.dot(gradient, layer[-1])
+            gradient *= factors[:, None]
+            layer[:-1] = activations[depth].T.dot(gradient)
+        return total, factors
+
+    def _squares(self, activation: Array, gradient: Array) -> Vector:
+        """Each record's squared gradient norm in one layer.
+
+        That gradient is the outer product of (input, 1) and the gradient at the layer's output,
+        so its norm is the product of theirs (Goodfellow 2015, arXiv:1510.01799).
+        """
+        if _is_sparse(activation):
+            own = (activation * activation).sum(axis=1)
+        else:
+            own = np.vecdot(activation, activation)
+        squares: Vector = (own + self._one) * squared_norms(gradient)
+        return squares
+
+    def _layers(self, parameters: Vector) -> list[Array]:
+        """Each layer's matrix: a view, if the parameters have this network's dtype."""
+        flat = np.asarray(parameters, self.dtype)
+        if flat.shape != (self.size,):
+            raise InputError(f"parameters must have shape ({self.size},), not {flat.shape}")
+        return [flat[span].reshape(shape) for span, shape in self._spans]
+
+    def _forward(self, layers: list[Array], inputs: Array) -> tuple[list[Array], Array]:
+        """Each layer's input, and the scores."""
+        values = (inputs if _is_sparse(inputs) else np.asarray(inputs)).astype(
+            self.dtype, copy=False
+        )
+        if values.shape[1:] != (self.features,):
+            raise InputError(f"inputs must be a matrix with {self.features} columns")
+        activations: list[Array] = []
+        for layer in layers:
+            activations.append(np.tanh(values, out=values) if activations else values)
+            values = values.dot(layer[:-1])
+            values += layer[-1].squeeze()  # A lone bias adds sooner without its axis.
+        return activations, values
+
+    def _score_gradient(self, scores: Array, targets: Array) -> Array:
+        """The gradient of each record's weighted loss with respect to its scores."""
+        targets = np.asarray(targets)
+        if targets.shape != (len(scores),):
+            raise InputError("targets must be a vector with one value for each row of inputs")
+        gradient = self._loss_gradient(scores, targets)
+        if self._class_weights is not None:
+            # An unknown class already has a zero gradient, so any weight will do for it.
+            gradient *= self._class_weights.take(targets.astype(np.intp), mode="clip")[:, None]
+        return gradient
+
+    def _checked(self, class_weights: Sequence[float]) -> Vector:
+        if self.classes is None:
+            raise InputError("class weights do not apply to a regression")
+        if len(class_weights) != self.classes:
+            raise InputError(f"{self.classes} classes need {self.classes} class weights")
+        if not all(0 <= weight <= float(np.finfo(self.dtype).max) for weight in class_weights):
+            raise InputError(f"class weights must be finite and not negative: {class_weights}")
+        return np.array(class_weights, self.dtype)
+
+
+def _is_sparse(inputs: object) -> bool:
+    """Without importing `scipy.sparse`, which most runs never need."""
+    return hasattr(inputs, "tocsr")

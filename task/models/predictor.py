@@ -1,0 +1,151 @@
+"""A model together with its encoding: records in, gradients or scores out."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import softmax
+
+from hushfed.task.data.records import Records
+from hushfed.task.encoding.encoder import Encoder, Encoding, Scale
+from hushfed.task.errors import InputError
+from hushfed.task.model import Array, CountingModel, Model, Vector
+from hushfed.task.models.network import Network
+from hushfed.task.plugins import allowed_model
+from hushfed.task.study import Study
+
+MAX_PARAMETERS = 100_000_000
+
+
+class Predictor:
+    def __init__(self, study: Study, encoding: Encoding, custom: Model | None = None) -> None:
+        self.study = study
+        self.encoder = Encoder(study, encoding)
+        self.model = (
+            (custom or allowed_model(study.model, ())) if study.custom else self._built_in(encoding)
+        )
+
+    def clipped_sum(self, parameters: Vector, records: Records, clip: float) -> Vector:
+        sums = (
+            self._finite_sum(
+                parameters, self.encoder.inputs(part), self.encoder.targets(part), clip
+            )
+            for part in self._chunks(records)
+        )
+        total = next(sums, None)
+        if total is None:
+            return np.zeros_like(parameters)
+        for part_sum in sums:
+            total = np.add(total, part_sum, dtype=np.float64)
+        return total
+
+    def clipped_sum_and_count(
+        self, parameters: Vector, records: Records, clip: float
+    ) -> tuple[Vector, int]:
+        """`clipped_sum`, and how many records needed no clipping."""
+        total, within = np.zeros(len(parameters)), 0
+        for part in self._chunks(records):
+            inputs, targets = self.encoder.inputs(part), self.encoder.targets(part)
+            if isinstance(self.model, CountingModel):
+                part_sum, count = self.model.clipped_sum_and_count(
+                    parameters, inputs, targets, clip
+                )
+                total, within = total + part_sum, within + count
+                continue
+            for row in range(len(part)):
+                one = slice(row, row + 1)
+                share = self._finite_sum(parameters, inputs[one], targets[one], clip)
+                total += share
+                within += bool(np.linalg.norm(share) < 0.999 * clip)  # a clipped one is at the clip
+        return total, within
+
+    def outputs(self, parameters: Vector, records: Records) -> Array:
+        """The model's own outputs, a row for each record."""
+        parts = [
+            np.asarray(self.model.predict(parameters, self.encoder.inputs(part)))
+            for part in self._chunks(records)
+        ]
+        return np.concatenate(parts) if parts else np.empty((0, 1))
+
+    def values(self, parameters: Vector, records: Records) -> NDArray[np.float64]:
+        """A regression's predictions, in the label's units."""
+        outputs = self.outputs(parameters, records).astype(np.float64)
+        return self.encoder.restored(outputs.reshape(len(records)))
+
+    def probabilities(self, parameters: Vector, records: Records) -> NDArray[np.float64]:
+        """A column for each class. A score that is not finite counts as no evidence."""
+        scores = self.outputs(parameters, records).astype(np.float64)
+        classes = len(self.study.classes or ())
+        if not len(records):
+            return np.empty((0, classes))
+        if classes == 2 and scores.size == len(scores):
+            scores = np.column_stack([np.zeros(len(scores)), scores])
+        if scores.shape[1:] != (classes,):
+            raise InputError(f"the model must give a score for each of {classes} classes")
+        return np.asarray(softmax(np.clip(np.nan_to_num(scores), -1e300, 1e300), axis=1))
+
+    def _chunks(self, records: Records) -> Iterator[Records]:
+        step = self.encoder.chunk_rows
+        for start in range(0, len(records), step):
+            stop = min(start + step, len(records))
+            yield records if len(records) <= step else records.take(np.arange(start, stop))
+
+    def _finite_sum(self, parameters: Vector, inputs: Array, targets: Array, clip: float) -> Vector:
+        """If a custom model lets a non-finite gradient through, find that record and drop it."""
+        total = np.asarray(self.model.clipped_sum(parameters, inputs, targets, clip))
+        if total.shape != parameters.shape:
+            raise InputError("the model's clipped_sum must have the shape of its parameters")
+        if np.isfinite(total).all():
+            return total
+        if len(targets) == 1:
+            return np.zeros_like(total)
+        half = len(targets) // 2
+        first = self._finite_sum(parameters, inputs[:half], targets[:half], clip)
+        return first + self._finite_sum(parameters, inputs[half:], targets[half:], clip)
+
+    def _built_in(self, encoding: Encoding) -> Network:
+        study, deep = self.study, self.study.model == "mlp"
+        network = Network(
+            self.encoder.width,
+            len(study.classes) if study.classes else None,
+            study.hidden if deep else (),
+            class_weights=encoding.class_weights,
+            dtype=np.float32 if deep else np.float64,
+        )
+        if network.size > MAX_PARAMETERS:
+            raise InputError(f"the model has over {MAX_PARAMETERS:,} parameters; shrink `hidden`")
+        return network
+
+
+def check_size(study: Study) -> None:
+    """Refuse, before any budget is spent, a model that cannot fit whatever the survey finds."""
+    if not study.custom:
+        Predictor(study, _least_encoding(study))
+    elif unlisted := [name for name, c in study.categories.items() if not c.categories]:
+        raise InputError(
+            f"a custom model's inputs are fixed, so declare the categories of {', '.join(unlisted)}"
+        )
+
+
+def rehearse(study: Study, model: Model, like: Records) -> None:
+    """Try a custom model on zeros of the records' shapes, before any budget is spent."""
+    zeros, predictor = like.made_up(2), Predictor(study, _least_encoding(study), model)
+    try:
+        if prepare := getattr(model, "prepare", None):
+            prepare(predictor.encoder.inputs(zeros), predictor.encoder.targets(zeros))
+        parameters = np.asarray(model.initial_parameters())
+        predictor.clipped_sum(parameters, zeros, 1.0)
+        if study.classes or study.regression:
+            (predictor.probabilities if study.classes else predictor.values)(parameters, zeros)
+    except InputError:
+        raise
+    except Exception as error:
+        shape = predictor.encoder.inputs(zeros).shape
+        raise InputError(f"the model fails on made-up inputs of shape {shape}: {error}") from error
+
+
+def _least_encoding(study: Study) -> Encoding:
+    unit = Scale(centre=0, spread=1)
+    listed = {name: c.categories or () for name, c in study.categories.items()}
+    categories = {name: tuple(range(len(values))) for name, values in listed.items()}
+    return Encoding(numbers=dict.fromkeys(study.numbers, unit), categories=categories, label=unit)

@@ -1,0 +1,1 @@
+"""What a run leaves: its record, its folder and its report. All of it is safe to publish."""

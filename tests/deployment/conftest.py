@@ -1,8 +1,0 @@
-import pytest
-from deployment.cluster import Cluster
-
-
-@pytest.fixture
-def cluster():
-    with Cluster() as started:
-        yield started

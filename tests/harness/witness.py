@@ -1,0 +1,37 @@
+"""`hushfed`, watched from outside its ledgers: python witness.py FILE ARGUMENT...
+
+FILE gains a byte for each sum that a site computes, or each total that a coordinator noises.
+While FILE.hold holds a number that this count has reached, the process keeps that result back.
+"""
+
+import runpy
+import sys
+import time
+from pathlib import Path
+
+from hushfed.client.site import SiteData
+from hushfed.dp import gate
+
+
+def watched(function, tally):
+    def held():
+        try:
+            return tally.stat().st_size >= int(tally.with_suffix(".hold").read_text())
+        except FileNotFoundError:
+            return False
+
+    def call(*arguments):
+        result = function(*arguments)
+        with tally.open("ab") as file:
+            file.write(b".")
+        while held():
+            time.sleep(0.01)
+        return result
+
+    return call
+
+
+if __name__ == "__main__":
+    tally = Path(sys.argv.pop(1))
+    gate.add_noise, SiteData.total = watched(gate.add_noise, tally), watched(SiteData.total, tally)
+    runpy.run_module("hushfed", run_name="__main__")

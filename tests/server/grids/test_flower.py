@@ -1,0 +1,68 @@
+"""The example app under `flwr run`."""
+
+import os
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import hushfed
+from hushfed.dp.ledger import Ledger
+
+ROOT = Path(__file__).parents[3]
+ROUNDS = 2
+ISOLATED = [
+    "unshare",
+    "--net",
+    "--map-root-user",
+    "sh",
+    "-c",
+    'ip link set lo up && exec "$@"',
+    "-",
+]
+
+
+def run_example(home, runtime, prefix=()):
+    command = [*prefix, sys.executable, Path(__file__).with_name("flower_run.py"), runtime, home]
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}  # for benchmarks.scripts
+    done = subprocess.run([*command, str(ROUNDS)], env=environment, capture_output=True, text=True)
+    assert not done.returncode, done.stderr
+    assert "is saved in" in done.stdout, done.stdout
+    return home / "hushfed-flower"
+
+
+def counts(path, kind):
+    with Ledger(path, create=False) as ledger:
+        found = Counter()
+        for entry in ledger.entries():
+            if entry.kind == kind:
+                found[entry.release.purpose] += entry.release.count
+        return found
+
+
+def check_run_and_ledgers(folder):
+    (saved,) = (folder / "runs").iterdir()
+    run = hushfed.load(saved)
+    assert 0.99 < run.epsilon <= 1
+    assert len(run.record.sites) == 2
+    assert [r.absent for r in run.record.history] == [()] * ROUNDS
+    assert np.abs(run.parameters).max() > 0
+    planned = {"survey": 3, "training": ROUNDS}
+    assert counts(folder / "ledger.sqlite", "charge") == planned
+    for site in ("site-0", "site-1"):
+        assert counts(folder / site / "ledger.sqlite", "reserve") == planned
+        assert counts(folder / site / "ledger.sqlite", "charge") == planned
+
+
+def test_the_example_runs_on_a_superlink_with_supernodes(tmp_path):
+    check_run_and_ledgers(run_example(tmp_path, "deployment"))
+
+
+def test_the_example_runs_in_flower_s_simulation(tmp_path):
+    pytest.importorskip("ray")
+    if subprocess.run(["sh", "-c", '"$@"', "-", *ISOLATED, "true"], capture_output=True).returncode:
+        pytest.skip("Ray looks up cloud addresses, and no network namespace can be made for it")
+    check_run_and_ledgers(run_example(tmp_path, "simulation", ISOLATED))

@@ -1,0 +1,95 @@
+"""A model named as `module:function`, on data that is not a table."""
+
+import csv
+import io
+
+import numpy as np
+import pytest
+from harness.cluster import HUB
+from support import hushfed, hushfed_json
+
+import hushfed as api
+from hushfed.protos.admin_pb2 import InviteRequest
+
+MODULE = """
+import numpy as np
+import torch
+from hushfed.task.torch import TorchModel
+
+def make():
+    torch.manual_seed(0)
+    module = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(4, 3))
+    return TorchModel(module, torch.nn.CrossEntropyLoss(reduction="none"))
+
+def dataset():
+    arrays = np.load("b.npz")
+    return torch.utils.data.TensorDataset(*map(torch.from_numpy, (arrays["X"], arrays["y"])))
+"""
+STUDY = 'model = "mine:make"\ninput_shape = [2, 2]\nclasses = [0, 1, 2]\nrounds = 40\nepsilon = 3'
+
+
+def write_files(folder):
+    pytest.importorskip("torch")
+    (folder / "mine.py").write_text(MODULE)
+    (folder / "study.toml").write_text(STUDY)
+    for seed, name in enumerate("abc"):
+        inputs = np.random.default_rng(seed).normal(size=(2000, 2, 2)).astype(np.float32)
+        np.savez(folder / name, X=inputs, y=inputs.reshape(-1, 4)[:, :3].argmax(axis=1))
+
+
+def test_simulate_and_predict(tmp_path):
+    write_files(tmp_path)
+    data = "--data", "a.npz", "--data", "mine:dataset", "--test", "c.npz", "--out", "run"
+    result = hushfed_json("simulate", "study.toml", *data, cwd=tmp_path)
+    assert result["metrics"]["test"]["accuracy"] > 0.85
+    assert "--allow-model" in hushfed("predict", "run", "c.npz", cwd=tmp_path, expect=2).stderr
+    done = hushfed("predict", "run", "c.npz", "--allow-model", "mine:make", cwd=tmp_path)
+    predicted = [int(row["prediction"]) for row in csv.DictReader(io.StringIO(done.stdout))]
+    right = np.mean(predicted == np.load(tmp_path / "c.npz")["y"])
+    assert right == result["metrics"]["test"]["accuracy"]
+
+
+def test_a_deployment_loads_it_only_where_it_is_allowed(cluster):
+    write_files(cluster.root)
+    allow = "--allow-model", "mine:make"
+    cluster.spawn(HUB, "coordinator", "--listen", cluster.address, *allow)
+    for name, options in (
+        ("a", ["a.npz", *allow]),
+        ("b", ["mine:dataset", *allow]),
+        ("c", ["c.npz"]),
+    ):
+        with cluster.administration() as hub:
+            token = hub.Invite(InviteRequest(name=name, hours=1)).text
+        cluster.spawn(name, "join", token, "--max-epsilon", 9, "--data", *options)
+    cluster.until(lambda: len(cluster.connected()) == 3)
+    train = "train", "study.toml", "--state", HUB
+    assert (
+        "--allow-model" in hushfed(*train, "--model", "os:abort", cwd=cluster.root, expect=2).stderr
+    )
+    assert "c: it does not allow" in hushfed(*train, cwd=cluster.root, expect=3).stderr
+    result = hushfed_json(*train, "--min-sites", 2, cwd=cluster.root)
+    assert result["sites"] == ["a", "b"]
+    assert result["metrics"]["private"]["accuracy"]["value"] > 0.7
+
+
+def test_bad_arrays_and_models_are_named_before_anything_is_spent(tmp_path):
+    class Narrow:
+        def initial_parameters(self):
+            return np.zeros(2)
+
+        def predict(self, parameters, inputs):
+            return inputs @ parameters
+
+        def clipped_sum(self, parameters, inputs, targets, clip):
+            return 0 * parameters
+
+    np.savez(tmp_path / "odd", a=np.zeros(3))
+    np.savez(tmp_path / "pickled", inputs=np.array([{}]))
+    for data, settings, cause in [
+        (tmp_path / "odd.npz", {}, "named inputs and targets"),
+        (tmp_path / "pickled.npz", {}, "pickle"),
+        ("no_such_module:load", {}, "No module named"),
+        ((np.zeros((4, 3)), np.arange(4) % 2), {"model": Narrow()}, r"shape \(2, 3\)"),
+    ]:
+        with pytest.raises(api.InputError, match=cause):
+            api.simulate(data, **settings)

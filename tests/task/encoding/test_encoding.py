@@ -1,0 +1,47 @@
+import numpy as np
+import pytest
+from support import people
+
+import hushfed
+from hushfed.task.data.records import _digest
+
+
+def encoding(rows=20_000, **columns):
+    generator = np.random.default_rng(0)
+    table = people(rows) | {name: make(generator, rows) for name, make in columns.items()}
+    return hushfed.simulate(table, label="y", rounds=1, seed=0).record.encoding
+
+
+@pytest.mark.parametrize(
+    ("centre", "spread"), [(0, 1), (-122, 2), (2015, 3), (3e-6, 1e-6), (1.7e9, 1e6), (0, 1e12)]
+)
+def test_scales_are_learned_at_any_magnitude(centre, spread):
+    scale = encoding(v=lambda g, n: g.normal(centre, spread, n)).numbers["v"]
+    assert abs(scale.centre - centre) < 0.3 * spread
+    assert 0.7 * spread < scale.spread < 1.6 * spread
+
+
+def test_a_column_of_mostly_zeros_keeps_its_large_values_apart():
+    scale = encoding(v=lambda g, n: g.uniform(2e3, 1e4, n) * (g.random(n) < 0.08)).numbers["v"]
+    assert 1200 < scale.spread < 2500
+
+
+def test_one_extreme_record_and_one_rare_category_leave_no_trace():
+    found = encoding(
+        v=lambda g, n: np.append(g.normal(size=n - 1), 1e15),
+        c=lambda g, n: np.append(g.choice(["a", "b"], n - 1), "rare"),
+    )
+    assert found.numbers["v"].spread < 2
+    buckets = {name: int.from_bytes(_digest(name)[:4]) % 512 for name in ("a", "b", "rare")}
+    assert {buckets["a"], buckets["b"]} <= set(found.categories["c"])
+    assert buckets["rare"] not in found.categories["c"]
+
+
+def test_often_missing_numbers_get_a_flag():
+    found = encoding(v=lambda g, n: np.where(g.random(n) < 0.3, np.nan, g.normal(size=n)))
+    assert (found.numbers["v"].flag_missing, found.numbers["x"].flag_missing) == (True, False)
+
+
+def test_too_few_records_names_the_columns_to_declare():
+    with pytest.raises(hushfed.InputError, match=r"too few records.*categories for x, colour"):
+        hushfed.simulate(people(20), label="y", seed=0)

@@ -1,0 +1,97 @@
+"""Adding any one unit moves any release by at most its bound, through the site's real code."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import site, study
+
+from hushfed.dp.release import Release
+from hushfed.task.data.units import unit_draws
+from hushfed.task.encoding.encoder import Encoding, Scale
+from hushfed.task.encoding.scales import Rulers
+from hushfed.task.jobs.train.queries import Query
+
+LABELS = {
+    "binary": {"classes": ["0", "1"], "class_weights": "balanced"},
+    "many": {"classes": ["0", "1", "2", "3"], "model": "mlp", "hidden": [3]},
+    "regression": {"classes": None, "task": "regression"},
+}
+ENCODING = Encoding(
+    numbers={"x": Scale(centre=1, spread=1e-3, flag_missing=True)},
+    categories={"colour": tuple(range(513))},
+    label=Scale(centre=0, spread=0.01),
+)
+cells = st.one_of(st.floats().map(repr), st.text(max_size=4), st.sampled_from("0123"))
+
+
+def table(extra=()):
+    base = [(f"p{i}", str(i / 7), "red", str(i % 4)) for i in range(30)]
+    rows = [*extra[:1], *base, *extra[1:]]
+    return dict(zip(["id", "x", "colour", "y"], map(list, zip(*rows, strict=True)), strict=True))
+
+
+def totals(columns, declared, clip):
+    member = site(columns, key=b"fixed")
+    holding = member.holding(declared)
+    size = len(holding.statistics.predictor(ENCODING).model.initial_parameters())
+    parameters = np.random.default_rng(0).normal(size=size)
+    for query in (
+        Query(purpose="survey"),
+        Query(purpose="scales", rulers=Rulers(ranges={0: (0, 1), -1: (-1e20, 3)}, points=5)),
+        Query(purpose="training", encoding=ENCODING, clip=clip),
+        Query(purpose="training", encoding=ENCODING, clip=clip, count_share=0.3),
+        Query(purpose="evaluation", encoding=ENCODING, bins=6),
+    ):
+        statistic = holding.statistics.of(query, parameters)
+        total = holding.total(Release(query.purpose, 1, 1, 1), statistic, member.random)
+        assert total.shape == (statistic.size,)
+        yield total, statistic.bound
+
+
+@pytest.mark.parametrize("label", LABELS)
+@given(
+    name=st.text("abc", min_size=1, max_size=3),
+    rows=st.lists(st.tuples(cells, cells, cells), min_size=1, max_size=4),
+    clip=st.sampled_from([1e-6, 1.0, 1e6]),
+    grouped=st.booleans(),
+)
+def test_one_unit_moves_no_release_past_its_bound(label, name, rows, clip, grouped):
+    declared = study(
+        columns={"x": "number", "colour": "category"},
+        unit="id" if grouped else None,
+        holdout=0.5,
+        **LABELS[label],
+    )
+    added = [(name, *row) for row in (rows if grouped else rows[:1])]
+    rounding = 1e-4 if label == "many" else 1e-12  # of the sum, in float32 or float64
+    for (before, bound), (after, _) in zip(
+        totals(table(), declared, clip), totals(table(added), declared, clip), strict=True
+    ):
+        assert np.linalg.norm(after - before) <= bound * (1 + rounding)
+
+
+def test_a_unit_with_many_rows_brings_one_drawn_at_random():
+    columns = {
+        "id": ["a"] * 3 + [""],
+        "x": [1, 10, 100, 1000],
+        "colour": ["red"] * 4,
+        "y": ["no"] * 4,
+    }
+    member = site(columns)
+    holding = member.holding(study(unit="id", columns={"x": "number"}))
+    survey = holding.statistics.of(Query(purpose="survey"), None)
+    seen = [holding.total(Release("survey", 1, 1, 1), survey, member.random) for _ in range(100)]
+    assert all(total[0] == 1 for total in seen)
+    assert np.count_nonzero(survey.split(sum(seen)).numbers) == 3
+
+
+@given(st.lists(st.integers(0, 3), min_size=1, max_size=30), st.integers(0, 29), st.integers(0, 4))
+def test_a_new_row_changes_no_other_rows_draw(values, position, new):
+    def draws(xs):
+        columns = {"x": xs, "colour": ["red"] * len(xs), "y": ["no"] * len(xs)}
+        return set(zip(xs, unit_draws(site(columns).holding(study()).records, b"k"), strict=True))
+
+    before, after = draws(values), draws([*values[:position], new, *values[position:]])
+    assert before < after
+    assert len(after) == len(values) + 1
