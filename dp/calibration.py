@@ -16,12 +16,20 @@ _DOUBLINGS = 30
 
 @dataclass(frozen=True)
 class BracketInterval:
-    """Where calibration looks for the parameter."""
+    """The base of the ranges in which `calibrate_dp_mechanism` can search."""
 
 
 @dataclass(frozen=True)
 class ExplicitBracketInterval(BracketInterval):
-    """Between two ends, in either order, of which exactly one is within budget."""
+    """A search between two values, of which exactly one must be within budget.
+
+    Attributes:
+        endpoint_1: One end of the range, lower or upper.
+        endpoint_2: The other end.
+
+    Raises:
+        ValueError: If an end is not finite.
+    """
 
     endpoint_1: float
     endpoint_2: float
@@ -33,7 +41,16 @@ class ExplicitBracketInterval(BracketInterval):
 
 @dataclass(frozen=True)
 class LowerEndpointAndGuess(BracketInterval):
-    """Upward from `lower_endpoint`, doubling the distance to `initial_guess` up to 30 times."""
+    """A search upward from a value, for when no upper end is known.
+
+    Attributes:
+        lower_endpoint: The least value to try.
+        initial_guess: The first upper end. Its distance from `lower_endpoint` is doubled, up to
+            30 times, until the range holds the answer.
+
+    Raises:
+        ValueError: Unless both are finite and `lower_endpoint` is the lesser.
+    """
 
     lower_endpoint: float
     initial_guess: float
@@ -52,11 +69,35 @@ def calibrate_dp_mechanism(
     discrete: bool = False,
     tol: float | None = None,
 ) -> float:
-    """The parameter at which the event just meets (`target_epsilon`, `target_delta`).
+    """Find the noise, rate or number of steps at which an event just meets a budget.
 
-    ε may fall with the parameter or rise with it. The result was evaluated as within budget and
-    lies within `tol` (by default 1e-6) of the optimum. With `discrete`, the callback gets ints,
-    the result is an int and `tol` is at least 0.5. The default bracket searches up from [0, 1].
+    Args:
+        make_fresh_accountant: Returns an empty accountant, as the class `PLDAccountant` does.
+        make_event_from_param: Returns the event for one value of the parameter. Its ε may fall
+            with the parameter or rise with it.
+        target_epsilon: The budget's ε.
+        target_delta: The budget's δ.
+        bracket_interval: Where to search. By default, upward from 0 with a first guess of 1.
+        discrete: Whether to try integers only, as for a number of steps.
+        tol: How far the result may be from the best value. By default 1e-6, which with
+            `discrete` gives the best integer.
+
+    Returns:
+        A value that was evaluated as within budget. With `discrete` it is an int.
+
+    Raises:
+        NoBracketIntervalFoundError: If both ends of the search are within budget, or neither is.
+        NonEmptyAccountantError: If `make_fresh_accountant` returns a charged accountant.
+        UnsupportedEventError: If the accountant has no bound for the event.
+        ValueError: If the budget or `tol` is out of range.
+
+    Example:
+        >>> from hushfed import dp
+        >>> def training(noise):
+        ...     step = dp.PoissonSampledDpEvent(0.02, dp.GaussianDpEvent(noise))
+        ...     return dp.SelfComposedDpEvent(step, 1000)
+        >>> round(dp.calibrate_dp_mechanism(dp.PLDAccountant, training, 3.0, 1e-5), 2)
+        1.15
     """
     check_non_negative("target_epsilon", target_epsilon)
     check_probability("target_delta", target_delta)

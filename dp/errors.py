@@ -2,7 +2,7 @@
 
 
 class UnsupportedEventError(ValueError):
-    """The accountant has no bound for this event."""
+    """An accountant was given an event that it has no bound for. Nothing was charged."""
 
 
 class NoBracketIntervalFoundError(ValueError):

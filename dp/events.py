@@ -12,22 +12,30 @@ from hushfed.dp.checks import check_count, check_non_negative, check_probability
 
 @dataclass(frozen=True)
 class DpEvent:
-    """The base of all events."""
+    """The base of all events. An event describes a release, for an accountant to charge."""
 
 
 @dataclass(frozen=True)
 class NoOpDpEvent(DpEvent):
-    """Nothing was released."""
+    """The event in which nothing was released. It costs nothing."""
 
 
 @dataclass(frozen=True)
 class NonPrivateDpEvent(DpEvent):
-    """Something was released with no guarantee: ε is infinite."""
+    """A release with no guarantee. It makes ε infinite."""
 
 
 @dataclass(frozen=True)
 class GaussianDpEvent(DpEvent):
-    """Gaussian noise whose deviation is `noise_multiplier` times the L2 sensitivity."""
+    """One release with Gaussian noise.
+
+    Attributes:
+        noise_multiplier: The noise's standard deviation over the L2 sensitivity, which is the
+            most that one unit can move the result. 0 gives no guarantee.
+
+    Raises:
+        ValueError: If `noise_multiplier` is negative or not finite.
+    """
 
     noise_multiplier: float
 
@@ -37,7 +45,15 @@ class GaussianDpEvent(DpEvent):
 
 @dataclass(frozen=True)
 class LaplaceDpEvent(DpEvent):
-    """Laplace noise whose scale is `noise_multiplier` times the L1 sensitivity."""
+    """One release with Laplace noise.
+
+    Attributes:
+        noise_multiplier: The noise's scale over the L1 sensitivity, which is the most that one
+            unit can move the result. 0 gives no guarantee.
+
+    Raises:
+        ValueError: If `noise_multiplier` is negative or not finite.
+    """
 
     noise_multiplier: float
 
@@ -47,7 +63,14 @@ class LaplaceDpEvent(DpEvent):
 
 @dataclass(frozen=True)
 class ZCDpEvent(DpEvent):
-    """Any mechanism that satisfies ρ-zCDP."""
+    """One release by any mechanism that satisfies zero-concentrated privacy (ρ-zCDP).
+
+    Attributes:
+        rho: The mechanism's ρ. Gaussian noise with multiplier σ has ρ = 1 / (2σ²).
+
+    Raises:
+        ValueError: If `rho` is negative or not finite.
+    """
 
     rho: float
 
@@ -57,7 +80,18 @@ class ZCDpEvent(DpEvent):
 
 @dataclass(frozen=True)
 class PoissonSampledDpEvent(DpEvent):
-    """`event`, on one secret sample that each unit joins independently."""
+    """An event computed on one secret sample, which each unit joins independently.
+
+    It does not describe shuffled batches of a fixed size.
+
+    Attributes:
+        sampling_probability: Each unit's chance of being in the sample.
+        event: What is released from the sample. An accountant takes several releases from one
+            sample only if all are Gaussian.
+
+    Raises:
+        ValueError: If `sampling_probability` is not between 0 and 1.
+    """
 
     sampling_probability: float
     event: DpEvent
@@ -68,7 +102,19 @@ class PoissonSampledDpEvent(DpEvent):
 
 @dataclass(frozen=True)
 class SelfComposedDpEvent(DpEvent):
-    """`event`, `count` times over, with fresh randomness each time."""
+    """An event repeated, with a fresh sample and fresh noise each time.
+
+    Attributes:
+        event: The event that is repeated.
+        count: How many times it happens.
+
+    Raises:
+        ValueError: If `count` is negative or not an integer.
+
+    Example:
+        >>> step = PoissonSampledDpEvent(0.02, GaussianDpEvent(1.15))
+        >>> training = SelfComposedDpEvent(step, 1000)
+    """
 
     event: DpEvent
     count: int
@@ -79,7 +125,11 @@ class SelfComposedDpEvent(DpEvent):
 
 @dataclass(frozen=True)
 class ComposedDpEvent(DpEvent):
-    """Each of `events` in turn. They are kept as a tuple."""
+    """Several events on the same data, one after another.
+
+    Attributes:
+        events: The events, in order. They are kept as a tuple.
+    """
 
     events: Sequence[DpEvent]
 

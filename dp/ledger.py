@@ -33,25 +33,60 @@ class LedgerError(RuntimeError):
 
 @dataclass(frozen=True)
 class Entry:
+    """One row of a ledger.
+
+    Attributes:
+        run: Identifies the run that it belongs to.
+        kind: "charge" for an attempt that was used, or "reserve" for a part of a plan that a site
+            accepted.
+        release: The purpose, noise, sampling rate and count.
+        attempt: The attempt's number, or 0 for a reservation.
+    """
+
     run: str
     kind: EntryKind
     release: Release
     attempt: int = 0
 
     def fields(self) -> tuple[str, str, str, float, float, int, int]:
+        """The values that are stored and hashed, in the order of the ledger's columns."""
         release = self.release
         rates = float(release.noise_multiplier), float(release.sampling_rate)
         return self.run, self.kind, release.purpose, *rates, release.count, self.attempt
 
     def hash(self, previous: str) -> str:
-        """Each entry's hash covers the one before, so an edit or a gap shows."""
+        """Hash this entry together with the one before, so that an edit or a gap shows.
+
+        Args:
+            previous: The hash of the entry before, or "" for the first.
+
+        Returns:
+            The SHA-256 digest, in hexadecimal.
+        """
         return hashlib.sha256(json.dumps([previous, *self.fields()]).encode()).hexdigest()
 
 
 class Ledger:
-    """Events, never epsilons, in SQLite. With `path=None` it lives in memory, for simulations.
+    """The durable, append-only record of the releases that were reserved or charged.
 
-    With `create=False`, a file that is missing or empty is an error and not a fresh budget.
+    It holds each release's noise, rate and count, never an ε, so any accountant can total it.
+    It takes one writer at a time. As a context manager, it closes itself.
+
+    Args:
+        path: The SQLite file, in a folder that exists. None keeps the ledger in memory, for
+            simulations.
+        create: Whether a missing or empty file starts a new ledger. If False it is an error, so
+            that a lost file does not become a fresh budget.
+
+    Raises:
+        LedgerError: If the file cannot be opened, is damaged, or is from a later version.
+
+    Example:
+        >>> with Ledger("ledger.sqlite") as ledger:
+        ...     ledger.append(Entry("first", "charge", Release("training", 1.2, 0.02, 1), 1))
+        >>> with Ledger("ledger.sqlite", create=False) as ledger:
+        ...     [entry.release.purpose for entry in ledger.entries()]
+        ['training']
     """
 
     def __init__(self, path: str | os.PathLike[str] | None, *, create: bool = True) -> None:
@@ -77,10 +112,26 @@ class Ledger:
         self._length, self._head = len(hashes), hashes[-1] if hashes else ""
 
     def entries(self) -> list[Entry]:
+        """Read the whole ledger, and check its hash chain.
+
+        Returns:
+            The entries, oldest first.
+
+        Raises:
+            LedgerError: If the ledger cannot be read, or its chain is broken.
+        """
         return [entry for entry, _ in self._read()]
 
     def append(self, *entries: Entry) -> None:
-        """Returns only once all the entries are on disk. If it raises, none may be relied on."""
+        """Add entries in one transaction, and return only once they are on disk.
+
+        Args:
+            *entries: One or more entries, in order.
+
+        Raises:
+            LedgerError: If the write fails, or another writer has added entries since this
+                ledger was opened. None of the entries may then be relied on.
+        """
         head = self._head
         values: list[object] = []
         # Naming the numbers makes a second writer fail instead of forking the chain.
@@ -93,16 +144,25 @@ class Ledger:
         self._length, self._head = self._length + len(entries), head
 
     def probe(self) -> None:
-        """Raise unless the disk takes a write."""
+        """Check that the ledger can be written, without adding an entry.
+
+        Raises:
+            LedgerError: If the disk does not take a write.
+        """
         with self._failing_closed():
             self._database.execute(f"PRAGMA user_version = {FORMAT}")
 
     def settle(self) -> None:
-        """Move all entries into the main file, so that a copy without its log still has them."""
+        """Move all entries from SQLite's log into the main file, so that a copy of it has them.
+
+        Raises:
+            LedgerError: If the write fails.
+        """
         with self._failing_closed():
             self._database.execute("PRAGMA wal_checkpoint(FULL)")
 
     def close(self) -> None:
+        """Close the database. A ledger in memory is lost."""
         self._database.close()
 
     def __enter__(self) -> Self:
@@ -127,7 +187,7 @@ class Ledger:
 
 
 def exported(entries: Iterable[Entry]) -> bytes:
-    """JSON lines, each an entry's row in a chain of their own."""
+    """The entries as JSON lines, numbered and hashed afresh as a chain of their own."""
     lines, head = [], ""
     for number, entry in enumerate(entries, 1):
         head = entry.hash(head)
@@ -136,6 +196,7 @@ def exported(entries: Iterable[Entry]) -> bytes:
 
 
 def imported(text: bytes) -> list[Entry]:
+    """The entries in text from `exported`. Raises LedgerError if it is garbled or edited."""
     try:
         return [entry for entry, _ in _chained(map(json.loads, text.splitlines()), "the ledger")]
     except (ValueError, TypeError, RecursionError):

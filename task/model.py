@@ -11,24 +11,45 @@ Array: TypeAlias = NDArray[Any]
 
 @runtime_checkable
 class Model(Protocol):
-    """A model whose parameters are one flat vector. No method changes its arguments."""
+    """What Hushfed needs from a model: three methods over one flat vector of parameters.
+
+    Any object with these methods will do, without inheriting. No method may change its arguments.
+    """
 
     def initial_parameters(self) -> Vector:
-        """The parameters that training starts from. They must not depend on any record."""
+        """The parameters that training starts from.
+
+        Returns:
+            A flat vector of floats, which must not depend on any record.
+        """
 
     def clipped_sum(self, parameters: Vector, inputs: Array, targets: Array, clip: float) -> Vector:
-        """The sum of the records' gradients, each first scaled to an L2 norm of at most `clip`.
+        """Sum the records' gradients, each first scaled to an L2 norm of at most `clip`.
 
-        The privacy guarantee rests on this method. A record's share depends on no other record,
-        a record with a non-finite gradient adds zero, an empty batch gives zeros, and no record's
-        content causes an exception or a warning.
+        The privacy guarantee rests on this method. A record's share must depend on no other
+        record, and no record's content may cause an exception or a warning.
+
+        Args:
+            parameters: The flat vector at which to take the gradients.
+            inputs: The records' inputs, along the first axis. There may be none.
+            targets: The records' targets, in the same order.
+            clip: The largest L2 norm that one record's share may have.
+
+        Returns:
+            A vector of the shape of `parameters`. A record whose gradient is not finite adds
+            zero, and an empty batch gives zeros.
         """
 
     def predict(self, parameters: Vector, inputs: Array) -> Array:
-        """Raw scores, a row for each record.
+        """Score each record. No record's content may cause an exception.
 
-        Logits of shape (n, classes) for more than two classes. Otherwise (n, 1): the logit of
-        class 1, or the value in a regression.
+        Args:
+            parameters: The flat vector to predict with.
+            inputs: The records' inputs, along the first axis.
+
+        Returns:
+            Raw scores. For more than two classes, logits of shape (n, classes). Otherwise (n, 1):
+            the logit of class 1, or the value in a regression.
         """
 
 
@@ -39,4 +60,11 @@ class CountingModel(Protocol):
     def clipped_sum_and_count(
         self, parameters: Vector, inputs: Array, targets: Array, clip: float
     ) -> tuple[Vector, int]:
-        """`clipped_sum`, and how many of the records needed no clipping."""
+        """Compute `Model.clipped_sum`, and count the records that needed no clipping.
+
+        Args:
+            parameters, inputs, targets, clip: As in `Model.clipped_sum`.
+
+        Returns:
+            The sum and the count.
+        """

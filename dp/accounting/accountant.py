@@ -13,10 +13,12 @@ from hushfed.dp.events import ComposedDpEvent, DpEvent, NoOpDpEvent, SelfCompose
 
 
 class PrivacyAccountant(ABC):
-    """Bounds from above the (ε, δ) of the events composed so far. Queries change nothing.
+    """The base of all accountants, which bound from above the (ε, δ) of a series of events.
 
-    A kind of accountant says which leaves it supports and bounds their composition. It is asked
-    only about one or more supported leaves, none of them non-private.
+    An accountant starts empty. `compose` charges it, and no other method changes it.
+
+    A subclass says which leaves (single, possibly sampled mechanisms) it supports, and bounds
+    their composition. It is asked only about one or more supported leaves, none non-private.
     """
 
     def __init__(self) -> None:
@@ -35,7 +37,14 @@ class PrivacyAccountant(ABC):
         """An upper bound on δ, for a finite ε of at least 0."""
 
     def supports(self, event: DpEvent) -> bool:
-        """Whether `compose` would accept `event`."""
+        """Say whether this accountant has a bound for an event.
+
+        Args:
+            event: The event to check. It is not charged.
+
+        Returns:
+            Whether `compose` would accept it.
+        """
         try:
             self._supported_leaves(event)
         except UnsupportedEventError:
@@ -43,7 +52,19 @@ class PrivacyAccountant(ABC):
         return True
 
     def compose(self, event: DpEvent, count: int = 1) -> Self:
-        """Charges `event`, `count` times. An error leaves the accountant as it was."""
+        """Charge an event. An error leaves the accountant as it was.
+
+        Args:
+            event: What was released.
+            count: How many times, with fresh randomness each time.
+
+        Returns:
+            This accountant, so that calls can be chained.
+
+        Raises:
+            UnsupportedEventError: If this accountant has no bound for the event.
+            ValueError: If `count` is negative or not an integer.
+        """
         run = SelfComposedDpEvent(event, count)
         self._leaves.update(self._supported_leaves(run))
         if count and event != NoOpDpEvent():
@@ -54,14 +75,25 @@ class PrivacyAccountant(ABC):
 
     @property
     def ledger(self) -> DpEvent:
-        """All that was composed, in order, with each run of equal events merged."""
+        """All that was charged, as one event: in order, with equal neighbours merged."""
         events = [run.event if run.count == 1 else run for run in self._runs]
         if len(events) > 1:
             return ComposedDpEvent(events)
         return events[0] if events else NoOpDpEvent()
 
     def get_epsilon(self, target_delta: float) -> float:
-        """An ε, possibly infinite, for which the ledger is (ε, `target_delta`)-DP."""
+        """Bound the ε of all that was charged.
+
+        Args:
+            target_delta: The δ at which the bound must hold.
+
+        Returns:
+            An ε, possibly infinite, for which the events together are (ε, `target_delta`)-DP.
+
+        Raises:
+            ValueError: If `target_delta` is not between 0 and 1.
+            ArithmeticError: If the computation loses its precision.
+        """
         check_probability("target_delta", target_delta)
         if NON_PRIVATE in self._leaves:
             return math.inf
@@ -70,7 +102,18 @@ class PrivacyAccountant(ABC):
         return max(0.0, _a_number(self._epsilon(self._leaves, float(target_delta))))
 
     def get_delta(self, target_epsilon: float) -> float:
-        """A δ for which the ledger is (`target_epsilon`, δ)-DP."""
+        """Bound the δ of all that was charged.
+
+        Args:
+            target_epsilon: The ε at which the bound must hold.
+
+        Returns:
+            A δ for which the events together are (`target_epsilon`, δ)-DP.
+
+        Raises:
+            ValueError: If `target_epsilon` is negative or not finite.
+            ArithmeticError: If the computation loses its precision.
+        """
         check_non_negative("target_epsilon", target_epsilon)
         if NON_PRIVATE in self._leaves:
             return 1.0

@@ -14,7 +14,7 @@ _ROUND_OFF = 1 + 1e-12
 
 
 class BasicAccountant(PrivacyAccountant):
-    """Shares δ evenly among the releases, and adds their ε."""
+    """The `basic` accountant: it shares δ evenly among the releases, and adds up their ε."""
 
     def _supports(self, leaf: Leaf) -> bool:
         return True
@@ -33,16 +33,20 @@ class BasicAccountant(PrivacyAccountant):
 
 
 class AdvancedAccountant(BasicAccountant):
-    """Shares half of δ among the releases, and gives the theorem the other half."""
+    """The `advanced` accountant, which applies the advanced composition theorem.
+
+    Half of δ is shared evenly among the releases, and the other half is the theorem's slack.
+    """
 
     def _epsilon(self, leaves: Mapping[Leaf, int], delta: float) -> float:
         return advanced(_rounds(leaves, delta / 2), delta / 2)
 
 
 class ZCdpAccountant(BasicAccountant):
-    """The better of the black-box bound and each mechanism's own ρ.
+    """The `zcdp` accountant, which adds up ρ as in zero-concentrated privacy.
 
-    Its own ρ gets no credit for sampling: q²/(2σ²) is not a bound.
+    It takes the lesser of two bounds. One uses each mechanism's own ρ, with no credit for
+    sampling, as q²/(2σ²) is not a bound. The other uses each sampled release's (ε, δ).
     """
 
     def _epsilon(self, leaves: Mapping[Leaf, int], delta: float) -> float:

@@ -11,12 +11,30 @@ Rounds = Sequence[tuple[float, int]]  # each ε, and how many rounds have it
 
 
 class Guarantee(NamedTuple):
+    """An (ε, δ) guarantee.
+
+    Attributes:
+        epsilon: The bound on the privacy loss.
+        delta: The δ at which it holds.
+    """
+
     epsilon: float
     delta: float
 
 
 class FederatedCompositionMethod(Enum):
-    """Each value is the name of the accountant to use where σ and the rate are known too."""
+    """A theorem that totals the cost of rounds, when only each round's (ε, δ) is known.
+
+    Each member's value names the accountant to use where the noise and the sampling rate are
+    known too.
+
+    Attributes:
+        BASIC: Adds up ε and δ.
+        ADVANCED_COMPOSITION: The advanced composition theorem, or `BASIC`'s ε if that is less.
+        FEDERATED_MOMENTS_ACCOUNTANT: The same, as (ε, δ) says nothing of the noise or the rate.
+        RENYI_DP: The same again.
+        ZCDP: Adds up ρ = ε²/2, or gives `BASIC`'s ε if that is less.
+    """
 
     BASIC = "basic"
     ADVANCED_COMPOSITION = "advanced"
@@ -26,6 +44,7 @@ class FederatedCompositionMethod(Enum):
 
     @classmethod
     def default(cls) -> "FederatedCompositionMethod":
+        """The member to use when none is named: `ADVANCED_COMPOSITION`."""
         return cls.ADVANCED_COMPOSITION
 
     def compose(
@@ -37,9 +56,28 @@ class FederatedCompositionMethod(Enum):
         slack: float | None = None,
         converted_from_zcdp: bool = False,
     ) -> Guarantee:
-        """The total of `rounds` rounds. `slack` is the δ that the theorems add, by default `delta`.
+        """Total the cost of equal rounds.
 
-        `converted_from_zcdp` is sound only if `epsilon` was made from a ρ by `from_rho`'s formula.
+        Args:
+            epsilon: One round's ε.
+            delta: One round's δ.
+            rounds: How many rounds there are.
+            slack: The δ that every member but `BASIC` adds to the total. By default, `delta`.
+            converted_from_zcdp: For `ZCDP` only: recover the round's ρ, and give the total at
+                `delta` itself. It under-reports unless `epsilon` was made as ρ + 2√(ρ ln(1/δ)).
+
+        Returns:
+            The total, as a named tuple of `epsilon` and `delta`.
+
+        Raises:
+            ValueError: If a number is out of range, or `converted_from_zcdp` is given with
+                another member or with a `delta` of 0 or 1.
+
+        Example:
+            >>> method = FederatedCompositionMethod.ADVANCED_COMPOSITION
+            >>> total = method.compose(0.1, 1e-7, 100, slack=1e-6)
+            >>> print(f"{total.epsilon:.2f} {total.delta:.1e}")
+            6.31 1.1e-05
         """
         slack = delta if slack is None else slack
         check_non_negative("epsilon", epsilon)

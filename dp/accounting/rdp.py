@@ -24,7 +24,10 @@ Bound = Callable[[Floats, Orders], Floats]
 
 
 class MomentsAccountant(PrivacyAccountant):
-    """Whole orders, and the tail bound of Abadi et al. (2016), Theorem 2."""
+    """The `moments` accountant of Abadi et al. (2016).
+
+    It adds up Rényi divergences at whole orders, and converts them by that paper's Theorem 2.
+    """
 
     def _supports(self, leaf: Leaf) -> bool:
         return True
@@ -42,7 +45,11 @@ class MomentsAccountant(PrivacyAccountant):
 
 
 class RdpAccountant(MomentsAccountant):
-    """Fractional orders too, and the tighter conversion of Canonne, Kamath and Steinke (2020)."""
+    """The `rdp` accountant, which adds up Rényi divergences and takes the best order.
+
+    It improves on `MomentsAccountant` with fractional orders, and with the tighter conversion of
+    Canonne, Kamath and Steinke (2020).
+    """
 
     def _epsilon(self, leaves: Mapping[Leaf, int], delta: float) -> float:
         if delta == 0:
@@ -73,20 +80,63 @@ class RdpAccountant(MomentsAccountant):
 
 
 def renyi_divergence(event: DpEvent, order: float) -> float:
-    """An upper bound on the Rényi divergence of `event`, at any order above 1."""
+    """Bound an event's Rényi divergence at one order.
+
+    Args:
+        event: What was released.
+        order: The Rényi order α.
+
+    Returns:
+        An upper bound, possibly infinite. Bounds at one order add up under composition.
+
+    Raises:
+        UnsupportedEventError: If the event is of no known kind, or several releases share one
+            sample and not all are Gaussian.
+        ValueError: Unless `order` is finite and above 1.
+
+    Example:
+        >>> from hushfed.dp import GaussianDpEvent
+        >>> round(renyi_divergence(GaussianDpEvent(2.0), order=8), 3)
+        1.0
+    """
     _check_order(order)
     return float(divergences(flatten(event), Orders([order]))[0])
 
 
 def renyi_epsilon(divergence: float, delta: float, order: float) -> float:
-    """The ε at `delta` that a Rényi divergence at `order` guarantees."""
+    """Convert a Rényi divergence to an ε.
+
+    Args:
+        divergence: A bound on the divergence, possibly infinite.
+        delta: The δ at which ε must hold.
+        order: The divergence's order, finite and above 1.
+
+    Returns:
+        The ε that the divergence guarantees.
+
+    Raises:
+        ValueError: If an argument is out of range.
+    """
     if divergence != math.inf:
         check_non_negative("divergence", divergence)
     return max(0.0, divergence + _conversion_at(order, delta))
 
 
 def renyi_budget(epsilon: float, delta: float, order: float) -> float:
-    """The largest divergence at `order` that converts to (`epsilon`, `delta`). Negative if none."""
+    """Convert an (ε, δ) budget to a budget of Rényi divergence at one order.
+
+    Args:
+        epsilon: The budget's ε.
+        delta: The budget's δ.
+        order: The Rényi order, finite and above 1.
+
+    Returns:
+        The largest divergence that `renyi_epsilon` converts to at most `epsilon`. It is negative
+        if no divergence at this order does.
+
+    Raises:
+        ValueError: If an argument is out of range.
+    """
     check_non_negative("epsilon", epsilon)
     # One float down, so that converting back cannot round to more than `epsilon`.
     return math.nextafter(epsilon - _conversion_at(order, delta), -math.inf)

@@ -20,10 +20,27 @@ _LEAST_BLOCK_ROWS = 8
 def poisson_batches(
     dataset_size: int, batch_size: float, steps: int | None = None
 ) -> Iterator[NDArray[np.intp]]:
-    """Indices for each of `steps` batches, or without end. Keep them, and their number, secret.
+    """Draw batches as the accountant assumes: each example joins each batch independently.
 
-    Each example joins each batch independently, so `batch_size` is the mean. Step on empty
-    batches too: skipping them would tell that they were empty.
+    Keep the batches and their sizes secret. Step on empty batches too: skipping them would tell
+    that they were empty. There is no seed.
+
+    Args:
+        dataset_size: The number of examples.
+        batch_size: The mean size of a batch.
+        steps: How many batches to draw. By default there is no end.
+
+    Returns:
+        An iterator that gives each batch as an array of indices.
+
+    Raises:
+        ValueError: If `dataset_size` or `steps` is negative or not an integer, or `batch_size`
+            is not above 0 and at most `dataset_size`.
+
+    Example:
+        >>> data = np.arange(1000)
+        >>> len([data[batch] for batch in poisson_batches(len(data), 50, steps=3)])
+        3
     """
     rate = sampling_rate(dataset_size, batch_size)
     if steps is not None:

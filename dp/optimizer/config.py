@@ -27,10 +27,39 @@ _MOST_STEPS = 2**30
 
 @dataclass(frozen=True, kw_only=True)
 class DifferentialPrivacyConfig:
-    """The budget and the mechanism. Give `noise_multiplier`, `max_steps` or both.
+    """The budget and the settings of a `DifferentiallyPrivateOptimizer`.
 
-    `batch_size` is the expected one and `dataset_size` is public. `count_noise` is the deviation
-    of the noise on adaptive clipping's count; `noise_multiplier` covers gradient and count at once.
+    Give `noise_multiplier`, `max_steps` or both.
+
+    Attributes:
+        target_epsilon: The ε that all steps together may spend.
+        target_delta: The δ at which that ε holds.
+        noise_multiplier: The noise's standard deviation over the clip. By default, the least
+            with which `max_steps` steps fit the budget. With adaptive clipping it covers the
+            gradient and the count together, so the gradient's own noise is larger.
+        l2_norm_clip: The clip: the longest that one example's gradient may be, from 1e-6 to 1e6.
+        batch_size: The expected size of a batch.
+        dataset_size: The number of examples, which is treated as public.
+        max_steps: The most steps to allow. By default, all that fit the budget.
+        accounting_method: "pld", "rdp", "moments", "zcdp", "advanced" or "basic", in any letter
+            case, or a `FederatedCompositionMethod`.
+        adaptive_clipping: Whether the clip follows a quantile of the gradients' norms, starting
+            from `l2_norm_clip`. It costs no extra ε.
+        target_quantile: The share of gradients that the adaptive clip aims to leave unclipped.
+        clip_learning_rate: How fast the logarithm of the adaptive clip moves.
+        count_noise: The standard deviation of the noise on the count of unclipped examples,
+            above half of `noise_multiplier`. By default `batch_size` / 20, kept from 1.58 to 500
+            times `noise_multiplier`.
+        acknowledge_aggregate_clipping: Permits `dp_step`, which protects whole batches, and no
+            other step. `batch_size` and `dataset_size` are then not needed.
+
+    Raises:
+        ValueError: If a setting is out of range, or one that is needed is missing.
+
+    Example:
+        >>> config = DifferentialPrivacyConfig(batch_size=500, dataset_size=10_000, max_steps=200)
+        >>> config.target_epsilon, config.target_delta
+        (1.0, 1e-06)
     """
 
     target_epsilon: float = 1.0
@@ -70,6 +99,7 @@ class DifferentialPrivacyConfig:
             self.adaptive_clip(self.noise_multiplier)
 
     def accountant(self) -> Callable[[], PrivacyAccountant]:
+        """The class of accountant that `accounting_method` names."""
         method = self.accounting_method
         asked = method.value if isinstance(method, FederatedCompositionMethod) else str(method)
         for name, accountant in ACCOUNTANTS.items():
@@ -80,7 +110,12 @@ class DifferentialPrivacyConfig:
         )
 
     def sample(self) -> tuple[int, float]:
-        """How many units there are, and how many a step expects. An aggregate is a single unit."""
+        """The sizes that set the sampling rate.
+
+        Returns:
+            The number of units, and the number expected in a step. Under aggregate clipping the
+            batch is the unit, so both are 1.
+        """
         if self.acknowledge_aggregate_clipping:
             return 1, 1.0
         if self.dataset_size is None or self.batch_size is None:
@@ -89,7 +124,17 @@ class DifferentialPrivacyConfig:
         return self.dataset_size, float(self.batch_size)
 
     def adaptive_clip(self, noise: float) -> AdaptiveClip | None:
-        """The clip to start from, if it adapts."""
+        """Make the adaptive clip for the first step.
+
+        Args:
+            noise: The noise multiplier, as given or calibrated.
+
+        Returns:
+            The clip, or None without `adaptive_clipping`.
+
+        Raises:
+            ValueError: If `count_noise` is not above half of `noise`.
+        """
         if not self.adaptive_clipping:
             return None
         if self.count_noise is None:
@@ -105,7 +150,15 @@ class DifferentialPrivacyConfig:
         return AdaptiveClip(clip, float(share), self.target_quantile, self.clip_learning_rate)
 
     def plan(self) -> tuple[Self, Release]:
-        """These settings with the noise filled in, and all the steps that the budget allows."""
+        """Calibrate the noise if it is left out, or else find how many steps fit the budget.
+
+        Returns:
+            These settings with `noise_multiplier` filled in, and a `Release` that counts all the
+            steps allowed, which may be none.
+
+        Raises:
+            NoBracketIntervalFoundError: If no noise brings `max_steps` steps within the budget.
+        """
         most = int(self.max_steps or _MOST_STEPS)
         noise = self.noise_multiplier
         if noise is None:

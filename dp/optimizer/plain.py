@@ -11,6 +11,8 @@ Floats = NDArray[np.floating[Any]]
 
 
 class Optimizer(Protocol):
+    """What `DifferentiallyPrivateOptimizer` needs from the optimizer that it wraps."""
+
     def step(self, params: Floats, gradient: Floats) -> Floats:
         """The next parameters, as a new array."""
         ...
@@ -18,7 +20,20 @@ class Optimizer(Protocol):
 
 @dataclass
 class SGD:
-    """Gradient descent with heavy-ball momentum."""
+    """Gradient descent with heavy-ball momentum. By itself it gives no privacy.
+
+    Attributes:
+        learning_rate: The step size, above 0.
+        momentum: The share of the last velocity that is kept, at least 0 and below 1.
+        state: The velocity, once a step with momentum has been taken.
+
+    Raises:
+        ValueError: If `learning_rate` or `momentum` is out of range.
+
+    Example:
+        >>> SGD(0.5).step(np.array([1.0, 2.0]), np.array([2.0, 0.0])).tolist()
+        [0.0, 2.0]
+    """
 
     learning_rate: float
     momentum: float = 0.0
@@ -28,6 +43,15 @@ class SGD:
         _check(self.learning_rate, momentum=self.momentum)
 
     def step(self, params: Floats, gradient: Floats) -> Floats:
+        """Take one step against the gradient, and update `state`.
+
+        Args:
+            params: The current parameters, which are not changed.
+            gradient: The loss's gradient, of the same shape.
+
+        Returns:
+            The next parameters. Float32 and float64 keep their type.
+        """
         if self.momentum:
             gradient = self.momentum * self.state.get("velocity", 0.0) + gradient
             self.state["velocity"] = gradient
@@ -36,7 +60,18 @@ class SGD:
 
 @dataclass
 class Adam:
-    """Kingma and Ba, ICLR 2015, Algorithm 1."""
+    """The Adam optimizer (Kingma and Ba, ICLR 2015, Algorithm 1). By itself it gives no privacy.
+
+    Attributes:
+        learning_rate: The step size, above 0.
+        beta1: The decay of the gradient's running mean, at least 0 and below 1.
+        beta2: The decay of its square's running mean, in the same range.
+        stabilizer: Added to the divisor to keep it from 0. The paper calls it ε.
+        state: The two running means and the number of steps, once a step has been taken.
+
+    Raises:
+        ValueError: If `learning_rate`, `beta1` or `beta2` is out of range.
+    """
 
     learning_rate: float
     beta1: float = 0.9
@@ -48,6 +83,15 @@ class Adam:
         _check(self.learning_rate, beta1=self.beta1, beta2=self.beta2)
 
     def step(self, params: Floats, gradient: Floats) -> Floats:
+        """Take one step against the gradient, and update `state`.
+
+        Args:
+            params: The current parameters, which are not changed.
+            gradient: The loss's gradient, of the same shape.
+
+        Returns:
+            The next parameters. Float32 and float64 keep their type.
+        """
         steps = float(self.state.get("steps", 0.0)) + 1
         mean = self.beta1 * self.state.get("mean", 0.0) + (1 - self.beta1) * gradient
         square = self.beta2 * self.state.get("square", 0.0) + (1 - self.beta2) * gradient**2

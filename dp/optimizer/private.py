@@ -31,11 +31,30 @@ _PRESUMMED_SLACK = 1 + 1e-4
 
 
 class DifferentiallyPrivateOptimizer:
-    """Hands `base_optimizer` only noised gradients, each charged before it exists.
+    """DP-SGD on one machine: it clips and noises gradients, then hands them to an optimizer.
 
     The guarantee is for adding or removing one example, with batches from `poisson_batches`.
-    A step past the budget raises `PrivacyBudgetExhausted`. A `ValueError` about a step's input
-    charges nothing and may tell of the data, so it is for the data's holder only.
+    Each step is charged before its noise is drawn. The ledger is in memory, so a second optimizer
+    on the same data spends a second budget. A `ValueError` about a step's input charges nothing
+    and may tell of the data, so it is for the data's holder only.
+
+    Args:
+        base_optimizer: `SGD`, `Adam` or any object with `step(params, gradient) -> params`.
+        config: The budget and the settings.
+
+    Raises:
+        ValueError: If `base_optimizer` is not such an object, no noise meets the budget, or
+            `count_noise` is not above half of the calibrated noise.
+
+    Example:
+        >>> from hushfed import dp
+        >>> config = dp.DifferentialPrivacyConfig(batch_size=100, dataset_size=1000, max_steps=20)
+        >>> optimizer = dp.DifferentiallyPrivateOptimizer(dp.SGD(0.2), config)
+        >>> data, mean = np.full((1000, 1), 0.5), np.zeros(1)
+        >>> for batch in dp.poisson_batches(1000, 100, steps=20):
+        ...     mean = optimizer.dp_step_per_example(mean, mean - data[batch])
+        >>> round(optimizer.consumed_epsilon(), 2), optimizer.has_privacy_budget()
+        (1.0, False)
     """
 
     def __init__(self, base_optimizer: Optimizer, config: DifferentialPrivacyConfig) -> None:
@@ -63,7 +82,23 @@ class DifferentiallyPrivateOptimizer:
         self._lock = threading.Lock()
 
     def dp_step_per_example(self, params: ArrayLike, per_example_gradients: ArrayLike) -> Floats:
-        """The next parameters, from one gradient for each example along the first axis."""
+        """Take a step from each example's gradient: clip each, sum them and add noise.
+
+        The sum is divided by `config.batch_size`, as the batch's real size is private.
+
+        Args:
+            params: The current parameters, as one array of any shape.
+            per_example_gradients: Gradients of that shape, stacked along a first axis, which may
+                be empty. A gradient that is not finite adds zero.
+
+        Returns:
+            The next parameters. Float32 and float64 keep their type.
+
+        Raises:
+            PrivacyBudgetExhausted: If the step would pass `target_epsilon` or `max_steps`.
+            ValueError: If an array has the wrong shape or type, the batch is too large to be a
+                Poisson sample, or `acknowledge_aggregate_clipping` is set.
+        """
         with self._step(aggregate=False):
             current = _real("params", params)
             gradients = _real("per_example_gradients", per_example_gradients)
@@ -83,9 +118,23 @@ class DifferentiallyPrivateOptimizer:
         batch_size: int,
         unclipped_count: int | None = None,
     ) -> Floats:
-        """The same, from `batch_size` gradients that you clipped to `get_clipping_threshold()`.
+        """Take a step from gradients that you clipped and summed. The guarantee rests on that.
 
-        Adaptive clipping needs `unclipped_count`: how many were within the threshold already.
+        Args:
+            params: The current parameters, as one array of any shape.
+            summed_clipped_gradients: The sum, of that shape, of the examples' gradients, each
+                first clipped to `get_clipping_threshold()`.
+            batch_size: How many gradients are in this sum. The noised sum is still divided by
+                `config.batch_size`.
+            unclipped_count: How many of them needed no clipping. Adaptive clipping needs it.
+
+        Returns:
+            The next parameters. Float32 and float64 keep their type.
+
+        Raises:
+            PrivacyBudgetExhausted: If the step would pass `target_epsilon` or `max_steps`.
+            ValueError: As in `dp_step_per_example`; or if the sum is not finite or is longer
+                than clipping allows, or a count is missing or out of range.
         """
         with self._step(aggregate=False):
             current = _real("params", params)
@@ -108,7 +157,23 @@ class DifferentiallyPrivateOptimizer:
             return self._release(current, total, within - batch_size / 2, np.empty(0))
 
     def dp_step(self, params: ArrayLike, gradients: ArrayLike) -> Floats:
-        """The next parameters, from a whole batch's gradient. It protects batches, not examples."""
+        """Take a step from a whole batch's gradient. It protects batches, not examples.
+
+        The guarantee is for replacing one batch by another, so the step is charged at half the
+        noise multiplier, with no credit for sampling.
+
+        Args:
+            params: The current parameters, as one array of any shape.
+            gradients: The batch's gradient, of that shape. It is clipped as one vector.
+
+        Returns:
+            The next parameters. Float32 and float64 keep their type.
+
+        Raises:
+            PrivacyBudgetExhausted: If the step would pass `target_epsilon` or `max_steps`.
+            ValueError: If an array has the wrong shape or type, or
+                `acknowledge_aggregate_clipping` is not set.
+        """
         with self._step(aggregate=True):
             current = _real("params", params)
             return self._clip_and_release(current, _flat("gradients", gradients, current)[None])
@@ -119,27 +184,35 @@ class DifferentiallyPrivateOptimizer:
         return self._config
 
     def get_clipping_threshold(self) -> float:
-        """The clip of the next step."""
+        """The clip of the next step. Under adaptive clipping it changes with each step."""
         return self._adaptive.clip if self._adaptive else float(self._config.l2_norm_clip)
 
     def get_clipping_stats(self) -> ClippingStats:
-        """Exact, and so outside the guarantee. A presummed step has no norms to show."""
+        """The latest step's gradient norms. They are exact, and so outside the guarantee.
+
+        Returns:
+            The norms and that step's clip. There are no norms before the first step, or after
+            `dp_step_presummed`.
+        """
         norms, clip = self._latest
         return ClippingStats(tuple(norms.tolist()), clip)
 
     def consumed_epsilon(self) -> float:
+        """The ε that the steps so far have spent, at `target_delta`."""
         return self._gate.spent_epsilon()
 
     def has_privacy_budget(self) -> bool:
-        """Whether one more step fits."""
+        """Whether one more step fits both `target_epsilon` and `max_steps`."""
         return self._steps_remaining > 0
 
     def get_privacy_budget(self) -> PrivacyBudget:
+        """How much of the budget is spent and how much remains, in ε and in steps."""
         spent, config = self.consumed_epsilon(), self._config
         steps = self._steps_taken, self._steps_remaining
         return PrivacyBudget(spent, config.target_epsilon - spent, config.target_delta, *steps)
 
     def accounting_segments(self) -> tuple[AccountingSegment, ...]:
+        """The ledger's charges in order, with consecutive equal steps counted as one segment."""
         runs = itertools.groupby(entry.release for entry in self._ledger.entries())
         return tuple(
             AccountingSegment(release.noise_multiplier, release.sampling_rate, len(list(run)))
@@ -147,9 +220,15 @@ class DifferentiallyPrivateOptimizer:
         )
 
     def get_audit_trail(self) -> tuple[PrivacyEvent, ...]:
+        """A `PrivacyEvent` for each release and each budget refusal, oldest first."""
         return tuple(self._trail)
 
     def validate_privacy(self) -> PrivacyValidation:
+        """Work out the ledger's ε afresh, with a new accountant.
+
+        Returns:
+            That ε beside the budget. The result is true if the budget is kept.
+        """
         config = self._config
         event = composed(entry.release for entry in self._ledger.entries())
         spent = config.accountant()().compose(event).get_epsilon(config.target_delta)

@@ -24,11 +24,27 @@ def read_table(
     decimal: DecimalMark | None = None,
     date_order: DateOrder | None = None,
 ) -> Table:
-    """Read a CSV, TSV or Parquet file, a data frame, a dict of columns or a list of dicts.
+    """Read a table from a file or from memory.
 
-    `expect` names columns that must be there, which also finds the header under a title. `decimal`
-    settles 1.234 and 1,234, and `date_order` 01/02/2024. A `Table` keeps its name and settings,
-    but for those given here.
+    Args:
+        source: The path of a CSV, TSV or Parquet file; a pandas, polars or pyarrow table; a dict
+            of columns; a list of dicts; or a `Table`, which keeps each setting not given here.
+        expect: Columns that must be there. They also find a header that is under a title.
+        name: What messages call the table. By default its path, or "the table".
+        decimal: The decimal mark, "." or ",", which settles how 1.234 and 1,234 are read.
+        date_order: "dmy" or "mdy", which settles how 01/02/2024 is read.
+
+    Returns:
+        The table. Its cells are interpreted only when a column is asked for.
+
+    Raises:
+        InputError: If the source cannot be read, is too large or lacks an expected column, or a
+            setting is not one of those above.
+
+    Example:
+        >>> table = read_table({"Weight kg": ["70,5", "n/a"]}, decimal=",")
+        >>> table.numbers("weight_kg").tolist()
+        [70.5, nan]
     """
     if decimal not in (None, ".", ","):
         raise InputError(f"The decimal mark must be '.' or ',', not {decimal!r}.")

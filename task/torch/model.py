@@ -27,12 +27,33 @@ _LOCK = threading.RLock()
 
 
 class TorchModel:
-    """A `Model` and `CountingModel` for an unmodified module, which is copied and never changed.
+    """An unmodified PyTorch module and its loss, as a `Model` and a `CountingModel`.
 
-    `loss(outputs, targets)` gives one loss for each record. The vector holds the trainable
-    parameters in the module's order. Layers train in the mode that they are in now, so one put
-    in `eval()` stays frozen. At most `micro_batch` records are in memory at once; by default,
-    as many as fit in about 64 MiB, or in twice the module's size if that is more.
+    Args:
+        module: Called as `module(inputs)`. It is copied and never changed. Its parameters with
+            `requires_grad` form the flat vector, in the module's order. Layers train in the mode
+            that they are in now, so one put in `eval()` keeps its stored statistics.
+        loss: Called as `loss(outputs, targets)`, to give one loss for each record.
+        device: Where to compute. By default, where the module is.
+        micro_batch: The most records in memory at once. By default, as many as fit in about
+            64 MiB, or in twice the module's size if that is more, up to 256.
+
+    Attributes:
+        method: How each record's gradient is computed: "fast", "vmap" or "loop". It is None
+            until `prepare` or the first sum.
+        reason: Why that method was chosen.
+
+    Raises:
+        InputError: If `module` is no `nn.Module`, has a lazy parameter or none to train, or its
+            trainable ones are not all float32 or all float64 on one device; or if `micro_batch`
+            is below 1.
+
+    Example:
+        >>> model = TorchModel(nn.Linear(4, 3), nn.CrossEntropyLoss(reduction="none"))
+        >>> inputs, targets = np.ones((5, 4)), np.zeros(5, int)
+        >>> total = model.clipped_sum(model.initial_parameters(), inputs, targets, clip=0.1)
+        >>> total.shape, bool(np.linalg.norm(total) <= 5 * 0.1), model.method
+        ((15,), True, 'fast')
     """
 
     def __init__(
@@ -53,19 +74,55 @@ class TorchModel:
         self.reason = "not prepared yet"
 
     def initial_parameters(self) -> Vector:
+        """The module's trainable parameters as they were given, in one flat vector."""
         return self._template.flat().cpu().numpy()
 
     def prepare(self, inputs: Array, targets: Array) -> None:
-        """Set `method` and `reason` from the arrays' shapes and dtypes, or raise InputError."""
+        """Choose how to compute gradients, and set `method` and `reason`. It reads no record.
+
+        Args:
+            inputs: An array with the inputs' dtype, and their shape after the first axis.
+            targets: The same for the targets.
+
+        Raises:
+            InputError: If a layer cannot work on one record at a time, as BatchNorm in training
+                cannot, or the module or its loss fails on a made-up record.
+        """
         self._choice(inputs, targets)
 
     def clipped_sum(self, parameters: Vector, inputs: Array, targets: Array, clip: float) -> Vector:
-        """The sum of clipped gradients, as `Model.clipped_sum` describes."""
+        """Sum the records' gradients, each first scaled to an L2 norm of at most `clip`.
+
+        Args:
+            parameters: The flat vector at which to take the gradients.
+            inputs: The records' inputs, along the first axis. Floats, booleans and uint8 reach
+                the module in its float type, without rescaling, and other integers as int64.
+            targets: The records' targets. Floats reach the loss in the module's float type, and
+                the rest as int64.
+            clip: The largest L2 norm that one record's share may have, from 1e-6 to 1e6.
+
+        Returns:
+            A vector of the shape of `parameters`. A record adds zero if its loss or gradient is
+            not finite, its token or class is out of range, or the module raises on it.
+
+        Raises:
+            InputError: If `prepare` would, `parameters` has the wrong shape, or `inputs` and
+                `targets` differ in length.
+            ValueError: If `clip` is out of range.
+        """
         return self.clipped_sum_and_count(parameters, inputs, targets, clip)[0]
 
     def clipped_sum_and_count(
         self, parameters: Vector, inputs: Array, targets: Array, clip: float
     ) -> tuple[Vector, int]:
+        """Compute `clipped_sum`, and count the records that needed no clipping.
+
+        Args:
+            parameters, inputs, targets, clip: As in `clipped_sum`, whose errors it also raises.
+
+        Returns:
+            The sum and the count.
+        """
         check_clip(clip)
         if len(inputs) != len(targets):
             raise InputError("inputs and targets must have one row for each record")
@@ -87,7 +144,20 @@ class TorchModel:
         return total.cpu().numpy(), within
 
     def predict(self, parameters: Vector, inputs: Array) -> Array:
-        """The module's outputs in eval mode. A record that it fails on gets NaN."""
+        """Score each record, with the module in eval mode.
+
+        Args:
+            parameters: The flat vector to predict with.
+            inputs: The records' inputs, as in `clipped_sum`.
+
+        Returns:
+            The module's outputs, or their `.logits`, with a row for each record. A record that
+            the module fails on gets NaN.
+
+        Raises:
+            InputError: If `parameters` has the wrong shape, a layer cannot work on one record at
+                a time, or the module fails on a made-up record.
+        """
         template = self._template
         template.check_layers()
         values = template.shaped(parameters)
@@ -119,7 +189,17 @@ class TorchModel:
         return scores
 
     def state_dict(self, parameters: Vector) -> dict[str, Tensor]:
-        """All weights and buffers, on the CPU, for the plain class's `load_state_dict`."""
+        """Turn a flat vector into what the plain module's `load_state_dict` takes.
+
+        Args:
+            parameters: The flat vector, such as a run's `parameters`.
+
+        Returns:
+            Copies of all weights and buffers, frozen ones included, on the CPU.
+
+        Raises:
+            InputError: If `parameters` has the wrong shape.
+        """
         module = self._template.copy(self._template.shaped(parameters))
         return {name: value.to("cpu", copy=True) for name, value in module.state_dict().items()}
 

@@ -23,10 +23,17 @@ _LEAST_NOISE, _MOST_NOISE = 1e-50, 1e50
 
 
 class PLDAccountant(PrivacyAccountant):
-    """Accounts for Gaussian and Laplace events, sampled or not, about 0.05% above the true ε.
+    """The `pld` accountant, the tightest: it composes whole privacy loss distributions.
 
-    The grid adapts to the events and the query. So among mixed events, one that costs less than
-    that margin can lower the answer slightly; it stays an upper bound.
+    It takes Gaussian and Laplace events, sampled or not, and is typically 0.05% to 0.2% above the
+    true ε. Its grid adapts to the events and the query. So among mixed events, one that costs
+    less than that margin can lower the answer slightly; it stays an upper bound.
+
+    Example:
+        >>> from hushfed import dp
+        >>> step = dp.PoissonSampledDpEvent(0.02, dp.GaussianDpEvent(1.15))
+        >>> round(dp.PLDAccountant().compose(step, 1000).get_epsilon(1e-5), 1)
+        3.0
     """
 
     def _supports(self, leaf: Leaf) -> bool:
