@@ -1,4 +1,4 @@
-"""Brent's method, returning the safe side of the root.
+"""Brent's method, returning a value on the side of the root that is within the limit.
 
 SciPy's returns either side, knows no integers and is slow to import.
 """
@@ -20,7 +20,7 @@ class Trial(NamedTuple):
 
 
 def find_limit(
-    attempt: Callable[[float], Trial],
+    evaluate: Callable[[float], Trial],
     first: Trial,
     second: Trial,
     tol: float,
@@ -51,7 +51,7 @@ def find_limit(
         if discrete:
             length = min(math.ceil(length), abs(gap) - 1)
 
-        previous, best = best, attempt(best.at + math.copysign(length, gap))
+        previous, best = best, evaluate(best.at + math.copysign(length, gap))
         if best.fits == opposite.fits:
             opposite = previous
             earlier_step = step = best.at - previous.at

@@ -104,7 +104,7 @@ def calibrate_dp_mechanism(
     tol = 1e-6 if tol is None else tol
     check_non_negative("tol", tol)
 
-    def attempt(value: float) -> Trial:
+    def evaluate(value: float) -> Trial:
         accountant = make_fresh_accountant()
         if accountant.ledger != NoOpDpEvent():
             raise NonEmptyAccountantError("make_fresh_accountant returned a charged accountant")
@@ -112,13 +112,13 @@ def calibrate_dp_mechanism(
         epsilon = accountant.compose(make_event_from_param(param)).get_epsilon(target_delta)
         return Trial(param, _excess(epsilon, target_epsilon))
 
-    first, second = _bracket(attempt, bracket_interval or LowerEndpointAndGuess(0, 1))
+    first, second = _bracket(evaluate, bracket_interval or LowerEndpointAndGuess(0, 1))
     if first.fits == second.fits:
         raise NoBracketIntervalFoundError(
             f"ε is {'within' if first.fits else 'above'} target_epsilon = {target_epsilon} "
             f"at both {first.at} and {second.at}"
         )
-    return find_limit(attempt, first, second, tol, discrete=discrete)
+    return find_limit(evaluate, first, second, tol, discrete=discrete)
 
 
 def _excess(epsilon: float, target: float) -> float:
@@ -128,14 +128,14 @@ def _excess(epsilon: float, target: float) -> float:
     return math.log(max(epsilon / target, math.ulp(0))) if target else math.inf
 
 
-def _bracket(attempt: Callable[[float], Trial], interval: BracketInterval) -> tuple[Trial, Trial]:
+def _bracket(evaluate: Callable[[float], Trial], interval: BracketInterval) -> tuple[Trial, Trial]:
     match interval:
         case ExplicitBracketInterval(one, other):
-            return attempt(one), attempt(other)
+            return evaluate(one), evaluate(other)
         case LowerEndpointAndGuess(start, guess):
-            lowest = lower = attempt(start)
+            lowest = lower = evaluate(start)
             for doublings in range(_DOUBLINGS + 1):
-                upper = attempt(start + (guess - start) * 2**doublings)
+                upper = evaluate(start + (guess - start) * 2**doublings)
                 if upper.fits != lower.fits:
                     return lower, upper
                 lower = upper

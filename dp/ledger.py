@@ -91,7 +91,7 @@ class Ledger:
 
     def __init__(self, path: str | os.PathLike[str] | None, *, create: bool = True) -> None:
         self.path = None if path is None else Path(path)
-        with self._failing_closed():
+        with self._as_ledger_error():
             if self.path is not None and create:
                 self.path.touch(mode=0o600)
             elif self.path is not None and not self.path.stat().st_size:
@@ -139,7 +139,7 @@ class Ledger:
             head = entry.hash(head)
             values += [number, *entry.fields(), head]
         rows = ", ".join(["(?, ?, ?, ?, ?, ?, ?, ?, ?)"] * len(entries))
-        with self._failing_closed():
+        with self._as_ledger_error():
             self._database.execute(f"INSERT INTO entries VALUES {rows}", values)
         self._length, self._head = self._length + len(entries), head
 
@@ -149,7 +149,7 @@ class Ledger:
         Raises:
             LedgerError: If the disk does not take a write.
         """
-        with self._failing_closed():
+        with self._as_ledger_error():
             self._database.execute(f"PRAGMA user_version = {FORMAT}")
 
     def settle(self) -> None:
@@ -158,7 +158,7 @@ class Ledger:
         Raises:
             LedgerError: If the write fails.
         """
-        with self._failing_closed():
+        with self._as_ledger_error():
             self._database.execute("PRAGMA wal_checkpoint(FULL)")
 
     def close(self) -> None:
@@ -172,12 +172,12 @@ class Ledger:
         self.close()
 
     def _read(self) -> list[tuple[Entry, str]]:
-        with self._failing_closed():
+        with self._as_ledger_error():
             rows = self._database.execute("SELECT * FROM entries ORDER BY number").fetchall()
-        return _chained(rows, f"the ledger {self.path}")
+        return _checked_chain(rows, f"the ledger {self.path}")
 
     @contextmanager
-    def _failing_closed(self) -> Iterator[None]:
+    def _as_ledger_error(self) -> Iterator[None]:
         try:
             yield
         except (sqlite3.Error, OSError) as error:
@@ -198,12 +198,14 @@ def exported(entries: Iterable[Entry]) -> bytes:
 def imported(text: bytes) -> list[Entry]:
     """The entries in text from `exported`. Raises LedgerError if it is garbled or edited."""
     try:
-        return [entry for entry, _ in _chained(map(json.loads, text.splitlines()), "the ledger")]
+        return [
+            entry for entry, _ in _checked_chain(map(json.loads, text.splitlines()), "the ledger")
+        ]
     except (ValueError, TypeError, RecursionError):
         raise LedgerError("the ledger is garbled") from None
 
 
-def _chained(rows: Iterable[Any], name: str) -> list[tuple[Entry, str]]:
+def _checked_chain(rows: Iterable[Any], name: str) -> list[tuple[Entry, str]]:
     chain, head = [], ""
     for number, run, kind, *release, attempt, stored in rows:
         entry = Entry(run, kind, Release(*release), attempt)

@@ -99,7 +99,7 @@ class PrivacyAccountant(ABC):
             return math.inf
         if not self._leaves or target_delta == 1:
             return 0.0
-        return max(0.0, _a_number(self._epsilon(self._leaves, float(target_delta))))
+        return max(0.0, _refuse_nan(self._epsilon(self._leaves, float(target_delta))))
 
     def get_delta(self, target_epsilon: float) -> float:
         """Bound the δ of all that was charged.
@@ -119,7 +119,7 @@ class PrivacyAccountant(ABC):
             return 1.0
         if not self._leaves:
             return 0.0
-        return min(1.0, _a_number(self._delta(self._leaves, float(target_epsilon))))
+        return min(1.0, _refuse_nan(self._delta(self._leaves, float(target_epsilon))))
 
     def _supported_leaves(self, event: DpEvent) -> Counter[Leaf]:
         leaves = flatten(event)
@@ -132,7 +132,7 @@ class PrivacyAccountant(ABC):
         return leaves
 
 
-def _a_number(bound: float) -> float:
+def _refuse_nan(bound: float) -> float:
     if math.isnan(bound):
         raise ArithmeticError("the accountant lost its precision on these events")
     return float(bound)

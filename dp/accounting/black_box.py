@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 
 from hushfed.dp.accounting.accountant import PrivacyAccountant
-from hushfed.dp.accounting.composition import Rounds, advanced, basic, concentrated, from_rho
+from hushfed.dp.accounting.composition import RoundEpsilons, advanced, basic, concentrated, from_rho
 from hushfed.dp.accounting.gaussian import gaussian_epsilon
 from hushfed.dp.accounting.leaves import Leaf
 from hushfed.dp.brent import Trial, find_limit
@@ -23,13 +23,13 @@ class BasicAccountant(PrivacyAccountant):
         return basic(_rounds(leaves, delta))
 
     def _delta(self, leaves: Mapping[Leaf, int], epsilon: float) -> float:
-        def attempt(log_delta: float) -> Trial:
+        def evaluate(log_delta: float) -> Trial:
             return Trial(log_delta, self._epsilon(leaves, math.exp(log_delta)) - epsilon)
 
-        least, most = attempt(-600.0), attempt(-1e-9)
+        least, most = evaluate(-600.0), evaluate(-1e-9)
         if least.fits or not most.fits:
             return math.exp(least.at) if least.fits else 1.0
-        return math.exp(find_limit(attempt, least, most, 1e-9))
+        return math.exp(find_limit(evaluate, least, most, 1e-9))
 
 
 class AdvancedAccountant(BasicAccountant):
@@ -54,7 +54,7 @@ class ZCdpAccountant(BasicAccountant):
         return min(from_rho(rho, delta), concentrated(_rounds(leaves, delta / 2), delta / 2))
 
 
-def _rounds(leaves: Mapping[Leaf, int], delta: float) -> Rounds:
+def _rounds(leaves: Mapping[Leaf, int], delta: float) -> RoundEpsilons:
     each = delta / sum(leaves.values())
     return [(_amplified(leaf, each) * _ROUND_OFF, count) for leaf, count in leaves.items()]
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from hushfed.dp.checks import check_count, check_non_negative, check_probability
 
-Rounds = Sequence[tuple[float, int]]  # each ε, and how many rounds have it
+RoundEpsilons = Sequence[tuple[float, int]]  # each ε, and how many rounds have it
 
 
 class Guarantee(NamedTuple):
@@ -98,20 +98,20 @@ class FederatedCompositionMethod(Enum):
         return Guarantee(theorem([(epsilon, rounds)], slack), min(rounds * delta + slack, 1.0))
 
 
-def basic(rounds: Rounds) -> float:
+def basic(rounds: RoundEpsilons) -> float:
     return sum(count * epsilon for epsilon, count in rounds)
 
 
-def advanced(rounds: Rounds, slack: float) -> float:
+def advanced(rounds: RoundEpsilons, slack: float) -> float:
     """Dwork and Roth (2014), Theorem 3.20, whose proof allows each round its own ε."""
     if slack == 0:
         return basic(rounds)
-    # Where the cap bites, the basic bound is the lesser anyway.
-    drift = sum(count * epsilon * math.expm1(min(epsilon, 700)) for epsilon, count in rounds)
-    return min(basic(rounds), drift + math.sqrt(-2 * math.log(slack) * _squares(rounds)))
+    # e^ε overflows past 709. Long before 700, the basic bound is the lesser anyway.
+    mean_loss = sum(count * epsilon * math.expm1(min(epsilon, 700)) for epsilon, count in rounds)
+    return min(basic(rounds), mean_loss + math.sqrt(-2 * math.log(slack) * _squares(rounds)))
 
 
-def concentrated(rounds: Rounds, slack: float) -> float:
+def concentrated(rounds: RoundEpsilons, slack: float) -> float:
     """(ε, δ)-DP is δ-approximate ε²/2-zCDP (Bun and Steinke 2016, section 8)."""
     return min(basic(rounds), from_rho(_squares(rounds) / 2, slack))
 
@@ -121,5 +121,5 @@ def from_rho(rho: float, delta: float) -> float:
     return rho + 2 * math.sqrt(-rho * math.log(delta)) if delta else math.inf
 
 
-def _squares(rounds: Rounds) -> float:
+def _squares(rounds: RoundEpsilons) -> float:
     return sum(count * epsilon * epsilon for epsilon, count in rounds)

@@ -23,14 +23,14 @@ def gaussian_epsilon(noise_multiplier: float, delta: float) -> float:
         return math.inf
     shift, log_delta = 1 / noise_multiplier, math.log(delta)
 
-    def attempt(epsilon: float) -> Trial:
+    def evaluate(epsilon: float) -> Trial:
         return Trial(epsilon, _log_delta(shift, epsilon) - log_delta)
 
     enough = shift * (shift + math.sqrt(-2 * log_delta) + 1)
     if enough == math.inf:
         return math.inf
-    free = attempt(0.0)
-    return 0.0 if free.fits else find_limit(attempt, free, attempt(enough), 1e-13 * enough)
+    at_zero = evaluate(0.0)
+    return 0.0 if at_zero.fits else find_limit(evaluate, at_zero, evaluate(enough), 1e-13 * enough)
 
 
 def _log_delta(shift: float, epsilon: float) -> float:

@@ -1,4 +1,4 @@
-"""Flattens a tree of events into counted leaves, which is all that an accountant reads."""
+"""Flattens a tree of events into its leaves: the single mechanisms, each with a count."""
 
 import math
 from collections import Counter

@@ -12,15 +12,15 @@ from hushfed.dp.checks import check_non_negative, check_probability
 from hushfed.dp.events import DpEvent
 
 # Each block starts where the last one ended, up to order 16,384.
-_WHOLE = [
+_WHOLE_ORDERS = [
     Orders(range(2, 33)),
     Orders(range(32, 65)),
     *(Orders(range(2**power, 2 ** (power + 1) + 1, 2 ** (power - 2))) for power in range(6, 14)),
 ]
-_AROUND = {whole: Orders(whole + np.arange(-9, 10) / 10) for whole in range(3, 12)}
-_AROUND[2] = Orders([1.01, 1.02, 1.05, *(np.arange(11, 30) / 10)])
+_ORDERS_NEAR = {whole: Orders(whole + np.arange(-9, 10) / 10) for whole in range(3, 12)}
+_ORDERS_NEAR[2] = Orders([1.01, 1.02, 1.05, *(np.arange(11, 30) / 10)])
 
-Bound = Callable[[Floats, Orders], Floats]
+BoundByOrder = Callable[[Floats, Orders], Floats]
 
 
 class MomentsAccountant(PrivacyAccountant):
@@ -40,7 +40,7 @@ class MomentsAccountant(PrivacyAccountant):
     def _delta(self, leaves: Mapping[Leaf, int], epsilon: float) -> float:
         return _exp(self._least(leaves, lambda d, orders: orders.less_one * (d - epsilon)))
 
-    def _least(self, leaves: Mapping[Leaf, int], bound: Bound) -> float:
+    def _least(self, leaves: Mapping[Leaf, int], bound: BoundByOrder) -> float:
         return _best_whole(leaves, bound)[0]
 
 
@@ -72,15 +72,15 @@ class RdpAccountant(MomentsAccountant):
         variation = math.sqrt(divergences(leaves, Orders([2]))[0])
         return min(_exp(self._least(leaves, bound)), variation + math.ulp(0))
 
-    def _least(self, leaves: Mapping[Leaf, int], bound: Bound) -> float:
+    def _least(self, leaves: Mapping[Leaf, int], bound: BoundByOrder) -> float:
         least, order = _best_whole(leaves, bound)
-        if (near := _AROUND.get(order)) is not None:
+        if (near := _ORDERS_NEAR.get(order)) is not None:
             least = min(least, float(bound(divergences(leaves, near), near).min()))
         return least
 
 
 def renyi_divergence(event: DpEvent, order: float) -> float:
-    """Bound an event's Rényi divergence at one order.
+    """BoundByOrder an event's Rényi divergence at one order.
 
     Args:
         event: What was released.
@@ -158,9 +158,9 @@ def _conversion(alpha: Floats, delta: float) -> Floats:
     return np.log1p(-1 / alpha) - (math.log(delta) + np.log(alpha)) / (alpha - 1)
 
 
-def _best_whole(leaves: Mapping[Leaf, int], bound: Bound) -> tuple[float, int]:
+def _best_whole(leaves: Mapping[Leaf, int], bound: BoundByOrder) -> tuple[float, int]:
     """Each bound falls and then rises with the order, so stop at the first block where it turns."""
-    for orders in _WHOLE:
+    for orders in _WHOLE_ORDERS:
         bounds = bound(divergences(leaves, orders), orders)
         best = int(bounds.argmin())
         if best < len(bounds) - 1:

@@ -19,7 +19,7 @@ _MOST_NODES = 20_000
 
 
 class Orders:
-    """Rising orders above 1."""
+    """Rényi orders α, all above 1, in rising order."""
 
     def __init__(self, values: ArrayLike) -> None:
         self.values: Floats = np.asarray(values, np.float64)
@@ -35,7 +35,7 @@ class Orders:
 
 @np.errstate(all="ignore")
 def divergences(leaves: Mapping[Leaf, int], orders: Orders) -> Floats:
-    """They add up under composition (Mironov 2017, Proposition 1)."""
+    """The total divergence at each order: divergences add up (Mironov 2017, Proposition 1)."""
     total = np.zeros(len(orders.values))
     for leaf, count in leaves.items():
         total += float(count) * _MARGIN * _divergence(leaf, orders)

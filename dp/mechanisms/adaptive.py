@@ -20,6 +20,15 @@ MAX_COUNT_SHARE = 0.1
 
 @dataclass(frozen=True)
 class AdaptiveClip:
+    """The clip for one round, and the rule that gives the next.
+
+    Attributes:
+        clip: The longest that one unit's gradient may be.
+        count_share: The share of the release's squared bound that goes to the count.
+        quantile: The share of units that the clip aims to leave unclipped.
+        rate: How fast the clip's logarithm moves.
+    """
+
     clip: float
     count_share: float
     quantile: float = 0.5
@@ -37,11 +46,17 @@ class AdaptiveClip:
         return self.clip / math.sqrt(1 - self.count_share)
 
     def joined(self, clipped_sum: NDArray[np.floating], centred: float) -> NDArray[np.floating]:
-        """`centred` adds ½ for each unit within the clip, and −½ for each one past it."""
+        """The vector to release: the gradients' sum, then the scaled count of unclipped units.
+
+        `centred` is that count less half the sample's size, so one unit moves it by ½.
+        """
         return np.append(clipped_sum, np.array(centred * self._weight, clipped_sum.dtype))
 
     def split(self, released: Noised, batch_size: float) -> tuple[Noised, "AdaptiveClip"]:
-        """The gradients' sum, and the next clip. `batch_size` is the expected one."""
+        """Take a released `joined` vector apart, into the gradients' sum and the next clip.
+
+        `batch_size` is the sample's expected size.
+        """
         within = float(np.clip(0.5 + released.total[-1] / self._weight / batch_size, -1, 2))
         clip = self.clip * math.exp(-self.rate * (within - self.quantile))
         following = replace(self, clip=min(max(clip, MIN_CLIP), MAX_CLIP))
@@ -53,5 +68,5 @@ class AdaptiveClip:
 
 
 def default_count_share(noise_multiplier: float, batch_size: float) -> float:
-    """For the paper's count noise, a twentieth of the batch, unless that would cost too much."""
+    """The `count_share` that gives the paper's count noise, `batch_size` / 20, within limits."""
     return min(max((10 * noise_multiplier / batch_size) ** 2, 1e-6), MAX_COUNT_SHARE)

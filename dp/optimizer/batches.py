@@ -11,7 +11,7 @@ from scipy.special import betainc
 from hushfed.dp.checks import check_count
 from hushfed.dp.mechanisms.clipping import clip_factors, squared_norms
 from hushfed.dp.mechanisms.randomness import SecureRandom
-from hushfed.dp.optimizer.plain import Floats
+from hushfed.dp.optimizer.plain import FloatArray
 
 _BLOCK_VALUES = 2**16  # a block stays in the cache between its norms and its sum
 _LEAST_BLOCK_ROWS = 8
@@ -46,8 +46,8 @@ def poisson_batches(
     if steps is not None:
         check_count("steps", steps)
     random = SecureRandom()
-    turns = itertools.count() if steps is None else range(steps)
-    return (random.sample(dataset_size, rate) for _ in turns)
+    step_numbers = itertools.count() if steps is None else range(steps)
+    return (random.sample(dataset_size, rate) for _ in step_numbers)
 
 
 def sampling_rate(dataset_size: int, batch_size: float) -> float:
@@ -61,7 +61,7 @@ def sampling_rate(dataset_size: int, batch_size: float) -> float:
 
 
 def largest_batch(dataset_size: int, rate: float, steps: int) -> int:
-    """The last size that Poisson sampling reaches, in `steps` draws, with a chance of 2^-64."""
+    """The largest batch that has a chance of at least 2^-64 in `steps` Poisson samples."""
 
     def implausible(size: int) -> bool:
         # The binomial's upper tail is a regularised incomplete beta function.
@@ -71,7 +71,7 @@ def largest_batch(dataset_size: int, rate: float, steps: int) -> int:
 
 
 @np.errstate(all="ignore")
-def clipped_sum(rows: Floats, clip: float) -> tuple[Floats, Floats]:
+def clipped_sum(rows: FloatArray, clip: float) -> tuple[FloatArray, FloatArray]:
     """The sum of the clipped rows, and their norms before: infinite where out of range or NaN.
 
     It works in float64, where the allowance for rounding stays negligible at any length. A row
@@ -81,7 +81,7 @@ def clipped_sum(rows: Floats, clip: float) -> tuple[Floats, Floats]:
     total, norms = np.zeros(length), np.empty(count)
     height = max(_BLOCK_VALUES // max(length, 1), _LEAST_BLOCK_ROWS)
     for start in range(0, count, height):
-        block: Floats = rows[start : start + height].astype(np.float64, copy=False)
+        block: FloatArray = rows[start : start + height].astype(np.float64, copy=False)
         squares = squared_norms(block)
         norms[start : start + height] = squares
         if not squares.max() < np.inf:
@@ -91,8 +91,8 @@ def clipped_sum(rows: Floats, clip: float) -> tuple[Floats, Floats]:
     return total, np.fmin(np.sqrt(norms), np.inf)
 
 
-def _within_range(block: Floats, wild: NDArray[np.bool_], clip: float) -> Floats:
-    """A copy in which the wild rows are shortened to no less than the clip, or else zero."""
-    block, rows = block.copy(), block[wild]
-    block[wild] = np.nan_to_num(rows / np.abs(rows).max(axis=1, keepdims=True) * clip)
+def _within_range(block: FloatArray, out_of_range: NDArray[np.bool_], clip: float) -> FloatArray:
+    """A copy in which each marked row is scaled to a largest value of `clip`, or is 0 if not finite."""
+    block, rows = block.copy(), block[out_of_range]
+    block[out_of_range] = np.nan_to_num(rows / np.abs(rows).max(axis=1, keepdims=True) * clip)
     return block

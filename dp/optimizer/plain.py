@@ -1,4 +1,4 @@
-"""Plain optimizers. They see only noised gradients, so they cost no privacy."""
+"""Optimizers with no privacy of their own. Given only noised gradients, they cost none."""
 
 import math
 from dataclasses import dataclass, field
@@ -7,13 +7,13 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.floating[Any]]
+FloatArray = NDArray[np.floating[Any]]
 
 
 class Optimizer(Protocol):
     """What `DifferentiallyPrivateOptimizer` needs from the optimizer that it wraps."""
 
-    def step(self, params: Floats, gradient: Floats) -> Floats:
+    def step(self, params: FloatArray, gradient: FloatArray) -> FloatArray:
         """The next parameters, as a new array."""
         ...
 
@@ -37,12 +37,14 @@ class SGD:
 
     learning_rate: float
     momentum: float = 0.0
-    state: dict[str, Floats] = field(default_factory=dict, init=False, repr=False, compare=False)
+    state: dict[str, FloatArray] = field(
+        default_factory=dict, init=False, repr=False, compare=False
+    )
 
     def __post_init__(self) -> None:
         _check(self.learning_rate, momentum=self.momentum)
 
-    def step(self, params: Floats, gradient: Floats) -> Floats:
+    def step(self, params: FloatArray, gradient: FloatArray) -> FloatArray:
         """Take one step against the gradient, and update `state`.
 
         Args:
@@ -55,7 +57,7 @@ class SGD:
         if self.momentum:
             gradient = self.momentum * self.state.get("velocity", 0.0) + gradient
             self.state["velocity"] = gradient
-        return _moved(params, self.learning_rate * gradient)
+        return _subtract(params, self.learning_rate * gradient)
 
 
 @dataclass
@@ -77,12 +79,14 @@ class Adam:
     beta1: float = 0.9
     beta2: float = 0.999
     stabilizer: float = 1e-8
-    state: dict[str, Floats] = field(default_factory=dict, init=False, repr=False, compare=False)
+    state: dict[str, FloatArray] = field(
+        default_factory=dict, init=False, repr=False, compare=False
+    )
 
     def __post_init__(self) -> None:
         _check(self.learning_rate, beta1=self.beta1, beta2=self.beta2)
 
-    def step(self, params: Floats, gradient: Floats) -> Floats:
+    def step(self, params: FloatArray, gradient: FloatArray) -> FloatArray:
         """Take one step against the gradient, and update `state`.
 
         Args:
@@ -97,10 +101,10 @@ class Adam:
         square = self.beta2 * self.state.get("square", 0.0) + (1 - self.beta2) * gradient**2
         self.state.update(steps=np.array(steps), mean=mean, square=square)
         scale = np.sqrt(square / (1 - self.beta2**steps)) + self.stabilizer
-        return _moved(params, self.learning_rate / (1 - self.beta1**steps) * mean / scale)
+        return _subtract(params, self.learning_rate / (1 - self.beta1**steps) * mean / scale)
 
 
-def _moved(params: Floats, step: Floats) -> Floats:
+def _subtract(params: FloatArray, step: FloatArray) -> FloatArray:
     return np.asarray(params - step, dtype=np.result_type(np.asarray(params), np.float32))
 
 

@@ -17,7 +17,7 @@ from hushfed.dp.ledger import Ledger
 from hushfed.dp.mechanisms.randomness import SecureRandom
 from hushfed.dp.optimizer.batches import clipped_sum, largest_batch
 from hushfed.dp.optimizer.config import DifferentialPrivacyConfig
-from hushfed.dp.optimizer.plain import Floats, Optimizer
+from hushfed.dp.optimizer.plain import FloatArray, Optimizer
 from hushfed.dp.optimizer.statements import (
     AccountingSegment,
     ClippingStats,
@@ -77,11 +77,13 @@ class DifferentiallyPrivateOptimizer:
         self._largest_batch = largest_batch(units, self._plan.sampling_rate, steps)
         self._adaptive = config.adaptive_clip(cast(float, self._config.noise_multiplier))
         self._random = SecureRandom()
-        self._trail: list[PrivacyEvent] = []
-        self._latest: tuple[Floats, float] = np.empty(0), self.get_clipping_threshold()
+        self._audit_trail: list[PrivacyEvent] = []
+        self._latest: tuple[FloatArray, float] = np.empty(0), self.get_clipping_threshold()
         self._lock = threading.Lock()
 
-    def dp_step_per_example(self, params: ArrayLike, per_example_gradients: ArrayLike) -> Floats:
+    def dp_step_per_example(
+        self, params: ArrayLike, per_example_gradients: ArrayLike
+    ) -> FloatArray:
         """Take a step from each example's gradient: clip each, sum them and add noise.
 
         The sum is divided by `config.batch_size`, as the batch's real size is private.
@@ -117,7 +119,7 @@ class DifferentiallyPrivateOptimizer:
         summed_clipped_gradients: ArrayLike,
         batch_size: int,
         unclipped_count: int | None = None,
-    ) -> Floats:
+    ) -> FloatArray:
         """Take a step from gradients that you clipped and summed. The guarantee rests on that.
 
         Args:
@@ -156,7 +158,7 @@ class DifferentiallyPrivateOptimizer:
                 raise ValueError("unclipped_count must be at most batch_size")
             return self._release(current, total, within - batch_size / 2, np.empty(0))
 
-    def dp_step(self, params: ArrayLike, gradients: ArrayLike) -> Floats:
+    def dp_step(self, params: ArrayLike, gradients: ArrayLike) -> FloatArray:
         """Take a step from a whole batch's gradient. It protects batches, not examples.
 
         The guarantee is for replacing one batch by another, so the step is charged at half the
@@ -221,7 +223,7 @@ class DifferentiallyPrivateOptimizer:
 
     def get_audit_trail(self) -> tuple[PrivacyEvent, ...]:
         """A `PrivacyEvent` for each release and each budget refusal, oldest first."""
-        return tuple(self._trail)
+        return tuple(self._audit_trail)
 
     def validate_privacy(self) -> PrivacyValidation:
         """Work out the ledger's ε afresh, with a new accountant.
@@ -244,7 +246,7 @@ class DifferentiallyPrivateOptimizer:
 
     @contextmanager
     def _step(self, *, aggregate: bool) -> Iterator[None]:
-        """Admits one step at a time, so that its clip cannot move before its noise is drawn."""
+        """Check that a step is allowed, and lock, so the clip cannot move before the noise."""
         if aggregate and not self._config.acknowledge_aggregate_clipping:
             raise ValueError(
                 "dp_step protects whole batches, not examples: use dp_step_per_example, "
@@ -270,25 +272,27 @@ class DifferentiallyPrivateOptimizer:
                 "draw batches with poisson_batches"
             )
 
-    def _clip_and_release(self, params: Floats, rows: Floats) -> Floats:
+    def _clip_and_release(self, params: FloatArray, rows: FloatArray) -> FloatArray:
         clip = self.get_clipping_threshold()
         total, norms = clipped_sum(rows, clip)
         centred = int(np.count_nonzero(norms <= clip)) - len(norms) / 2
         return self._release(params, total, centred, norms)
 
-    def _release(self, params: Floats, total: Floats, centred: float, norms: Floats) -> Floats:
+    def _release(
+        self, params: FloatArray, total: FloatArray, centred: float, norms: FloatArray
+    ) -> FloatArray:
         clip, adaptive = self.get_clipping_threshold(), self._adaptive
         charge = self._gate.charge(self._plan.purpose)
         self._record("release", charge.attempt)
         self._latest = norms, clip
         # Replacing a batch takes one clipped vector away and adds another.
-        reach = 2 if self._config.acknowledge_aggregate_clipping else 1
+        clips = 2 if self._config.acknowledge_aggregate_clipping else 1
         if adaptive:
             joined = adaptive.joined(total, centred)
-            noised = charge.release(joined, reach * adaptive.bound, self._random)
+            noised = charge.release(joined, clips * adaptive.bound, self._random)
             noised, self._adaptive = adaptive.split(noised, self._divisor)
         else:
-            noised = charge.release(total, reach * clip, self._random)
+            noised = charge.release(total, clips * clip, self._random)
         params = params.astype(np.result_type(params, np.float32), copy=False)
         gradient = np.divide(noised.total, self._divisor, out=noised.total)
         gradient = gradient.astype(params.dtype, copy=False).reshape(params.shape)
@@ -296,17 +300,17 @@ class DifferentiallyPrivateOptimizer:
 
     def _record(self, kind: Literal["release", "refusal"], step: int) -> None:
         charged = self._plan.noise_multiplier, self._plan.sampling_rate
-        self._trail.append(PrivacyEvent(kind, step, *charged, self.get_clipping_threshold()))
+        self._audit_trail.append(PrivacyEvent(kind, step, *charged, self.get_clipping_threshold()))
 
 
-def _real(name: str, values: ArrayLike) -> Floats:
+def _real(name: str, values: ArrayLike) -> FloatArray:
     array = np.asarray(values)
     if array.dtype.kind not in "fiu":
         raise ValueError(f"{name} must be an array of real numbers, not of {array.dtype}")
     return array
 
 
-def _flat(name: str, values: ArrayLike, params: Floats) -> Floats:
+def _flat(name: str, values: ArrayLike, params: FloatArray) -> FloatArray:
     array = _real(name, values)
     if array.shape != params.shape:
         raise ValueError(f"{name} must have the params' shape {params.shape}, not {array.shape}")

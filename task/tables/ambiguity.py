@@ -9,14 +9,17 @@ from collections.abc import Callable
 from hushfed.task.errors import InputError
 from hushfed.task.tables.columns import Cell, Cells
 from hushfed.task.tables.dates import DateOrder, is_date, read_date
-from hushfed.task.tables.keys import normal
+from hushfed.task.tables.keys import normalized
 from hushfed.task.tables.numerals import Notation, ambiguous_pattern, evidence_pattern, other_mark
 
 
 def check_numbers(
     place: str, column: Cells, notation: Notation, in_table: Callable[[str], Cell | None]
 ) -> None:
-    """`in_table` finds a cell anywhere in the table that shows a mark to be the decimal mark."""
+    """Raise if a number such as 1,234 may be misread.
+
+    `in_table` finds a cell anywhere in the table that shows a mark to be the decimal mark.
+    """
 
     def in_column(mark: str) -> Cell | None:
         return column.find(evidence_pattern(mark))
@@ -49,8 +52,9 @@ def check_numbers(
 
 
 def check_dates(place: str, column: Cells, order: DateOrder | None) -> None:
+    """Raise if a date such as 01/02/2024 needs an order of day and month, or contradicts it."""
     texts = column.texts()
-    for code, text in enumerate(map(normal, texts.distinct)):
+    for code, text in enumerate(map(normalized, texts.distinct)):
         if text[:4].isdigit():  # the year comes first
             continue
         if not math.isnan(read_date(text, order)):

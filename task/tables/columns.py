@@ -1,4 +1,4 @@
-"""A column's cells before they have a meaning."""
+"""A column's raw cells, before they are read as numbers, dates or categories."""
 
 import re
 from collections.abc import Sequence
@@ -21,6 +21,8 @@ class Cell:
 
 
 class Cells(Protocol):
+    """One column's raw cells, whether held as text, as numbers or in DuckDB."""
+
     def texts(self) -> "Texts":
         """Every cell as text."""
 
@@ -28,12 +30,12 @@ class Cells(Protocol):
         """The value of each cell that matches the pattern or else NaN, and the others' texts."""
 
     def find(self, pattern: str, holding: str = "") -> Cell | None:
-        """The first cell that was given as text, holds this text and matches the pattern."""
+        """The first text cell that contains `holding` and matches the pattern."""
 
 
 @dataclass(frozen=True)
 class Sheet:
-    """What a source holds."""
+    """A source's raw header and columns. Only a text file has a `separator`."""
 
     titles: list[str]
     columns: list[Cells]
@@ -43,7 +45,7 @@ class Sheet:
 
 @dataclass(frozen=True)
 class Texts:
-    """Cell i is `distinct[codes[i]]`, so that each spelling is interpreted once."""
+    """A column of text. Cell i is `distinct[codes[i]]`, so that each spelling is read once."""
 
     codes: Codes
     distinct: list[str]

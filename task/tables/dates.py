@@ -19,7 +19,7 @@ _MONTHS = {
 }
 
 _D, _M, _Y = "(?P<d>[0-9]{1,2})", "(?P<m>[0-9]{1,2})", "(?P<y>[0-9]{4})"
-_NAME, _TH, _YY = "(?P<m>[a-z]{3,9})", "(?:st|nd|rd|th)?", "(?P<y>[0-9]{4}|[0-9]{2})"
+_NAME, _ORDINAL, _YY = "(?P<m>[a-z]{3,9})", "(?:st|nd|rd|th)?", "(?P<y>[0-9]{4}|[0-9]{2})"
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]{0,6}\.?,? )?"
 _TIME = (
     r"(?:(?:t|,? | at |:)(?P<hour>[0-9]{1,2}):(?P<minute>[0-5][0-9])"
@@ -30,8 +30,8 @@ _DATES = (
     rf"{_Y}(?P<mark>[-/.]){_M}(?P=mark){_D}",
     rf"{_D}(?P<either>[-/]){_M}(?P=either){_YY}",
     rf"{_D}(?P<either>\.) ?{_M}\. ?{_YY}",
-    rf"{_D}{_TH}(?: of |[-/. ]{{0,2}}){_NAME}[-/., ]{{0,3}}{_YY}",
-    rf"{_NAME}[-/. ]{{1,2}}{_D}{_TH}[-/, ]{{1,2}}{_YY}",
+    rf"{_D}{_ORDINAL}(?: of |[-/. ]{{0,2}}){_NAME}[-/., ]{{0,3}}{_YY}",
+    rf"{_NAME}[-/. ]{{1,2}}{_D}{_ORDINAL}[-/, ]{{1,2}}{_YY}",
     rf"{_Y}[-/ ]{_NAME}[-/ ]{_D}",
     rf"{_Y} ?年 ?{_M} ?月 ?{_D} ?日",
     rf"{_Y}(?P<m>[0-9]{{2}})(?P<d>[0-9]{{2}})",
@@ -43,12 +43,12 @@ _FORMS = [_WEEKDAY + date + _TIME for date in _DATES]
 
 
 def is_date(text: str) -> bool:
-    """Whether normal text is a date in either order."""
+    """Whether normalized text is a date in either order."""
     return not (math.isnan(read_date(text, "dmy")) and math.isnan(read_date(text, "mdy")))
 
 
 def read_date(text: str, order: DateOrder | None) -> float:
-    """Days from 2000-01-01 to the date in normal text, or NaN.
+    """Days from 2000-01-01 to the date in normalized text, or NaN.
 
     With no order, 01.02.2024 has its day first, and 01/02/2024 is not read.
     """

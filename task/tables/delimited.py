@@ -9,7 +9,7 @@ from pathlib import Path
 from hushfed.task.errors import InputError
 from hushfed.task.tables.columns import Cells, Sheet
 from hushfed.task.tables.header import SPACE, Header, find_header, is_empty
-from hushfed.task.tables.keys import normal
+from hushfed.task.tables.keys import normalized
 from hushfed.task.tables.limits import MAX_CELL, MAX_LINE, MAX_ROWS, check_shape
 from hushfed.task.tables.store import Store, literal, path_literal
 
@@ -26,8 +26,8 @@ def read_delimited(path: Path, name: str, expect: Sequence[str]) -> Sheet:
     check_shape(name, 1, len(header.titles))
     store = _load(path, name, header)
     ((rows, irregular),) = store.rows("SELECT count(*), bool_or(irregular) FROM cells")
-    in_doubt = irregular or header.preamble or not rows
-    if in_doubt and rows <= MAX_ROWS and _count_strictly(path, name, header) != rows:
+    needs_recount = irregular or header.preamble or not rows
+    if needs_recount and rows <= MAX_ROWS and _count_strictly(path, name, header) != rows:
         raise InputError(f"{name} has quotes or stray cells that hide its rows. Export it again.")
     check_shape(name, rows, len(header.titles))
     columns = store.columns(range(len(header.titles)), rows)
@@ -38,22 +38,22 @@ def read_delimited(path: Path, name: str, expect: Sequence[str]) -> Sheet:
 def _load(path: Path, name: str, header: Header) -> Store:
     import duckdb
 
-    # Reading in pieces needs less memory, but is safe only where no quote can span a line end.
+    # Parallel chunks need less memory, but are safe only where no quote can span a line end.
     with path.open("rb") as file:
         quotes = any(b'"' in block for block in iter(lambda: file.read(1 << 20), b""))
     store = Store()
     try:
         try:
-            store.rows(_statement(path, header, in_pieces=not quotes))
-        except duckdb.NotImplementedException:  # some line ends do not join up between pieces
-            store.rows(_statement(path, header, in_pieces=False))
+            store.rows(_statement(path, header, parallel=not quotes))
+        except duckdb.NotImplementedException:  # some line ends do not join up between chunks
+            store.rows(_statement(path, header, parallel=False))
     except duckdb.InvalidInputException:
         _count_strictly(path, name, header)  # names the line and the cause, if it can
         raise
     return store
 
 
-def _statement(path: Path, header: Header, *, in_pieces: bool) -> str:
+def _statement(path: Path, header: Header, *, parallel: bool) -> str:
     """The statement that loads the rows below the header, but for the empty ones.
 
     DuckDB's guess at a file's layout depends on its rows, so it is given the header's instead. Its
@@ -76,7 +76,7 @@ def _statement(path: Path, header: Header, *, in_pieces: bool) -> str:
             FROM read_csv(
                 {path_literal(path)}, auto_detect = false, header = false, columns = {{{types}}},
                 new_line = '\\n', sep = {literal(header.separator)}, quote = '"',
-                escape = '"', strict_mode = false, null_padding = true, parallel = {in_pieces},
+                escape = '"', strict_mode = false, null_padding = true, parallel = {parallel},
                 nullstr = chr(10), allow_quoted_nulls = false, max_line_size = {MAX_LINE},
                 buffer_size = {2 * MAX_LINE}, compression = 'none', hive_partitioning = false
             )
@@ -123,7 +123,7 @@ def _refuse_totals(name: str, store: Store, columns: list[Cells], rows: int) -> 
     """A row of totals is no record, and would let each person affect a second row."""
     (last,) = store.rows(f"SELECT * EXCLUDE irregular FROM cells WHERE rowid = {rows - 1}")
     position, text = next(((i, text) for i, text in enumerate(last) if text.strip()), (0, ""))
-    if normal(text).rstrip(":") in _TOTALS:
+    if normalized(text).rstrip(":") in _TOTALS:
         codes = columns[position].texts().codes
         if codes[-1] not in codes[:-1]:  # otherwise it is a category
             raise InputError(f"{name} ends with a row of totals ({text!r}). Remove that row.")

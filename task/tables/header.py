@@ -39,7 +39,7 @@ class Header:
 
 
 def find_header(name: str, start: str, expect: Sequence[str]) -> Header:
-    """The first row that holds the expected names. The rows below it have no say."""
+    """The first row that holds the expected names. The rows below it do not affect that."""
     wanted = set(map(fold, expect))
 
     def rank(row: Header) -> tuple[int, bool, int]:
@@ -78,7 +78,7 @@ def is_empty(cells: list[str]) -> bool:
 
 
 def _below_title(rows: list[Header]) -> Header:
-    """With no name to go by, pass over lone cells, and over pairs above a wider row."""
+    """Guess the header, skipping likely titles: single cells, and pairs above a wider row."""
     filled = [row for row in rows if row.filled]
     several = [row for row in filled if row.filled > 1]
     wide = next((row for row in several if row.filled > 2), None)
@@ -92,7 +92,7 @@ def _below_title(rows: list[Header]) -> Header:
 
 
 def column_names(table: str, titles: Sequence[str]) -> list[str]:
-    """The titles trimmed, with a stand-in for each empty one. No two may fold alike."""
+    """The titles trimmed, with "Unnamed: n" for an empty one. No two may share a `fold` key."""
     names: dict[str, str] = {}
     for position, title in enumerate(titles):
         name = tidy(title) or f"Unnamed: {position}"

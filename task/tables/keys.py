@@ -18,8 +18,8 @@ _INVISIBLE = dict.fromkeys(map(ord, "\0\u00ad\u200b\u200e\u200f\u2060\ufeff"))
 _WORD_GAP = re.compile(r"(?<=[^\W_])[ _-]+(?=[^\W_])")
 _NOT_BETWEEN_DIGITS = re.compile(r"(?<!\d) | (?!\d)")
 # A space counts only between two letters or two digits: "<= 50 K" is "<=50K", "1 23" not "12 3".
-_IDLE_SPACE = re.compile(r"(?<!\d) (?=\d)|(?<![^\W\d]) (?=[^\W\d])| (?!\w)")
-# Codes such as "007" and "12e3" are not taken for numbers.
+_IGNORED_SPACE = re.compile(r"(?<!\d) (?=\d)|(?<![^\W\d]) (?=[^\W\d])| (?!\w)")
+# Codes such as "007" and "12e3" are not unmatched for numbers.
 _NUMERAL = re.compile(r"[+-]?((0|[1-9][0-9]*)([.,][0-9]*)?|[.,][0-9]+)(e[+-][0-9]{1,3})?")
 _MIDNIGHT = " 00:00:00"  # which data frames add to dates
 _LEADING_ZEROS = re.compile(r"^0+(?=[0-9])")
@@ -30,7 +30,7 @@ def tidy(text: str) -> str:
     return " ".join((text if text.isprintable() else text.translate(_INVISIBLE)).split())
 
 
-def normal(text: str) -> str:
+def normalized(text: str) -> str:
     """The tidy text in one case and one Unicode form."""
     if text.isascii():
         return tidy(text.lower())
@@ -43,12 +43,12 @@ def fold(text: str) -> str:
 
 
 def words(name: str) -> str:
-    """A name in normal text, with one space between its words."""
-    return _WORD_GAP.sub(" ", normal(name))
+    """A name in normalized text, with one space between its words."""
+    return _WORD_GAP.sub(" ", normalized(name))
 
 
 def is_blank(text: str) -> bool:
-    """Whether normal text says that there is no number, date or id."""
+    """Whether normalized text says that there is no number, date or id."""
     return text in _MISSING or text in _PLACEHOLDERS
 
 
@@ -72,7 +72,7 @@ def category_key(value: object) -> str | None:
 
 def text_key(text: str, notation: Notation) -> str | None:
     """The key of a cell in a table that writes numbers in this notation."""
-    return _key(_close_up(normal(text).removesuffix(_MIDNIGHT)), notation)
+    return _key(_drop_ignored_spaces(normalized(text).removesuffix(_MIDNIGHT)), notation)
 
 
 def spelling(text: str, key: str) -> str:
@@ -80,8 +80,8 @@ def spelling(text: str, key: str) -> str:
     return key if _NUMERAL.fullmatch(key) else tidy(text)
 
 
-def _close_up(text: str) -> str:
-    return _IDLE_SPACE.sub("", text) if " " in text else text
+def _drop_ignored_spaces(text: str) -> str:
+    return _IGNORED_SPACE.sub("", text) if " " in text else text
 
 
 def _key(text: str, notation: Notation) -> str | None:
@@ -100,8 +100,11 @@ def _key(text: str, notation: Notation) -> str | None:
 
 
 def identifier_key(text: str, notation: Notation) -> str | None:
-    """The key of a unit's id. It errs towards merging: splitting a person would break the bound."""
-    text = normal(text).removesuffix(_MIDNIGHT)
+    """The comparison key of a unit's id, or None if it is missing.
+
+    It errs towards merging: a person split into two units could add twice the clip.
+    """
+    text = normalized(text).removesuffix(_MIDNIGHT)
     if is_blank(text):
         return None
     return _key(_LEADING_ZEROS.sub("", text.replace(" ", "")), notation)

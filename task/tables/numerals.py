@@ -8,7 +8,7 @@ from typing import Literal
 DecimalMark = Literal[".", ","]
 
 _CURRENCY = "(?:[$€£¥₹₩₽₺₪₫₱₦฿]|us\\$|r\\$|usd|eur|gbp|chf|jpy|cad|aud|inr|kr\\.?|zł)"
-_DRESSED = re.compile(
+_WITH_SIGN_AND_UNIT = re.compile(
     rf"(?P<sign>[+-]?) ?(?:{_CURRENCY} ?(?P<inner>[+-]?))?(?P<digits>[0-9.,' ]*[0-9][.,]?)"
     rf"(?P<exponent>e[+-]?[0-9]+)? ?(?:{_CURRENCY}|%)?"
 )
@@ -19,7 +19,7 @@ _GROUPED = re.compile(
     r"(?:(?:[0-9]{3}(?P=mark))*|(?:[0-9]{2},)+)[0-9]{3})(?P<fraction>(?!(?P=mark))[.,][0-9]*)?"
 )
 _TYPOGRAPHY = str.maketrans("−–\u2019", "--'")
-_TRUTH = {"false": 0.0, "true": 1.0}
+_BOOLEANS = {"false": 0.0, "true": 1.0}
 
 
 @dataclass(frozen=True)
@@ -47,22 +47,22 @@ def other_mark(mark: str) -> str:
 
 
 def read_number(text: str, notation: Notation) -> float:
-    """The value of normal text, or NaN."""
+    """The value of normalized text, or NaN."""
     plain = plain_number(text, notation)
-    return _TRUTH.get(text, math.nan) if plain is None else float(plain)
+    return _BOOLEANS.get(text, math.nan) if plain is None else float(plain)
 
 
 def plain_number(text: str, notation: Notation) -> str | None:
-    """Normal text respelt as `float` takes it, or None if it is no number."""
+    """Normalized text respelt as `float` takes it, or None if it is no number."""
     text = text.translate(_TYPOGRAPHY).removeprefix("'")
     if text.startswith("(") and text.endswith(")"):  # an accountant's negative
         text = "-" + text[1:-1]
     elif text.endswith("-"):
         text = "-" + text[:-1]
-    dressed = _DRESSED.fullmatch(text)
-    if dressed is None or (dressed["sign"] and dressed["inner"]):
+    parts = _WITH_SIGN_AND_UNIT.fullmatch(text)
+    if parts is None or (parts["sign"] and parts["inner"]):
         return None
-    digits, exponent = dressed["digits"], dressed["exponent"] or ""
+    digits, exponent = parts["digits"], parts["exponent"] or ""
     grouped = None if exponent else _GROUPED.fullmatch(digits)
     if _UNGROUPED.fullmatch(digits):
         if grouped and grouped["mark"] == notation.thousands:
@@ -71,7 +71,7 @@ def plain_number(text: str, notation: Notation) -> str | None:
         digits = re.sub("[^0-9]", "", grouped["whole"]) + (grouped["fraction"] or "")
     else:
         return None
-    return (dressed["inner"] or dressed["sign"]) + digits.replace(",", ".") + exponent
+    return (parts["inner"] or parts["sign"]) + digits.replace(",", ".") + exponent
 
 
 def unambiguous(number: str) -> str:

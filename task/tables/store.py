@@ -16,8 +16,8 @@ from hushfed.task.tables.columns import Cell, Cells, Floats, Texts
 if TYPE_CHECKING:
     import duckdb
 
-_SHORT = 2_000  # rows; up to here, a query for each column costs more than its cells
-_WORTH_KEEPING = 100_000  # texts or numbers; more would double a large table's memory
+_FETCH_ALL_ROWS = 2_000  # rows; up to here, a query for each column costs more than its cells
+_MOST_CACHED = 100_000  # texts or numbers; more would double a large table's memory
 
 
 @functools.cache
@@ -37,7 +37,7 @@ def _database() -> "duckdb.DuckDBPyConnection":
 
 
 class Store:
-    """A connection whose temporary table `cells`, with columns c0, c1..., ends when it does."""
+    """A DuckDB connection with one temporary table, `cells`, whose columns are c0, c1..."""
 
     def __init__(self) -> None:
         self._connection = _database().cursor()
@@ -54,8 +54,8 @@ class Store:
         return [np.asanyarray(array) for array in result.values()]
 
     def columns(self, positions: Sequence[int], rows: int) -> list[Cells]:
-        if rows > _SHORT:
-            return [Stored(self, position) for position in positions]
+        if rows > _FETCH_ALL_ROWS:
+            return [StoredColumn(self, position) for position in positions]
         arrays = self.arrays(f"SELECT {', '.join(f'c{i}' for i in positions)} FROM cells")
         return [Texts.of(cells.tolist()) for cells in arrays]
 
@@ -66,32 +66,32 @@ def literal(text: str) -> str:
 
 
 def path_literal(path: Path) -> str:
-    """This one local file, whatever in its name looks like a pattern or an address."""
+    """A path as an SQL value, escaped so that DuckDB takes it for no pattern or address."""
     text = path.absolute().as_posix()
     if "\\" in text and glob.escape(text) != text:  # DuckDB would split the pattern there
         raise InputError(f"{path} has both a backslash and one of * ? [ in its path. Rename it.")
     return literal(glob.escape(text))
 
 
-class Stored:
+class StoredColumn:
     """A text column of a store, with no nulls."""
 
     def __init__(self, store: Store, position: int) -> None:
         self._store = store
         self._name = f"c{position}"
-        self._kept: dict[str | None, tuple[NDArray[np.bool_], Texts]] = {}
+        self._cached: dict[str | None, tuple[NDArray[np.bool_], Texts]] = {}
         self._values: Floats | None = None
         self._found: dict[tuple[str, str], list[tuple[Any, ...]]] = {}
 
     def texts(self) -> Texts:
-        whole = (texts for taken, texts in self._kept.values() if taken.all())
-        return next(whole, None) or self._other_than(None)[1]
+        whole = (texts for unmatched, texts in self._cached.values() if unmatched.all())
+        return next(whole, None) or self._not_matching(None)[1]
 
     def plain_numbers(self, pattern: str) -> tuple[Floats, Texts]:
-        taken, texts = self._other_than(pattern)
-        if taken.all():
-            return np.full(len(taken), np.nan), texts
-        return np.where(taken, np.nan, self._cast()), texts
+        unmatched, texts = self._not_matching(pattern)
+        if unmatched.all():
+            return np.full(len(unmatched), np.nan), texts
+        return np.where(unmatched, np.nan, self._cast()), texts
 
     def find(self, pattern: str, holding: str = "") -> Cell | None:
         if (found := self._found.get((pattern, holding))) is None:
@@ -103,30 +103,30 @@ class Stored:
         return Cell(*found[0]) if found else None
 
     def _cast(self) -> Floats:
-        """Right for plain numbers, and to be ignored elsewhere."""
+        """The column cast to floats by DuckDB. Only the values of plain numbers are meaningful."""
         if self._values is not None:
             return self._values
         (values,) = self._store.arrays(
             f"SELECT coalesce(try_cast({self._name} AS DOUBLE),"
             f" try_cast(replace({self._name}, ',', '.') AS DOUBLE), 'inf') FROM cells"
         )
-        if len(values) <= _WORTH_KEEPING:
+        if len(values) <= _MOST_CACHED:
             self._values = values
         return values
 
     def _matches(self, pattern: str) -> str:
         return f"regexp_full_match({self._name}, {literal(pattern)})"
 
-    def _other_than(self, pattern: str | None) -> tuple[NDArray[np.bool_], Texts]:
+    def _not_matching(self, pattern: str | None) -> tuple[NDArray[np.bool_], Texts]:
         """Which cells do not match, and their texts."""
-        if pattern in self._kept:
-            return self._kept[pattern]
+        if pattern in self._cached:
+            return self._cached[pattern]
         matches = "false" if pattern is None else self._matches(pattern)
         (cells,) = self._store.arrays(
             f"SELECT CASE WHEN NOT {matches} THEN {self._name} END FROM cells"
         )
-        taken = ~np.ma.getmaskarray(cells)
-        found = taken, Texts.of(np.asarray(cells)[taken].tolist())
-        if len(found[1].distinct) <= _WORTH_KEEPING:
-            self._kept[pattern] = found
+        unmatched = ~np.ma.getmaskarray(cells)
+        found = unmatched, Texts.of(np.asarray(cells)[unmatched].tolist())
+        if len(found[1].distinct) <= _MOST_CACHED:
+            self._cached[pattern] = found
         return found

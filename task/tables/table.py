@@ -15,7 +15,7 @@ from hushfed.task.tables.keys import (
     fold,
     identifier_key,
     is_blank,
-    normal,
+    normalized,
     spelling,
     text_key,
     tidy,
@@ -34,7 +34,10 @@ Kind = Literal["number", "category", "date"]
 
 @dataclass(frozen=True, eq=False)
 class Categories:
-    """Row i holds `keys[codes[i]]`, or nothing where its code is -1."""
+    """A column read as categories or ids.
+
+    Row i holds `keys[codes[i]]`, or is missing where its code is -1. `spellings` shows each key.
+    """
 
     codes: Codes
     keys: list[str]
@@ -96,12 +99,12 @@ class Table:
         return self._grouped(column, identifier_key)
 
     def unreadable(self, column: str, kind: Kind) -> Unreadable:
-        """What this kind would lose. It quotes a cell, so it is for the local operator only."""
+        """The cells that cannot be read as `kind`. It quotes one, so it must stay at the site."""
         if kind == "category":
             self._column(column)
             return Unreadable(0)
         values, rest, read = self._read(column, kind)
-        filled = np.array([not is_blank(normal(text)) for text in rest.distinct], bool)
+        filled = np.array([not is_blank(normalized(text)) for text in rest.distinct], bool)
         lost = np.isinf(values)
         lost[np.isnan(values)] = (filled & ~np.isfinite(read))[rest.codes]
         if not lost.any():
@@ -117,10 +120,10 @@ class Table:
     def share_of_dates(self, column: str) -> float:
         """Of up to 1,000 filled cells from top to bottom, the share that are dates in any order."""
         texts = self._column(column).texts()
-        filled = np.array([not is_blank(normal(text)) for text in texts.distinct])
+        filled = np.array([not is_blank(normalized(text)) for text in texts.distinct])
         codes = texts.codes[filled[texts.codes]]
         used, counts = np.unique(codes[:: len(codes) // 1000 + 1], return_counts=True)
-        dated = np.array([is_date(normal(texts.distinct[code])) for code in used], bool)
+        dated = np.array([is_date(normalized(texts.distinct[code])) for code in used], bool)
         return float(counts[dated].sum() / max(counts.sum(), 1))
 
     def check(self, column: str, kind: Kind) -> None:
@@ -147,10 +150,10 @@ class Table:
         cells = self._column(column)
         if kind == "date":
             values, rest = np.full(len(self), math.nan), cells.texts()
-            read = [read_date(normal(text), self._date_order) for text in rest.distinct]
+            read = [read_date(normalized(text), self._date_order) for text in rest.distinct]
         else:
             values, rest = cells.plain_numbers(plain_pattern(self._notation))
-            read = [read_number(normal(text), self._notation) for text in rest.distinct]
+            read = [read_number(normalized(text), self._notation) for text in rest.distinct]
         return values, rest, np.array(read, np.float64)
 
     def _grouped(self, column: str, key_of: Callable[[str, Notation], str | None]) -> Categories:

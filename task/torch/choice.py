@@ -12,8 +12,8 @@ from torch.utils._pytree import tree_leaves
 from hushfed.task.errors import InputError
 from hushfed.task.model import Array
 from hushfed.task.torch.gradients import add_clipped, written_bytes
-from hushfed.task.torch.passes import Batched, GradientMethod, Loop, Loss, PassResult
-from hushfed.task.torch.taps import is_batched
+from hushfed.task.torch.interception import is_batched
+from hushfed.task.torch.passes import Batched, GradientMethod, Loop, LossFunction, PassResult
 from hushfed.task.torch.template import Template
 
 BATCHED: tuple[GradientMethod, ...] = ("fast", "vmap")
@@ -25,13 +25,15 @@ MICRO_BATCH_BYTES = 2**26
 
 @dataclass(frozen=True)
 class Choice:
+    """The method chosen for a module, why, the pass that runs it, and the records in each pass."""
+
     method: GradientMethod
     reason: str
     run: Batched | Loop
     micro_batch: int
 
 
-class _Unfit(Exception):
+class _UnsuitableMethod(Exception):
     """A method does not suit this module."""
 
 
@@ -41,11 +43,16 @@ def made_up(like: Array, records: int = TRIAL_RECORDS) -> Array:
     return (values if like.dtype.kind == "f" else values.round()).astype(like.dtype)
 
 
-def choose(template: Template, loss: Loss, like_inputs: Array, like_targets: Array) -> Choice:
-    """The first of fast, vmap and loop to pass. Raises InputError if even the loop fails."""
+def choose(
+    template: Template, loss: LossFunction, like_inputs: Array, like_targets: Array
+) -> Choice:
+    """Choose the first of the methods fast, vmap and loop that works on made-up records.
+
+    Raises InputError if even the loop fails.
+    """
     template.check_layers()
     # Once glibc has freed a block this large, it keeps twice as much for reuse (mallopt(3)).
-    # Otherwise every micro-batch faults its pages in anew, which takes a fifth of its time.
+    # Otherwise every micro-batch takes page faults anew, which cost a fifth of its time.
     torch.empty(31 * 2**20, dtype=torch.uint8)
     inputs = template.inputs(made_up(like_inputs))
     targets = template.targets(made_up(like_targets))
@@ -56,9 +63,9 @@ def choose(template: Template, loss: Loss, like_inputs: Array, like_targets: Arr
     try:
         loop(parameters, inputs[:1].clone(), targets[:1].clone())
         # Compare in eval mode, where dropout is off.
-        steady = Loop(template, loss, evaluate=True)
+        without_dropout = Loop(template, loss, evaluate=True)
         expected = [
-            steady(parameters, record.clone(), target.clone())
+            without_dropout(parameters, record.clone(), target.clone())
             for record, target in zip(inputs[:, None], targets[:, None], strict=True)
         ]
     except InputError:
@@ -73,7 +80,8 @@ def choose(template: Template, loss: Loss, like_inputs: Array, like_targets: Arr
     for method, last in _candidates(template.module):
         faults.pop(method, None)
         run, trial = (
-            Batched(template, loss, tapped=method == "fast", channels_last=last) for _ in range(2)
+            Batched(template, loss, intercept=method == "fast", channels_last=last)
+            for _ in range(2)
         )
         try:
             for_one = _bytes_held(trial, parameters, inputs[:1], targets[:1])
@@ -82,7 +90,7 @@ def choose(template: Template, loss: Loss, like_inputs: Array, like_targets: Arr
             for_all = _bytes_held(trial, parameters, inputs, targets)
             for name, state in _state(trial.module).items():
                 if state != before[name]:
-                    raise _Unfit(f"layer {name!r} changes from call to call")
+                    raise _UnsuitableMethod(f"layer {name!r} changes from call to call")
             trial.module.eval()
             _compare(template, trial(parameters, inputs.clone(), targets.clone()), expected)
         except Exception as error:
@@ -111,11 +119,14 @@ def _candidates(module: nn.Module) -> Iterator[tuple[GradientMethod, bool]]:
 
 
 def _state(module: nn.Module) -> dict[str, list[object]]:
-    """What each layer holds. As vmap refuses to branch on a record, one trial shows all stores."""
+    """A summary of each layer's attributes, to show whether a call changes them.
+
+    One trial is enough: vmap refuses to branch on a record, so every call writes the same ones.
+    """
 
     def summary(name: str, value: object) -> object:
         if is_batched(value):
-            raise _Unfit(f"layer {name!r} keeps a record's values between calls")
+            raise _UnsuitableMethod(f"layer {name!r} keeps a record's values between calls")
         if isinstance(value, Tensor):
             return value._version, repr(value.detach().sum().item())
         return repr(value) if isinstance(value, int | float | str) else type(value)
@@ -127,10 +138,13 @@ def _state(module: nn.Module) -> dict[str, list[object]]:
 
 
 def _compare(template: Template, result: PassResult, expected: list[PassResult]) -> None:
-    """Clip at the shortest gradient, so that the sums depend on every record's norm."""
+    """Raise unless a pass gives the loop's clipped sum.
+
+    The clip is the shortest gradient's norm, so that the sums depend on every record's norm.
+    """
     norms = [float(sum(g.squares() for g in one.gradients.values())) ** 0.5 for one in expected]
     if not np.isfinite(norms).all():
-        raise _Unfit("made-up records give no finite gradient to compare")
+        raise _UnsuitableMethod("made-up records give no finite gradient to compare")
     clip = float(np.clip(min(norms), 1e-6, 1e6))
     ours, theirs = (template.split(torch.zeros_like(template.flat())) for _ in range(2))
     for totals, parts in ((ours, [result]), (theirs, expected)):
@@ -138,7 +152,7 @@ def _compare(template: Template, result: PassResult, expected: list[PassResult])
             add_clipped(totals, part.gradients, part.losses.isfinite(), clip)
     for name in ours:
         if not (ours[name] - theirs[name]).norm() <= TOLERANCE * (theirs[name].norm() + clip / 100):
-            raise _Unfit(f"the gradient of {name} differs from the loop's")
+            raise _UnsuitableMethod(f"the gradient of {name} differs from the loop's")
 
 
 def _bytes_held(
@@ -154,7 +168,7 @@ def _bytes_held(
     with saved_tensors_hooks(note, lambda value: value):
         result = run(parameters, inputs.clone(), targets.clone())
     kept = sum(map(written_bytes, result.gradients.values()))
-    return sum(saved.values()) + kept + result.tapped_bytes
+    return sum(saved.values()) + kept + result.intercepted_bytes
 
 
 def _summary(error: Exception) -> str:

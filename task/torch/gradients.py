@@ -38,7 +38,7 @@ def _block_squares(blocks: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Dense:
-    """Written out in full, as (records, size)."""
+    """The records' gradients written out in full, as (records, size)."""
 
     values: Tensor
 
@@ -54,12 +54,15 @@ class Dense:
 
 @dataclass(frozen=True)
 class Outer:
-    """A sum over positions of outer products. Both sides are (records, positions, width)."""
+    """The records' gradients as sums, over positions, of outer products of `left` and `right`.
+
+    Both are (records, positions, width).
+    """
 
     left: Tensor
     right: Tensor
 
-    def worth_keeping(self) -> bool:
+    def cheaper_than_dense(self) -> bool:
         """Whether the norm is cheaper from the two sides than written out."""
         (_, positions, rows), columns = self.left.shape, self.right.shape[2]
         return positions == 1 or 4 * positions * (rows + columns) < rows * columns
@@ -72,9 +75,9 @@ class Outer:
         # would not survive. They cancel in `add_to` as well, so bound and allow for its rounding.
         left, right = self.left.double(), self.right.double()
         norms = ((left @ left.mT) * (right @ right.mT)).sum((1, 2)).clamp_(min=0).sqrt_()
-        reach = terms.sqrt_().sum(1)
-        rounding = 4 * torch.finfo(self.left.dtype).eps * reach
-        return torch.maximum(norms + rounding, CANCELLATION * reach).square_()
+        norms_of_terms = terms.sqrt_().sum(1)
+        rounding = 4 * torch.finfo(self.left.dtype).eps * norms_of_terms
+        return torch.maximum(norms + rounding, CANCELLATION * norms_of_terms).square_()
 
     def dense(self) -> Tensor:
         return (self.left.mT @ self.right).flatten(1)
@@ -90,9 +93,10 @@ class Outer:
 
 @dataclass(frozen=True)
 class TableRows:
-    """A few rows of a table. `indices` is (records, positions), and `values` adds a width.
+    """The records' gradients of an embedding table, as only the rows that each record uses.
 
-    A record's values for one row are summed at one position, and the others hold zeros.
+    `indices` is (records, positions), and `values` adds a width. A record's values for one row
+    are summed at one position, and the others hold zeros.
     """
 
     indices: Tensor
@@ -123,7 +127,7 @@ class TableRows:
 
 @dataclass(frozen=True)
 class ChannelsLast:
-    """A convolution's (outputs, channels, kernel), held as (outputs, kernel, channels)."""
+    """A convolution's gradients, with (outputs, channels, kernel) held with the channels last."""
 
     held: "RecordGradients"
     shape: tuple[int, int, int]  # as held
@@ -156,7 +160,7 @@ def combined(uses: Sequence[RecordGradients]) -> RecordGradients:
     if len(outers) == len(uses) > 1:
         lefts, rights = [use.left for use in outers], [use.right for use in outers]
         uses = [Outer(torch.cat(lefts, 1), torch.cat(rights, 1))]
-    if len(uses) == 1 and (not isinstance(uses[0], Outer) or uses[0].worth_keeping()):
+    if len(uses) == 1 and (not isinstance(uses[0], Outer) or uses[0].cheaper_than_dense()):
         return uses[0]
     return Dense(reduce(torch.add, (use.dense() for use in uses)))
 

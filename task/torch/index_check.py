@@ -33,7 +33,7 @@ class IndexCheck(TorchFunctionMode):
         super().__enter__()  # type: ignore[no-untyped-call]
         return self
 
-    def marked(self, result: Tensor) -> Tensor:
+    def nan_if_bad_index(self, result: Tensor) -> Tensor:
         """The record's result, or NaN if it had a bad index."""
         for fault in self._faults:
             result = result.masked_fill(fault, torch.nan)

@@ -37,7 +37,7 @@ _WEIGHT_GRADIENTS: dict[int, Callable[..., Tensor]] = {
 
 
 @dataclass(frozen=True)
-class Applied:
+class LayerOutput:
     """A layer's output, the shape to view it in, and how its gradient gives the parameters'.
 
     The output itself is no view, as a later change in place would cut a view out of the graph.
@@ -49,12 +49,12 @@ class Applied:
     bias: FromOutput | None = None
 
 
-def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Applied | None:
+def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> LayerOutput | None:
     if weight.dim() != 2:
         return None
     records, (width, features) = len(input), weight.shape
     rows = input.reshape(-1, features)
-    return Applied(
+    return LayerOutput(
         F.linear(rows, weight, bias),
         (*input.shape[:-1], width),
         lambda g: Outer(g.reshape(records, -1, width), rows.view(records, -1, features)),
@@ -71,7 +71,7 @@ def convolution(
     padding: str | int | Sequence[int] = 0,
     dilation: int | Sequence[int] = 1,
     groups: int = 1,
-) -> Applied:
+) -> LayerOutput:
     records, (width, channels, *kernel) = len(input), weight.shape
     axes = len(kernel)
     images = input.reshape(-1, *input.shape[-axes - 1 :])
@@ -107,7 +107,7 @@ def convolution(
         return Dense(each.reshape(records, -1))
 
     shape = (*input.shape[: -axes - 1], *output.shape[1:])
-    return Applied(output, shape, of_weight, lambda g: Dense(_by_channel(g, records).sum(2)))
+    return LayerOutput(output, shape, of_weight, lambda g: Dense(_by_channel(g, records).sum(2)))
 
 
 def embedding(
@@ -118,7 +118,7 @@ def embedding(
     norm_type: float = 2.0,
     scale_grad_by_freq: bool = False,
     sparse: bool = False,
-) -> Applied | None:
+) -> LayerOutput | None:
     if max_norm is not None or scale_grad_by_freq:
         return None
     height, width = weight.shape
@@ -130,7 +130,7 @@ def embedding(
             g = g.masked_fill((tokens == padding_idx % height)[..., None], 0)
         return TableRows.merged(tokens, g, height)
 
-    return Applied(F.embedding(tokens.flatten(), weight), (*input.shape, width), of_weight)
+    return LayerOutput(F.embedding(tokens.flatten(), weight), (*input.shape, width), of_weight)
 
 
 def layer_norm(
@@ -139,11 +139,11 @@ def layer_norm(
     weight: Tensor,
     bias: Tensor | None = None,
     eps: float = 1e-5,
-) -> Applied:
+) -> LayerOutput:
     def summed(values: Tensor) -> RecordGradients:
         return _over_positions(values.reshape(len(input), -1, weight.numel()))
 
-    return Applied(
+    return LayerOutput(
         F.layer_norm(input, normalized_shape, weight, bias, eps),
         input.shape,
         lambda g: summed(F.layer_norm(input, normalized_shape, eps=eps).mul_(g)),
@@ -153,13 +153,13 @@ def layer_norm(
 
 def group_norm(
     input: Tensor, num_groups: int, weight: Tensor, bias: Tensor | None = None, eps: float = 1e-5
-) -> Applied:
+) -> LayerOutput:
     images = input.flatten(0, 1)
 
     def summed(values: Tensor) -> RecordGradients:
         return Dense(_by_channel(values, len(input)).sum(2))
 
-    return Applied(
+    return LayerOutput(
         F.group_norm(images, num_groups, weight, bias, eps),
         input.shape,
         lambda g: summed(F.group_norm(images, num_groups, eps=eps).mul_(g)),
@@ -187,7 +187,7 @@ def _by_channel(images: Tensor, records: int) -> Tensor:
 
 
 # Each function's rule, and the names of its leading arguments.
-RULES: dict[Any, tuple[Callable[..., Applied | None], tuple[str, ...]]] = {
+RULES: dict[Any, tuple[Callable[..., LayerOutput | None], tuple[str, ...]]] = {
     F.linear: (linear, ("input", "weight", "bias")),
     F.embedding: (embedding, ("input", "weight")),
     F.layer_norm: (layer_norm, ("input", "normalized_shape", "weight", "bias")),

@@ -16,7 +16,13 @@ from hushfed.task.errors import InputError
 from hushfed.task.model import Array, Vector
 from hushfed.task.torch.choice import MOST_RECORDS, Choice, choose, made_up
 from hushfed.task.torch.gradients import add_clipped
-from hushfed.task.torch.passes import GradientMethod, Loss, PassResult, for_each_record, outputs
+from hushfed.task.torch.passes import (
+    GradientMethod,
+    LossFunction,
+    PassResult,
+    for_each_record,
+    outputs,
+)
 from hushfed.task.torch.randomness import fresh_randomness
 from hushfed.task.torch.template import Template
 
@@ -59,7 +65,7 @@ class TorchModel:
     def __init__(
         self,
         module: nn.Module,
-        loss: Loss,
+        loss: LossFunction,
         *,
         device: torch.device | str | None = None,
         micro_batch: int | None = None,
@@ -95,9 +101,9 @@ class TorchModel:
 
         Args:
             parameters: The flat vector at which to take the gradients.
-            inputs: The records' inputs, along the first axis. Floats, booleans and uint8 reach
+            inputs: The records' inputs, along the first axis. Floats, booleans and uint8 norms_of_terms
                 the module in its float type, without rescaling, and other integers as int64.
-            targets: The records' targets. Floats reach the loss in the module's float type, and
+            targets: The records' targets. Floats norms_of_terms the loss in the module's float type, and
                 the rest as int64.
             clip: The largest L2 norm that one record's share may have, from 1e-6 to 1e6.
 
@@ -138,7 +144,7 @@ class TorchModel:
 
         step = 1 if choice.method == "loop" else self._micro_batch or choice.micro_batch
         with self._running():
-            for result in _surviving(run, 0, len(inputs), step):
+            for result in _skipping_failures(run, 0, len(inputs), step):
                 within += add_clipped(totals, result.gradients, result.losses.isfinite(), clip)
                 del result  # before the next micro-batch is made
         return total.cpu().numpy(), within
@@ -185,7 +191,7 @@ class TorchModel:
             def fill(rows: slice) -> None:
                 scores[rows] = run(template.inputs(inputs[rows])).cpu().numpy()
 
-            list(_surviving(fill, 0, len(inputs), step))
+            list(_skipping_failures(fill, 0, len(inputs), step))
         return scores
 
     def state_dict(self, parameters: Vector) -> dict[str, Tensor]:
@@ -223,8 +229,8 @@ class TorchModel:
             yield
 
 
-def _surviving(run: Callable[[slice], T], start: int, stop: int, step: int) -> Iterator[T]:
-    """Run even batches of at most `step`. Halve one that fails, and leave out a lone record."""
+def _skipping_failures(run: Callable[[slice], T], start: int, stop: int, step: int) -> Iterator[T]:
+    """Run even batches of at most `step` records. Halve one that fails; skip a record that does."""
     count = -((start - stop) // step)
     for part in range(count):
         first, last = (start + (stop - start) * k // count for k in (part, part + 1))
@@ -234,4 +240,4 @@ def _surviving(run: Callable[[slice], T], start: int, stop: int, step: int) -> I
         except Exception:
             size = last - first
         if size > 1:
-            yield from _surviving(run, first, last, (size + 1) // 2)
+            yield from _skipping_failures(run, first, last, (size + 1) // 2)

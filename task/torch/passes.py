@@ -14,26 +14,26 @@ from torch._functorch.vmap import vmap_increment_nesting
 from hushfed.task.errors import InputError
 from hushfed.task.torch.gradients import Dense, RecordGradients, combined
 from hushfed.task.torch.index_check import IndexCheck
-from hushfed.task.torch.taps import Tap, Taps
+from hushfed.task.torch.interception import LayerCall, LayerInterceptor
 from hushfed.task.torch.template import Template
 
 GradientMethod: TypeAlias = Literal["fast", "vmap", "loop"]
-Loss: TypeAlias = Callable[[Any, Tensor], Tensor]
+LossFunction: TypeAlias = Callable[[Any, Tensor], Tensor]
 
 
 @dataclass(frozen=True)
 class PassResult:
-    """Each record's loss and gradients, and the size of the tapped layers' outputs."""
+    """Each record's loss and gradients, and the size of the intercepted layers' outputs."""
 
     losses: Tensor
     gradients: dict[str, RecordGradients]
-    tapped_bytes: int = 0
+    intercepted_bytes: int = 0
 
 
 class Loop:
     """Ordinary autograd on one record, with a new copy of the module each time."""
 
-    def __init__(self, template: Template, loss: Loss, *, evaluate: bool = False) -> None:
+    def __init__(self, template: Template, loss: LossFunction, *, evaluate: bool = False) -> None:
         self._template, self._loss, self._evaluate = template, loss, evaluate
 
     def __call__(
@@ -43,7 +43,7 @@ class Loop:
         if self._evaluate:
             module.eval()
         with IndexCheck() as check:
-            loss = _one(self._loss(module(inputs), targets))
+            loss = _single_loss(self._loss(module(inputs), targets))
         if loss.requires_grad:
             torch.autograd.backward(loss)
         gradients: dict[str, RecordGradients] = {
@@ -51,19 +51,19 @@ class Loop:
             for name, parameter in module.named_parameters()
             if name in parameters and parameter.grad is not None
         }
-        return PassResult(check.marked(loss.detach())[None], gradients)
+        return PassResult(check.nan_if_bad_index(loss.detach())[None], gradients)
 
 
 class Batched:
     """The forward pass under vmap, which has no way to mix records, and one backward pass."""
 
     def __init__(
-        self, template: Template, loss: Loss, *, tapped: bool, channels_last: bool
+        self, template: Template, loss: LossFunction, *, intercept: bool, channels_last: bool
     ) -> None:
         self.module = template.copy({})
-        self._loss, self._tapped, self._channels_last = loss, tapped, channels_last
-        self._resting = {n: p for n, p in self.module.named_parameters() if p.requires_grad}
-        names = {id(parameter): name for name, parameter in self._resting.items()}
+        self._loss, self._intercept, self._channels_last = loss, intercept, channels_last
+        self._original = {n: p for n, p in self.module.named_parameters() if p.requires_grad}
+        names = {id(parameter): name for name, parameter in self._original.items()}
         self._places = [
             (layer, attribute, names[id(parameter)])
             for layer in self.module.modules()
@@ -77,39 +77,43 @@ class Batched:
         records = len(inputs)
         own = {n: p.expand(records, *p.shape).requires_grad_() for n, p in parameters.items()}
         # These put a layer's output in the graph even if its input is not there.
-        plain = {n: p.detach().requires_grad_() for n, p in parameters.items()}
-        taps: list[Tap] = []
+        shared = {n: p.detach().requires_grad_() for n, p in parameters.items()}
+        calls: list[LayerCall] = []
 
         def forward(record: Tensor, target: Tensor, *views: Tensor) -> Tensor:
             given = dict(zip(own, views, strict=True))
             self._install(given)
             mode = (
-                Taps(given, plain, records, self._channels_last) if self._tapped else IndexCheck()
+                LayerInterceptor(given, shared, records, self._channels_last)
+                if self._intercept
+                else IndexCheck()
             )
             with mode:
-                loss = _one(self._loss(self.module(record), target))
-            taps.extend(mode.found if isinstance(mode, Taps) else ())
-            return mode.marked(loss)
+                loss = _single_loss(self._loss(self.module(record), target))
+            calls.extend(mode.found if isinstance(mode, LayerInterceptor) else ())
+            return mode.nan_if_bad_index(loss)
 
         try:
             losses = for_each_record(forward, inputs[:, None], targets[:, None], *own.values())
         finally:
-            self._install(self._resting)
+            self._install(self._original)
 
-        # Asking for these edges alone makes autograd skip the tapped layers' weight gradients.
-        edges: list[Any] = [*own.values(), *(tap.edge for tap in taps)]
-        arrived = torch.autograd.grad(losses, edges, torch.ones_like(losses), allow_unused=True)
+        # Asking for only these edges makes autograd skip intercepted layers' weight gradients.
+        edges: list[Any] = [*own.values(), *(call.edge for call in calls)]
+        edge_gradients = torch.autograd.grad(
+            losses, edges, torch.ones_like(losses), allow_unused=True
+        )
         uses: dict[str, list[RecordGradients]] = defaultdict(list)
         with torch.no_grad():
-            for name, gradient in zip(own, arrived, strict=False):
+            for name, gradient in zip(own, edge_gradients, strict=False):
                 if gradient is not None:
                     uses[name].append(Dense(gradient.reshape(records, -1)))
-            for tap, gradient in zip(taps, arrived[len(own) :], strict=True):
-                for name, from_output in tap.uses if gradient is not None else ():
+            for call, gradient in zip(calls, edge_gradients[len(own) :], strict=True):
+                for name, from_output in call.uses if gradient is not None else ():
                     use = from_output(gradient)
                     uses[name] = [combined([*uses[name], use])]
         gradients = {name: only for name, (only,) in uses.items()}
-        return PassResult(losses.detach(), gradients, sum(tap.size for tap in taps))
+        return PassResult(losses.detach(), gradients, sum(call.size for call in calls))
 
     def _install(self, parameters: Mapping[str, Any]) -> None:
         for layer, attribute, name in self._places:
@@ -120,7 +124,8 @@ def for_each_record(function: Callable[..., Tensor], *stacked: Tensor) -> Tensor
     """vmap, with the flag raised that tells a library not to branch on a tensor's values.
 
     Without it, Hugging Face models look for a mask with no padding, which vmap refuses. These are
-    the steps of `torch.vmap`, less its walk over nested arguments, which outlasts a small layer.
+    the steps of `torch.vmap`, less its walk over nested arguments, which is slower than a small
+    layer.
     """
     records = len(stacked[0])
     lazy_load_decompositions()
@@ -141,10 +146,10 @@ def outputs(module: nn.Module, inputs: Tensor) -> Tensor:
     scores = getattr(result, "logits", result)
     if not isinstance(scores, Tensor) or scores.shape[:1] != (1,):
         raise InputError("to predict, the module must return a tensor with a row for each record")
-    return check.marked(scores)
+    return check.nan_if_bad_index(scores)
 
 
-def _one(loss: Tensor) -> Tensor:
+def _single_loss(loss: Tensor) -> Tensor:
     if not isinstance(loss, Tensor) or loss.numel() != 1:
         raise InputError("the loss must return a tensor with one value for each record")
     return loss.reshape(())

@@ -13,7 +13,10 @@ from hushfed.task.model import Array, Vector
 
 
 class Template:
-    """Never run itself: each pass runs a copy, so that no record leaves a trace for the next."""
+    """The private copy of the user's module, from which each pass makes a copy of its own.
+
+    It is never run itself, so no record leaves a trace in it for the next.
+    """
 
     def __init__(self, module: nn.Module, device: torch.device | str | None) -> None:
         if not isinstance(module, nn.Module):

@@ -1,7 +1,7 @@
 """The tightest accountant: it composes whole privacy loss distributions (PLDs).
 
 `loss` makes one release's loss discrete and `curve` adds the losses up. With the Chernoff bounds
-in `sketch`, they are what soundness rests on. `grid` and `query` only decide how fast and how
+in `chernoff`, they are what soundness rests on. `grid` and `query` only decide how fast and how
 tight an answer is.
 """
 

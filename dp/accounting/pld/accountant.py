@@ -10,13 +10,13 @@ import numpy as np
 from hushfed.dp.accounting.accountant import PrivacyAccountant
 from hushfed.dp.accounting.gaussian import gaussian_delta, gaussian_epsilon
 from hushfed.dp.accounting.leaves import Leaf, merge_gaussians
-from hushfed.dp.accounting.pld.grid import CUSTOMARY_STEP
-from hushfed.dp.accounting.pld.loss import GaussianLoss, LaplaceLoss, Loss
+from hushfed.dp.accounting.pld.grid import REFERENCE_STEP
+from hushfed.dp.accounting.pld.loss import GaussianLoss, LaplaceLoss, PrivacyLoss
 from hushfed.dp.accounting.pld.query import bound_delta, bound_epsilon
 from hushfed.dp.events import GaussianDpEvent, LaplaceDpEvent
 
 # ε is raised by this factor, which is far more than rounding can take from it.
-_HEADROOM = 1 + 2e-6
+_ROUNDING_MARGIN = 1 + 2e-6
 # Beyond these, squares of losses leave the range of a float. More noise is charged as the most,
 # and less as none.
 _LEAST_NOISE, _MOST_NOISE = 1e-50, 1e50
@@ -44,30 +44,30 @@ class PLDAccountant(PrivacyAccountant):
         if counts is None:
             return math.inf
         if noise := _single_gaussian(counts, sum(leaves.values())):
-            return gaussian_epsilon(noise, delta) * _HEADROOM
+            return gaussian_epsilon(noise, delta) * _ROUNDING_MARGIN
         if delta == 0:
-            return _pure_epsilon(counts) * _HEADROOM
+            return _pure_epsilon(counts) * _ROUNDING_MARGIN
         epsilon = 0.0
         for direction in _directions(counts):
             epsilon = max(epsilon, bound_epsilon(direction, delta, enough=epsilon))
-        return min(epsilon, _pure_epsilon(counts)) * _HEADROOM
+        return min(epsilon, _pure_epsilon(counts)) * _ROUNDING_MARGIN
 
     def _delta(self, leaves: Mapping[Leaf, int], epsilon: float) -> float:
         counts = _losses(leaves)
         if counts is None:
             return 1.0
         if noise := _single_gaussian(counts, sum(leaves.values())):
-            return gaussian_delta(noise, epsilon / _HEADROOM)
+            return gaussian_delta(noise, epsilon / _ROUNDING_MARGIN)
         delta = 0.0
-        if epsilon < _pure_epsilon(counts) * _HEADROOM:
+        if epsilon < _pure_epsilon(counts) * _ROUNDING_MARGIN:
             for direction in _directions(counts):
-                delta = max(delta, bound_delta(direction, epsilon / _HEADROOM, enough=delta))
+                delta = max(delta, bound_delta(direction, epsilon / _ROUNDING_MARGIN, enough=delta))
         return delta
 
 
-def _losses(leaves: Mapping[Leaf, int]) -> Counter[Loss] | None:
+def _losses(leaves: Mapping[Leaf, int]) -> Counter[PrivacyLoss] | None:
     """How often each loss occurs, or None if one has no bound."""
-    counts: Counter[Loss] = Counter()
+    counts: Counter[PrivacyLoss] = Counter()
     for leaf, count in merge_gaussians(leaves).items():
         mechanism = leaf.mechanism
         if not isinstance(mechanism, GaussianDpEvent | LaplaceDpEvent):
@@ -79,23 +79,23 @@ def _losses(leaves: Mapping[Leaf, int]) -> Counter[Loss] | None:
     return counts
 
 
-def _single_gaussian(counts: Counter[Loss], releases: int) -> float | None:
+def _single_gaussian(counts: Counter[PrivacyLoss], releases: int) -> float | None:
     """The noise multiplier to charge, if the closed form applies."""
     match list(counts):
         case [GaussianLoss(shift, 1)]:
-            # Charge the most variance that the customary grid could add, up to about 0.16% of ε.
-            padding = min(releases * CUSTOMARY_STEP**2 / 4, 3e-3 * shift**2)
+            # Charge the most variance that the reference grid could add, up to about 0.16% of ε.
+            padding = min(releases * REFERENCE_STEP**2 / 4, 3e-3 * shift**2)
             return 1 / math.sqrt(shift**2 + padding)
     return None
 
 
-def _directions(counts: Counter[Loss]) -> list[Mapping[Loss, int]]:
+def _directions(counts: Counter[PrivacyLoss]) -> list[Mapping[PrivacyLoss, int]]:
     """Removing a unit, then adding one. Without sampling the two are the same."""
     adding = {replace(loss, swapped=loss.rate < 1): count for loss, count in counts.items()}
     return [counts] if adding == counts else [counts, adding]
 
 
-def _pure_epsilon(counts: Counter[Loss]) -> float:
+def _pure_epsilon(counts: Counter[PrivacyLoss]) -> float:
     """ε at δ = 0: the sum of ln(1 + rate (e^shift - 1)) (Balle, Barthe and Gaboardi, 2018)."""
     if any(isinstance(loss, GaussianLoss) for loss in counts):
         return math.inf

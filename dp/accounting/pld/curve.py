@@ -10,14 +10,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hushfed.dp.accounting.pld.chernoff import ChernoffBounds, EpsilonBound, log_moments
 from hushfed.dp.accounting.pld.convolution import Convolution
-from hushfed.dp.accounting.pld.grid import Grid
+from hushfed.dp.accounting.pld.grid import LossGrid
 from hushfed.dp.accounting.pld.loss import LOSS_ROUND_OFF, MASS_ROUND_OFF, Floats
-from hushfed.dp.accounting.pld.sketch import LossBounds, Sketch, log_moments
 
 
 @dataclass(frozen=True)
-class Curve:
+class DeltaCurve:
     """An upper bound on δ at every ε, for one direction of adjacency.
 
     The loss start + i x step has mass tilted[i] x exp(log_scale - tilt x loss). `weights` holds
@@ -45,19 +45,19 @@ class Curve:
         share = math.exp(gap - self.step) * math.expm1(-gap) / math.expm1(-self.step)
         return (1 - share) * self._delta_at(index) + share * self._delta_at(index + 1)
 
-    def epsilon(self, delta: float) -> LossBounds:
+    def epsilon(self, delta: float) -> EpsilonBound:
         size = len(self.tilted)
         index = bisect_left(range(size), True, key=lambda i: self._delta_at(i) <= delta)
         if index == size:
-            return LossBounds(math.inf, 0.0)
+            return EpsilonBound(math.inf, 0.0)
         if index == 0:
             back = math.log1p(-self._delta_at(0)) - math.log1p(-delta)
-            return LossBounds(max(self.start - back, 0.0), 0.0)
+            return EpsilonBound(max(self.start - back, 0.0), 0.0)
         above, below = self._delta_at(index - 1), self._delta_at(index)
         share = (above - delta) / (above - below)
         back = -math.log(share + (1 - share) * math.exp(-self.step))
         epsilon = self.start + index * self.step - back
-        return LossBounds(max(epsilon, 0.0), self._slope(epsilon))
+        return EpsilonBound(max(epsilon, 0.0), self._slope(epsilon))
 
     def round_off_at(self, epsilon: float) -> float:
         """The part of δ(`epsilon`) that is allowance for round-off."""
@@ -79,14 +79,14 @@ class Curve:
         return math.exp(min(math.log(value) + self.log_scale - self.tilt * loss, 0))
 
 
-def compose(sketch: Sketch, grid: Grid, precision: type[np.floating]) -> Curve:
-    """The curve of the sketch's losses, added up on `grid`."""
+def compose(chernoff: ChernoffBounds, grid: LossGrid, precision: type[np.floating]) -> DeltaCurve:
+    """The δ(ε) curve of the losses in `chernoff.counts`, added up on `grid`."""
     step, first = grid.step, math.floor(grid.low / grid.step)
     size = _fast_size(math.ceil(grid.high / step) - first + 1)
     convolution = Convolution(size, precision)
     log_scale = log_tail = infinite = 0.0
-    for loss, count in sketch.counts.items():
-        span = sketch.atoms[loss].losses
+    for loss, count in chernoff.counts.items():
+        span = chernoff.atoms[loss].losses
         indices = np.arange(math.floor(span[0] / step), math.ceil(span[-1] / step) + 1)
         atoms = loss.atoms(indices * step)
         scale, tail = log_moments(atoms, np.array([grid.tilt, grid.tail_order])).tolist()
@@ -103,12 +103,12 @@ def compose(sketch: Sketch, grid: Grid, precision: type[np.floating]) -> Curve:
     total, error = convolution.result()
     gaps = step * np.arange(size - skipped)
     weights = -np.expm1(-gaps) * np.exp(np.maximum(-grid.tilt * gaps, -300))
-    drift = sketch.releases * LOSS_ROUND_OFF
-    return Curve(
-        start=(first + skipped) * step + drift,
+    loss_round_off = chernoff.releases * LOSS_ROUND_OFF
+    return DeltaCurve(
+        start=(first + skipped) * step + loss_round_off,
         step=step,
         tilt=grid.tilt,
-        log_scale=log_scale + grid.tilt * drift,
+        log_scale=log_scale + grid.tilt * loss_round_off,
         tilted=np.roll(total, -first)[skipped:],
         weights=weights,
         round_off=error * math.sqrt(np.square(weights).sum()) + 1e-300,  # Cauchy-Schwarz

@@ -20,7 +20,7 @@ _MAX_EXPONENT = 700.0
 
 
 class Atoms(NamedTuple):
-    """Rising losses with their probabilities, and the probability of an infinite loss."""
+    """A discrete loss: rising values, their probabilities, and the probability of infinity."""
 
     losses: Floats
     masses: Floats
@@ -28,11 +28,12 @@ class Atoms(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Loss(ABC):
-    """ln(P/Q) under P, for noise that a unit moves by `shift` if a sample at `rate` holds it.
+class PrivacyLoss(ABC):
+    """The privacy loss of one release: ln(P/Q), for an outcome drawn from P.
 
-    P is the release with the unit and Q the one without, or the reverse when `swapped`. Below,
-    the *plain* loss is that of the same noise without sampling or swapping.
+    P is the release with the unit and Q the one without, or the reverse when `swapped`. The unit
+    is sampled at `rate`, and then moves the release by `shift` times the noise's scale. Below,
+    the *unsampled* loss is that of the same noise without sampling or swapping.
     """
 
     shift: float
@@ -40,25 +41,25 @@ class Loss(ABC):
     swapped: bool = False
 
     @abstractmethod
-    def _plain_span(self, tail: float) -> tuple[Floats, Floats]:
-        """Plain losses that span all but `tail` on each side, without the unit and with it."""
+    def _unsampled_span(self, tail: float) -> tuple[Floats, Floats]:
+        """Unsampled losses that span all but `tail` on each side, without the unit and with it."""
 
     @abstractmethod
-    def _outcome(self, plain: Floats) -> Floats:
-        """The highest outcome with each plain loss, measured from midway between the centres."""
+    def _outcome(self, unsampled: Floats) -> Floats:
+        """The highest outcome with each unsampled loss, measured from midway between the centres."""
 
     @abstractmethod
     def _noise_above(self, distance: Floats) -> Floats:
         """The chance that the noise, which is symmetric, exceeds each positive distance."""
 
-    def sketch(self, tail: float) -> Atoms:
+    def coarse_atoms(self, tail: float) -> Atoms:
         """A few unevenly spaced atoms, with a mass of at most `tail` at infinity."""
-        absent, present = self._plain_span(tail)
+        absent, present = self._unsampled_span(tail)
         if self.rate == 1:
             losses = present
         else:
-            plain = absent if self.swapped else np.concatenate([absent, present])
-            losses = np.logaddexp(math.log1p(-self.rate), math.log(self.rate) + plain)
+            unsampled = absent if self.swapped else np.concatenate([absent, present])
+            losses = np.logaddexp(math.log1p(-self.rate), math.log(self.rate) + unsampled)
         losses = np.unique(-losses if self.swapped else losses)
         # Rounding must not leave an atom of the true loss outside.
         margin = 1e-9 * max(-losses[0], losses[-1]) + 1e-15
@@ -80,8 +81,8 @@ class Loss(ABC):
 
     def _interval_masses(self, losses: Floats) -> Floats:
         """Rows P and Q: the mass below the first loss, between each pair, and above the last."""
-        plain = self._plain(-losses[::-1] if self.swapped else losses)
-        outcomes = np.concatenate([[-np.inf], self._outcome(plain), [np.inf]])
+        unsampled = self._unsampled(-losses[::-1] if self.swapped else losses)
+        outcomes = np.concatenate([[-np.inf], self._outcome(unsampled), [np.inf]])
         noise = outcomes + np.array([[-self.shift / 2], [self.shift / 2]])
         # Subtract small tails, never probabilities near 1.
         tails = np.copysign(self._noise_above(np.abs(noise)), noise)
@@ -91,35 +92,37 @@ class Loss(ABC):
         masses[0] = self.rate * masses[0] + (1 - self.rate) * masses[1]
         return masses[::-1, ::-1] if self.swapped else masses
 
-    def _plain(self, losses: Floats) -> Floats:
-        """Inverts loss = ln(1 - rate + rate e^plain). Losses out of its reach give -infinity."""
+    def _unsampled(self, losses: Floats) -> Floats:
+        """Inverts loss = ln(1 - rate + rate e^unsampled). Losses out of its reach give -infinity."""
         if self.rate == 1:
             return losses
         with np.errstate(divide="ignore", over="ignore"):
             share = np.maximum(-np.expm1(math.log1p(-self.rate) - losses), 0)
-            plain: Floats = losses + np.log(share) - math.log(self.rate)
-        return plain
+            unsampled: Floats = losses + np.log(share) - math.log(self.rate)
+        return unsampled
 
 
-class GaussianLoss(Loss):
-    def _plain_span(self, tail: float) -> tuple[Floats, Floats]:
+class GaussianLoss(PrivacyLoss):
+    def _unsampled_span(self, tail: float) -> tuple[Floats, Floats]:
         spread, mean = -ndtri(tail) * self.shift * _SPAN, self.shift**2 / 2
         return spread - mean, spread + mean
 
-    def _outcome(self, plain: Floats) -> Floats:
-        return plain / self.shift
+    def _outcome(self, unsampled: Floats) -> Floats:
+        return unsampled / self.shift
 
     def _noise_above(self, distance: Floats) -> Floats:
         return ndtr(-distance)
 
 
-class LaplaceLoss(Loss):
-    def _plain_span(self, tail: float) -> tuple[Floats, Floats]:
+class LaplaceLoss(PrivacyLoss):
+    def _unsampled_span(self, tail: float) -> tuple[Floats, Floats]:
         present = self.shift + min(self.shift, -math.log(tail)) * (_SPAN - 1)
         return -present, present
 
-    def _outcome(self, plain: Floats) -> Floats:
-        return np.where(np.abs(plain) < self.shift, plain / 2, np.copysign(np.inf, plain))
+    def _outcome(self, unsampled: Floats) -> Floats:
+        return np.where(
+            np.abs(unsampled) < self.shift, unsampled / 2, np.copysign(np.inf, unsampled)
+        )
 
     def _noise_above(self, distance: Floats) -> Floats:
         return np.exp(-distance) / 2

@@ -1,6 +1,7 @@
 """Answers a query for one direction of adjacency, refining the grid until it is tight.
 
-Every pass gives an upper bound, so the least is kept. A query ends early at a bound of `enough`.
+Every pass gives an upper bound, so the least is kept. A query ends early once its bound is at most
+`enough`, the other direction's answer, because only the larger of the two counts.
 """
 
 import math
@@ -8,10 +9,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from hushfed.dp.accounting.pld.curve import Curve, compose
+from hushfed.dp.accounting.pld.chernoff import ChernoffBounds, chernoff_bounds
+from hushfed.dp.accounting.pld.curve import DeltaCurve, compose
 from hushfed.dp.accounting.pld.grid import choose_grid, choose_step
-from hushfed.dp.accounting.pld.loss import Loss
-from hushfed.dp.accounting.pld.sketch import Sketch, sketch
+from hushfed.dp.accounting.pld.loss import PrivacyLoss
 
 # The share of ε that each pass may add. A pass runs only if the one before missed this looser aim.
 _ERRORS = (4e-4, 6.5e-4, 8e-4, 9e-4, 1e-3)
@@ -22,41 +23,41 @@ _ROUND_OFF_SHARE = 1e-4
 _LEAST_DELTA = 1e-280
 
 
-def bound_epsilon(counts: Mapping[Loss, int], delta: float, enough: float) -> float:
-    return _refine(sketch(counts, delta), enough)[0]
+def bound_epsilon(counts: Mapping[PrivacyLoss, int], delta: float, enough: float) -> float:
+    return _refine(chernoff_bounds(counts, delta), enough)[0]
 
 
-def bound_delta(counts: Mapping[Loss, int], epsilon: float, enough: float) -> float:
+def bound_delta(counts: Mapping[PrivacyLoss, int], epsilon: float, enough: float) -> float:
     """A grid is made for a given δ, so each pass aims at the δ that the one before found."""
     bound, aim = 1.0, 0.5
     while True:
-        rough = sketch(counts, aim)
-        bound = min(bound, rough.bound_delta(epsilon))
-        if bound > max(aim / 100, enough) and (curve := _refine(rough, -1)[1]):
+        chernoff = chernoff_bounds(counts, aim)
+        bound = min(bound, chernoff.bound_delta(epsilon))
+        if bound > max(aim / 100, enough) and (curve := _refine(chernoff, -1)[1]):
             bound = min(bound, curve.delta(epsilon))
         if bound <= max(enough, _LEAST_DELTA) or bound > 0.9 * aim:
             return bound
         aim = bound
 
 
-def _refine(rough: Sketch, enough: float) -> tuple[float, Curve | None]:
-    near = first = rough.estimate()
+def _refine(chernoff: ChernoffBounds, enough: float) -> tuple[float, DeltaCurve | None]:
+    near = first = chernoff.estimate()
     bound, step, curve, tried = near.epsilon, math.inf, None, None
     precision: type[np.floating] = np.float64
     for error in (_SCREENING_ERROR, *_ERRORS) if enough > 0 else _ERRORS:
         if bound <= enough or bound == math.inf:
             break
-        wanted = choose_step(rough, near, error)
-        if curve and curve.round_off_at(bound) > _ROUND_OFF_SHARE * rough.delta:
+        wanted = choose_step(chernoff, near, error)
+        if curve and curve.round_off_at(bound) > _ROUND_OFF_SHARE * chernoff.delta:
             precision = np.longdouble
         elif wanted >= step:
             break
         step = min(step, wanted)
-        # The grid is placed from the sketch, whose losses run high by up to its bias.
-        grid = choose_grid(rough, step, min(bound + rough.bias, first.epsilon))
+        # The grid is placed from the Chernoff bounds, whose losses run high by up to `bias`.
+        grid = choose_grid(chernoff, step, min(bound + chernoff.bias, first.epsilon))
         if grid is None or (grid, precision) == tried:
             break
-        curve, tried = compose(rough, grid, precision), (grid, precision)
-        if (found := curve.epsilon(rough.delta)).epsilon < math.inf:
+        curve, tried = compose(chernoff, grid, precision), (grid, precision)
+        if (found := curve.epsilon(chernoff.delta)).epsilon < math.inf:
             near, bound = found, min(bound, found.epsilon)
     return bound, curve

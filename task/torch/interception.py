@@ -19,8 +19,12 @@ from hushfed.task.torch.layers import RULES, FromOutput
 
 
 @dataclass(frozen=True)
-class Tap:
-    """One call of a layer: where its output's gradient arrives, and what that gives by name."""
+class LayerCall:
+    """One intercepted call of a layer.
+
+    The gradient of its output arrives at `edge`. `uses` names each trained parameter, with the
+    function that turns that gradient into the parameter's own for each record.
+    """
 
     edge: GradientEdge
     uses: list[tuple[str, FromOutput]]
@@ -31,11 +35,12 @@ def is_batched(value: object) -> bool:
     return isinstance(value, Tensor) and debug_unwrap(value, recurse=False) is not value
 
 
-class Taps(IndexCheck):
-    """`given` has each record's own view of the parameters, and `plain` their one value.
+class LayerInterceptor(IndexCheck):
+    """Intercepts the calls of known layers under vmap, and lists them in `found`.
 
-    A known layer that is handed a parameter uses the plain one, and is tapped. Any other use
-    falls on the record's own view, whose gradient autograd writes out. So no use is missed.
+    `given` has each record's own view of the parameters, and `shared` their one common value. A
+    known layer that is handed a parameter uses the shared one. Any other use goes through the
+    record's own view, whose gradient autograd writes out. So no use is missed.
 
     With `channels_last`, images stay in the CPU's faster layout from one layer to the next.
     """
@@ -43,14 +48,14 @@ class Taps(IndexCheck):
     def __init__(
         self,
         given: Mapping[str, Tensor],
-        plain: Mapping[str, Tensor],
+        shared: Mapping[str, Tensor],
         records: int,
         channels_last: bool,
     ) -> None:
         super().__init__()
-        self.found: list[Tap] = []
+        self.found: list[LayerCall] = []
         self._names = {id(value): name for name, value in given.items()}
-        self._plain = plain
+        self._shared = shared
         self._records = records
         self._channels_last = channels_last
         self._level = current_level()
@@ -85,7 +90,7 @@ class Taps(IndexCheck):
         for role in ("weight", "bias"):
             if name := self._names.get(id(named.get(role))):
                 trained[role] = name
-                named[role] = self._plain[name]
+                named[role] = self._shared[name]
             elif is_batched(named.get(role)):
                 return None
         if not trained or named.get("weight") is None:
@@ -99,7 +104,7 @@ class Taps(IndexCheck):
         output = applied.output
         if output.requires_grad:
             uses = [(name, getattr(applied, role)) for role, name in trained.items()]
-            self.found.append(Tap(get_gradient_edge(output), uses, output.nbytes))
+            self.found.append(LayerCall(get_gradient_edge(output), uses, output.nbytes))
         return _add_batch_dim(output.view(applied.shape), 0, self._level)
 
     def _attention(

@@ -8,14 +8,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hushfed.dp.accounting.pld.loss import LOSS_ROUND_OFF, MASS_ROUND_OFF, Atoms, Floats, Loss
+from hushfed.dp.accounting.pld.loss import (
+    LOSS_ROUND_OFF,
+    MASS_ROUND_OFF,
+    Atoms,
+    Floats,
+    PrivacyLoss,
+)
 
 # The share of δ that a cut tail may take.
-_NEGLIGIBLE = 1e-6
-_LADDER = np.linspace(0, 1, 48)
+_TAIL_SHARE = 1e-6
+_ORDER_SPACING = np.linspace(0, 1, 48)
 
 
-class LossBounds(NamedTuple):
+class EpsilonBound(NamedTuple):
     """An upper bound on ε, and how fast ln δ falls with ε there."""
 
     epsilon: float
@@ -23,21 +29,21 @@ class LossBounds(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Sketch:
-    """ln E exp(±order x loss) of the composition of `counts`, for queries near `delta`.
+class ChernoffBounds:
+    """Tail bounds on the sum of the losses in `counts`, for queries near `delta`.
 
-    `deviation` is that of the total loss, and `bias` about the most by which the coarse atoms
-    overstate its mean.
+    `upper` and `lower` hold ln E exp(±order x sum) at each of `orders`. `deviation` is that of the
+    sum, and `bias` about the most by which the coarse `atoms` overstate its mean.
     """
 
-    counts: Mapping[Loss, int]
-    atoms: Mapping[Loss, Atoms]
+    counts: Mapping[PrivacyLoss, int]
+    atoms: Mapping[PrivacyLoss, Atoms]
     delta: float
     deviation: float
     bias: float
     orders: Floats
-    rising: Floats
-    falling: Floats
+    upper: Floats
+    lower: Floats
 
     @cached_property
     def releases(self) -> int:
@@ -46,16 +52,16 @@ class Sketch:
     @property
     def log_cut(self) -> float:
         """The log of a mass that is negligible beside δ."""
-        return math.log(self.delta) + math.log(_NEGLIGIBLE)
+        return math.log(self.delta) + math.log(_TAIL_SHARE)
 
-    def estimate(self) -> LossBounds:
-        """ε at the sketch's own δ."""
+    def estimate(self) -> EpsilonBound:
+        """An upper bound on ε at `self.delta`."""
         if self._infinite >= self.delta:
-            return LossBounds(math.inf, 0.0)
+            return EpsilonBound(math.inf, 0.0)
         bounds = (self._log_factors - math.log(self.delta - self._infinite)) / self.orders
         epsilon = float(bounds.min())
         rise = float((bounds + 1 / self.orders).min()) - epsilon
-        return LossBounds(max(epsilon, 0.0), 1 / max(rise, 1 / float(self.orders[-1])))
+        return EpsilonBound(max(epsilon, 0.0), 1 / max(rise, 1 / float(self.orders[-1])))
 
     def bound_delta(self, epsilon: float) -> float:
         exponent = float((self._log_factors - self.orders * min(epsilon, 1e280)).min())
@@ -65,7 +71,7 @@ class Sketch:
     def _log_factors(self) -> Floats:
         """δ <= factor x exp(-order x ε) (Canonne, Kamath and Steinke, 2020, Proposition 12)."""
         t = self.orders
-        factors: Floats = self.rising - np.log1p(t) - t * np.log1p(1 / t)
+        factors: Floats = self.upper - np.log1p(t) - t * np.log1p(1 / t)
         return factors + self.releases * (MASS_ROUND_OFF + t * LOSS_ROUND_OFF)
 
     @cached_property
@@ -73,22 +79,22 @@ class Sketch:
         return sum(count * self.atoms[loss].infinite for loss, count in self.counts.items())
 
 
-def sketch(counts: Mapping[Loss, int], delta: float) -> Sketch:
-    """Sketches each loss, counted so many times, with tails cut far below `delta`."""
-    tail = max(_NEGLIGIBLE * delta / sum(counts.values()), 1e-300)
-    atoms = {loss: loss.sketch(tail) for loss in counts}
-    variance, reach, bias = 1e-24, 1e-12, 0.0
+def chernoff_bounds(counts: Mapping[PrivacyLoss, int], delta: float) -> ChernoffBounds:
+    """Bound the sum of the losses, each repeated by its count. Tails are cut far below `delta`."""
+    tail = max(_TAIL_SHARE * delta / sum(counts.values()), 1e-300)
+    atoms = {loss: loss.coarse_atoms(tail) for loss in counts}
+    variance, widest, bias = 1e-24, 1e-12, 0.0
     for loss, (losses, masses, _) in atoms.items():
         variance += counts[loss] * float(masses @ (losses - masses @ losses) ** 2)
-        reach = max(reach, float(losses[-1] - losses[0]))
+        widest = max(widest, float(losses[-1] - losses[0]))
         gaps = np.diff(losses)
         bias += counts[loss] * float(masses[1:] @ (gaps * np.minimum(gaps / 8, 1)))
     deviation = math.sqrt(variance)
-    lowest, highest = 0.3 / (deviation + reach), 500 / deviation
-    orders = lowest * (highest / lowest) ** _LADDER
+    lowest, highest = 0.3 / (deviation + widest), 500 / deviation
+    orders = lowest * (highest / lowest) ** _ORDER_SPACING
     signed = np.concatenate([orders, -orders])
     moments = np.sum([n * log_moments(atoms[loss], signed) for loss, n in counts.items()], axis=0)
-    return Sketch(counts, atoms, delta, deviation, bias, orders, *moments.reshape(2, -1))
+    return ChernoffBounds(counts, atoms, delta, deviation, bias, orders, *moments.reshape(2, -1))
 
 
 def log_moments(atoms: Atoms, orders: Floats) -> Floats:
