@@ -11,6 +11,7 @@ from hushfed.dp.checks import check_non_negative, check_probability
 from hushfed.dp.errors import NoBracketIntervalFoundError, NonEmptyAccountantError
 from hushfed.dp.events import DpEvent, NoOpDpEvent
 
+# Ends a search that has no answer, at about a billion times the first guess.
 _DOUBLINGS = 30
 
 

@@ -48,8 +48,8 @@ class Model(Protocol):
             inputs: The records' inputs, along the first axis.
 
         Returns:
-            Raw scores. For more than two classes, logits of shape (n, classes). Otherwise (n, 1):
-            the logit of class 1, or the value in a regression.
+            Raw scores. For more than two classes, logits of shape (n, classes). Otherwise (n,) or
+            (n, 1): the logit of class 1, or the value in a regression.
         """
 
 

@@ -10,6 +10,7 @@ from hushfed.dp.accounting.leaves import Leaf
 from hushfed.dp.brent import Trial, find_limit
 from hushfed.dp.events import GaussianDpEvent, LaplaceDpEvent, ZCDpEvent
 
+# Raises each release's ε by thousands of float64 roundings, so that it stays an upper bound.
 _ROUND_OFF = 1 + 1e-12
 
 
@@ -26,6 +27,7 @@ class BasicAccountant(PrivacyAccountant):
         def evaluate(log_delta: float) -> Trial:
             return Trial(log_delta, self._epsilon(leaves, math.exp(log_delta)) - epsilon)
 
+        # From a δ of 1e-261, which the releases can share without underflow, to just below 1.
         least, most = evaluate(-600.0), evaluate(-1e-9)
         if least.fits or not most.fits:
             return math.exp(least.at) if least.fits else 1.0
@@ -69,6 +71,7 @@ def _amplified(leaf: Leaf, delta: float) -> float:
             epsilon = 1 / float(scale)
         case _:
             epsilon = from_rho(_rho(leaf), inner)
+    # e^ε overflows past 709. The rest is added outside the logarithm, which only raises the result.
     capped = min(epsilon, 700.0)
     return math.log1p(leaf.rate * math.expm1(capped)) + (epsilon - capped)
 

@@ -9,6 +9,7 @@ from scipy.special import erfcx, log_ndtr
 
 from hushfed.dp.brent import Trial, find_limit
 
+# About 45 times float64's precision, always applied in the direction that raises δ.
 _ROUND_OFF = 1e-14
 
 

@@ -11,12 +11,14 @@ from hushfed.dp.accounting.renyi import Floats, Orders, divergences
 from hushfed.dp.checks import check_non_negative, check_probability
 from hushfed.dp.events import DpEvent
 
-# Each block starts where the last one ended, up to order 16,384.
+# Every order up to 64, then four for each doubling up to 16,384, as an order's cost grows with it.
+# Each block starts where the last one ended, so the search can stop at any block.
 _WHOLE_ORDERS = [
     Orders(range(2, 33)),
     Orders(range(32, 65)),
     *(Orders(range(2**power, 2 ** (power + 1) + 1, 2 ** (power - 2))) for power in range(6, 14)),
 ]
+# Tenths around the low orders only: there, a whole step is a large change in the order.
 _ORDERS_NEAR = {whole: Orders(whole + np.arange(-9, 10) / 10) for whole in range(3, 12)}
 _ORDERS_NEAR[2] = Orders([1.01, 1.02, 1.05, *(np.arange(11, 30) / 10)])
 
@@ -80,7 +82,7 @@ class RdpAccountant(MomentsAccountant):
 
 
 def renyi_divergence(event: DpEvent, order: float) -> float:
-    """BoundByOrder an event's Rényi divergence at one order.
+    """Bound an event's Rényi divergence at one order.
 
     Args:
         event: What was released.

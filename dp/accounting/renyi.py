@@ -14,8 +14,8 @@ from hushfed.dp.events import GaussianDpEvent, LaplaceDpEvent, ZCDpEvent
 Floats = NDArray[np.float64]
 
 _MARGIN = 1 + 1e-7  # above the error of the sums and of the quadrature
-_LARGEST_EXPONENT = 600.0
-_MOST_NODES = 20_000
+_LARGEST_EXPONENT = 600.0  # exp overflows past 709, and its result is still to be multiplied
+_MOST_NODES = 20_000  # bounds the quadrature's time and memory; past it, a looser formula is used
 
 
 class Orders:
@@ -77,6 +77,7 @@ def _quadrature(shift: float, rate: float, orders: Orders) -> Floats:
     """The trapezoid rule, whose error falls exponentially, as the integrand is analytic within
     π/μ of the real line (Trefethen and Weideman 2014, Theorem 5.1)."""
     alpha, highest = orders.values[:, None], max(float(orders.values[-1]), 2.0)
+    # This step makes the error about exp(−2π²/0.7) ≈ 1e-12, and 8 deviations leave out about 1e-15.
     step, end = min(0.6, 0.7 / shift), highest * shift + 8
     if end / step > _MOST_NODES:  # by convexity, A − 1 ≤ q e^(α(α − 1)μ²/2)
         return math.log(rate) + orders.values * orders.less_one * (shift * shift / 2)

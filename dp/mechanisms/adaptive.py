@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from hushfed.dp.mechanisms.clipping import MAX_CLIP, MIN_CLIP, check_clip
 from hushfed.dp.mechanisms.noise import Noised
 
+# At this share, the count raises the gradient's noise by 1 / √0.9, or 5.4%.
 MAX_COUNT_SHARE = 0.1
 
 
@@ -57,6 +58,7 @@ class AdaptiveClip:
 
         `batch_size` is the sample's expected size.
         """
+        # Limited, so that noise on the count cannot move the clip far in one round.
         within = float(np.clip(0.5 + released.total[-1] / self._weight / batch_size, -1, 2))
         clip = self.clip * math.exp(-self.rate * (within - self.quantile))
         following = replace(self, clip=min(max(clip, MIN_CLIP), MAX_CLIP))

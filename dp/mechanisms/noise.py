@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from hushfed.dp.mechanisms.randomness import SecureRandom
 
+# Rounding then moves a value by at most 2^-17 of the noise's deviation: a negligible error.
 _GRID_BITS = 16
 
 

@@ -14,6 +14,7 @@ from hushfed.dp.mechanisms.randomness import SecureRandom
 from hushfed.dp.optimizer.plain import FloatArray
 
 _BLOCK_VALUES = 2**16  # a block stays in the cache between its norms and its sum
+# Each block adds once to the total, so very long rows still share that cost.
 _LEAST_BLOCK_ROWS = 8
 
 
@@ -92,7 +93,7 @@ def clipped_sum(rows: FloatArray, clip: float) -> tuple[FloatArray, FloatArray]:
 
 
 def _within_range(block: FloatArray, out_of_range: NDArray[np.bool_], clip: float) -> FloatArray:
-    """A copy in which each marked row is scaled to a largest value of `clip`, or is 0 if not finite."""
+    """A copy with each marked row scaled to a largest value of `clip`, or 0 if not finite."""
     block, rows = block.copy(), block[out_of_range]
     block[out_of_range] = np.nan_to_num(rows / np.abs(rows).max(axis=1, keepdims=True) * clip)
     return block

@@ -22,6 +22,7 @@ from hushfed.dp.mechanisms.clipping import MAX_CLIP, MIN_CLIP
 from hushfed.dp.optimizer.batches import sampling_rate
 from hushfed.dp.release import Release
 
+# The last count that calibration's 30 doublings try, so it is known to fit if the search runs out.
 _MOST_STEPS = 2**30
 
 

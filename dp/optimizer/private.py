@@ -27,6 +27,7 @@ from hushfed.dp.optimizer.statements import (
 )
 from hushfed.dp.release import composed
 
+# The caller's rounding, as in float32, can take a correctly clipped sum slightly past its bound.
 _PRESUMMED_SLACK = 1 + 1e-4
 
 

@@ -19,7 +19,7 @@ _WORD_GAP = re.compile(r"(?<=[^\W_])[ _-]+(?=[^\W_])")
 _NOT_BETWEEN_DIGITS = re.compile(r"(?<!\d) | (?!\d)")
 # A space counts only between two letters or two digits: "<= 50 K" is "<=50K", "1 23" not "12 3".
 _IGNORED_SPACE = re.compile(r"(?<!\d) (?=\d)|(?<![^\W\d]) (?=[^\W\d])| (?!\w)")
-# Codes such as "007" and "12e3" are not unmatched for numbers.
+# Codes such as "007" and "12e3" are not taken for numbers.
 _NUMERAL = re.compile(r"[+-]?((0|[1-9][0-9]*)([.,][0-9]*)?|[.,][0-9]+)(e[+-][0-9]{1,3})?")
 _MIDNIGHT = " 00:00:00"  # which data frames add to dates
 _LEADING_ZEROS = re.compile(r"^0+(?=[0-9])")

@@ -10,16 +10,18 @@ from hushfed.task.tables.header import is_unnamed
 from hushfed.task.tables.keys import words
 from hushfed.task.tables.table import Categories, Kind, Table
 
-_THINGS_WITH_IDS = (
+# Words that make a name such as "patient no." an id.
+_NOUNS = (
     "patient|subject|participant|person|member|user|customer|cust|client|employee|student|account"
     "|record|row|case|encounter|visit|sample|serial|order|loan|policy|transaction|passenger|phone"
 )
 _ID_NAME = re.compile(
-    rf"(.* )?(id|uuid|guid|identifier|mrn|ssn|({_THINGS_WITH_IDS}) ?(id|no\.?|nr|nbr|num|number|key|code|#))"
+    rf"(.* )?(id|uuid|guid|identifier|mrn|ssn|({_NOUNS}) ?(id|no\.?|nr|nbr|num|number|key|code|#))"
     "|id .*"
 )
 _COUNTER_NAME = re.compile(r"index|idx|row|key|no\.?|nr\.?|#")
 _CAMEL_CASE_BREAK = re.compile("(?<=[a-z])(?=[A-Z])")
+# Rules of thumb, like the other thresholds here. They only propose a kind, which a study overrides.
 _FEW_VALUES = 10  # distinct values that may be the levels of a scale
 _MANY_VALUES = 50  # distinct values that are too many for a list of codes
 

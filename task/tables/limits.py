@@ -2,12 +2,13 @@
 
 from hushfed.task.errors import InputError
 
+# A table is held in memory, so a very large one is refused with a message that says what to do.
 MAX_BYTES = 4_000_000_000
 MAX_ROWS = 20_000_000
 MAX_COLUMNS = 10_000
-MAX_LINE = 2_000_000  # bytes in a row of a text file
+MAX_LINE = 2_000_000  # bytes in a row of a text file, which sizes DuckDB's buffers
 MAX_CELL = 131_072  # characters in a cell of a text file: the csv module's limit
-MAX_PREAMBLE = 100  # rows above the header
+MAX_PREAMBLE = 100  # rows above the header, each of which is tried with every separator
 
 
 def check_shape(name: str, rows: int, columns: int) -> None:

@@ -17,8 +17,11 @@ from hushfed.task.torch.passes import Batched, GradientMethod, Loop, LossFunctio
 from hushfed.task.torch.template import Template
 
 BATCHED: tuple[GradientMethod, ...] = ("fast", "vmap")
+# Several, so that a trial shows records being mixed, and the memory that each further one takes.
 TRIAL_RECORDS = 3
+# A method may differ from the loop by this share: far above float32's rounding of about 1e-7.
 TOLERANCE = 1e-3
+# Limits on a micro-batch, so that memory does not grow with the size of the sample.
 MOST_RECORDS = 256
 MICRO_BATCH_BYTES = 2**26
 
@@ -51,8 +54,8 @@ def choose(
     Raises InputError if even the loop fails.
     """
     template.check_layers()
-    # Once glibc has freed a block this large, it keeps twice as much for reuse (mallopt(3)).
-    # Otherwise every micro-batch takes page faults anew, which cost a fifth of its time.
+    # Once glibc has freed a block of under 32 MiB, it keeps twice as much for reuse (mallopt(3)).
+    # Otherwise every micro-batch faults its pages in anew, which takes a fifth of its time.
     torch.empty(31 * 2**20, dtype=torch.uint8)
     inputs = template.inputs(made_up(like_inputs))
     targets = template.targets(made_up(like_targets))

@@ -12,10 +12,12 @@ from torch import Tensor
 from hushfed.dp.mechanisms.clipping import clip_factors
 
 # Squares are summed in the module's precision within a block, and in float64 across blocks.
+# So at any size, the margin for rounding takes only 3e-5 of the clip in float32.
 BLOCK = 256
 # At most two such sums are multiplied, and a few roundings follow.
 TERMS = 2 * BLOCK + 16
-# A gradient counts as no shorter than this share of the terms that cancel in it.
+# A gradient counts as no shorter than this share of the terms that cancel in it. Below that,
+# rounding could hide its true length.
 CANCELLATION = 2.0**-10
 
 

@@ -101,9 +101,9 @@ class TorchModel:
 
         Args:
             parameters: The flat vector at which to take the gradients.
-            inputs: The records' inputs, along the first axis. Floats, booleans and uint8 norms_of_terms
+            inputs: The records' inputs, along the first axis. Floats, booleans and uint8 reach
                 the module in its float type, without rescaling, and other integers as int64.
-            targets: The records' targets. Floats norms_of_terms the loss in the module's float type, and
+            targets: The records' targets. Floats reach the loss in the module's float type, and
                 the rest as int64.
             clip: The largest L2 norm that one record's share may have, from 1e-6 to 1e6.
 

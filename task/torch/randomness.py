@@ -15,7 +15,7 @@ _WORDS = slice(24, 24 + 624 * 8)
 def fresh_randomness(device: torch.device) -> Iterator[None]:
     """Key PyTorch's generator from the operating system, and put it back afterwards.
 
-    Masks are drawn in the records' order, so one more record shifts those of all the records after it.
+    Masks are drawn in order, so one more record shifts those of all the records after it.
     That is harmless only while the masks are unknown, which `torch.manual_seed(0)` would undo.
     The CPU's generator keeps just 32 bits of a seed, so its state is filled directly.
     """

@@ -16,8 +16,10 @@ from hushfed.dp.accounting.pld.loss import (
     PrivacyLoss,
 )
 
-# The share of δ that a cut tail may take.
+# The share of δ that a cut tail may take: too little to show beside the grid's own error.
 _TAIL_SHARE = 1e-6
+# The orders tried, evenly spaced in their logarithm. Any order is sound, so these only set how
+# tight and how cheap the bounds are.
 _ORDER_SPACING = np.linspace(0, 1, 48)
 
 

@@ -6,7 +6,8 @@ import numpy as np
 from numpy.fft import irfft, rfft
 from numpy.typing import NDArray
 
-# A Fourier coefficient below exp(-60) is dropped, and counted as round-off.
+# A Fourier coefficient below exp(-60), or 1e-26, is dropped and counted as round-off. That is far
+# below the rounding of even extended precision.
 _LOG_DROPPED = -60.0
 
 

@@ -17,11 +17,15 @@ REFERENCE_STEP = 1e-4
 A coarser grid gives a larger ε, so ours is no finer unless this step would cost too much.
 """
 
+# The most that the reference step may add to ε: just inside the 0.2% that the manual promises.
 _REFERENCE_ERROR = 1.8e-3
+# Bounds a query's time and memory: a float64 array of this length takes 4 MiB.
 _MAX_POINTS = 2**19
+# Here the allowances for round-off reach a tenth of δ. Beyond, only Chernoff bounds are used.
 _MAX_RELEASES = 10**12
+# A hundred times LOSS_ROUND_OFF, so that rounding cannot blur neighbouring losses.
 _MIN_STEP = 1e-12
-# How much wider than the narrowest window a tilt may make it.
+# How many times wider a tilt may make the grid. Unbounded, it can reach millions of points.
 _MAX_STRETCH = 3
 
 

@@ -15,8 +15,8 @@ Floats = NDArray[np.float64]
 LOSS_ROUND_OFF = 1e-14
 MASS_ROUND_OFF = 1e-13
 
-_SPAN = np.linspace(-1, 1, 40)
-_MAX_EXPONENT = 700.0
+_SPAN = np.linspace(-1, 1, 40)  # few points keep the Chernoff bounds cheap; any number is sound
+_MAX_EXPONENT = 700.0  # exp overflows past 709
 
 
 class Atoms(NamedTuple):
@@ -46,7 +46,7 @@ class PrivacyLoss(ABC):
 
     @abstractmethod
     def _outcome(self, unsampled: Floats) -> Floats:
-        """The highest outcome with each unsampled loss, measured from midway between the centres."""
+        """The highest outcome with each unsampled loss, from midway between the centres."""
 
     @abstractmethod
     def _noise_above(self, distance: Floats) -> Floats:
@@ -93,7 +93,7 @@ class PrivacyLoss(ABC):
         return masses[::-1, ::-1] if self.swapped else masses
 
     def _unsampled(self, losses: Floats) -> Floats:
-        """Inverts loss = ln(1 - rate + rate e^unsampled). Losses out of its reach give -infinity."""
+        """Inverts loss = ln(1 - rate + rate e^unsampled), or gives -infinity if out of range."""
         if self.rate == 1:
             return losses
         with np.errstate(divide="ignore", over="ignore"):

@@ -16,10 +16,11 @@ from hushfed.dp.accounting.pld.loss import PrivacyLoss
 
 # The share of ε that each pass may add. A pass runs only if the one before missed this looser aim.
 _ERRORS = (4e-4, 6.5e-4, 8e-4, 9e-4, 1e-3)
-# The second direction usually loses by more than this, which a cheap pass then shows.
+# The second direction's ε is usually lower by more than this share, which a cheap pass then shows.
 _SCREENING_ERROR = 5e-3
 # Once the allowance for round-off takes this share of δ, passes use extended precision.
 _ROUND_OFF_SHARE = 1e-4
+# The search for δ stops here, as tails are cut no lower than 1e-300, near float64's underflow.
 _LEAST_DELTA = 1e-280
 
 
