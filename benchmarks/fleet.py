@@ -20,7 +20,7 @@ SITE_PROCESSES = 2
 ROWS = 100
 WIDTHS = (500, 1400)  # of both hidden layers; the smaller goes first, since a peak only rises
 ROUNDS = 2
-# SiteData every reply would make this 1. A connection's buffers are the same for both models.
+# Holding every reply would make this 1. A connection's buffers are the same for both models.
 MAX_COPIES_PER_SITE = 0.1
 
 

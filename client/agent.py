@@ -16,12 +16,11 @@ from hushfed.client.site import Site
 from hushfed.protos.channel import split_address
 from hushfed.protos.keys import load_key
 from hushfed.protos.token import Token
-from hushfed.task.data.arrays import is_npz, loaded
+from hushfed.task.data.arrays import is_loader, is_npz, loaded
 from hushfed.task.data.reader import Source, read_apart
 from hushfed.task.data.records import Records
 from hushfed.task.data.sources import source_reader
 from hushfed.task.errors import InputError
-from hushfed.task.plugins import is_function_name
 from hushfed.task.state import COORDINATOR_FILE, occupied
 from hushfed.task.study import Study
 
@@ -77,7 +76,7 @@ def data_reader(policy: Policy, pair: tuple[Any, Any] | None = None) -> Callable
     """Check the policy's data, or else `pair`, now. A table is read again for each new study."""
     if pair is None and policy.data is None:
         raise InputError("name this site's data with --data")
-    if pair or is_npz(policy.data) or is_function_name(policy.data):
+    if pair or is_npz(policy.data) or is_loader(policy.data):
         rows, reader = source_reader(pair or loaded(policy.data))
         _check_size(rows, policy)
         return reader

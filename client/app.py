@@ -16,9 +16,14 @@ log = logging.getLogger("hushfed.site")
 
 
 def client_app(site_of: Callable[[Context], Site], *, local: bool = False) -> ClientApp:
-    """`site_of` gives the site that a node's context stands for.
+    """Make the site's Flower `ClientApp`.
 
-    With `local`, the caller holds all the data, so an error is raised instead of being hidden.
+    Args:
+        site_of: Gives the site that a node's context stands for, as `open_site` does.
+        local: The caller holds all the data, so raise an error in place of sending a fixed code.
+
+    Returns:
+        The app to name as `clientapp` in a Flower project.
     """
     app = ClientApp()
 

@@ -5,9 +5,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from hushfed.dp.release import Release
 from hushfed.task.data.records import Records
-from hushfed.task.jobs.train.queries import Statistic
+from hushfed.task.data.sums import Statistic
 from hushfed.task.study import Study
 
 _TRIAL_ROWS = 512
@@ -17,9 +16,9 @@ _SAMPLING_PER_ROW, _FETCHING_PER_ROW, _READING_PER_CELL = 1e-8, 2e-7, 1e-6
 _LEAST_TICK, _LEAST_READING = 0.002, 1.5
 
 
-def sum_tick(statistic: Statistic, release: Release, like: Records, max_rows: int) -> float:
+def sum_tick(statistic: Statistic, rate: float, like: Records, max_rows: int) -> float:
     """Seconds in which a site of `max_rows` would finish, from a trial on made-up records."""
-    expected = release.sampling_rate * max_rows
+    expected = rate * max_rows
     largest = min(expected + 6 * math.sqrt(expected) + 1, max_rows)
     zeros, trials = like.made_up(min(math.ceil(largest), _TRIAL_ROWS)), []
     for _ in range(3):

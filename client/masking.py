@@ -1,4 +1,4 @@
-"""A site's part in `distributed` trust: its badge, its check of a roster, and its masks."""
+"""A site's part in `distributed` trust: its masking key, its check of a roster, and its masks."""
 
 import hashlib
 import json
@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 
 from hushfed.client.policy import Policy
 from hushfed.dp.mechanisms.masks import Pair, Ring, add_masks
-from hushfed.protos.keys import Key, derived, public_der, sign, signer
+from hushfed.protos.keys import Key, derived, signed, signed_by
 from hushfed.protos.messages import Request
+from hushfed.task.protocol.receipt import Signature
 from hushfed.task.protocol.roster import MaskingKey, Roster
 
 
@@ -21,12 +22,10 @@ class Masker:
         self.plan_key = plan_key
         self._key = X25519PrivateKey.from_private_bytes(derived(secret, f"masks {plan_key}"))
         self._public = self._key.public_key().public_bytes_raw()
-        own = public_der(identity.public_key()).hex()
-        unsigned = MaskingKey(identity=own, key=self._public.hex(), max_rows=max_rows)
-        self._statement = unsigned.statement(plan_key)
-        self.badge = unsigned.model_copy(
-            update={"signature": sign(identity, self._statement).hex()}
-        )
+        unsigned = MaskingKey(public=self._public.hex(), max_rows=max_rows)
+        signature = Signature(**signed(identity, unsigned.statement(plan_key)))
+        self.signed_key = unsigned.model_copy(update={"signature": signature})
+        self._fingerprint = signed_by(signature, unsigned.statement(plan_key))
         self._roster: Roster | None = None
         self._pairs: list[Pair] = []
         self._secrets: dict[bytes, bytes] = {}
@@ -36,19 +35,14 @@ class Masker:
         if self._roster is not None and self._roster.same_as(roster):
             self._roster = roster
             return
-        statements = [badge.statement(self.plan_key) for badge in roster.badges]
-        members = [
-            signer(bytes.fromhex(badge.identity), bytes.fromhex(badge.signature), statement)
-            for badge, statement in zip(roster.badges, statements, strict=True)
-        ]
-        keys = [bytes.fromhex(badge.key) for badge in roster.badges]
-        if self._statement not in statements:
+        members = [signed_by(key.signature, key.statement(self.plan_key)) for key in roster.keys]
+        keys = [bytes.fromhex(key.public) for key in roster.keys]
+        if (self._fingerprint, self._public) not in zip(members, keys, strict=True):
             raise ValueError("this site is not in the roster")
         if len(set(members)) < len(members) or len(set(keys)) < len(keys):
             raise ValueError("the roster has an identity or a key twice")
         if policy:
-            own = members[statements.index(self._statement)]
-            _check_honest(roster.honest, set(members) - {own}, policy)
+            _check_honest(roster.honest, set(members) - {self._fingerprint}, policy)
         for key in set(keys) - self._secrets.keys() - {self._public}:
             self._secrets[key] = self._key.exchange(X25519PublicKey.from_public_bytes(key))
         self._pairs = [Pair(self._secrets[k], self._public, k) for k in keys if k != self._public]
@@ -59,7 +53,7 @@ class Masker:
     ) -> NDArray[Any]:
         """Bound to all that the sites must have been told alike. The roster's hash covers m."""
         parameters = b"" if request.parameters is None else request.parameters.data
-        query = request.query, hashlib.sha256(parameters).hexdigest()
+        query = request.stage, request.query, hashlib.sha256(parameters).hexdigest()
         terms = [self.plan_key, request.attempt, self._roster_hash, query, noise, bound]
         context = hashlib.sha256(json.dumps([*terms, ring.step, ring.bits]).encode()).digest()
         encoded = ring.encode(values)

@@ -23,10 +23,21 @@ def open_site(
     model: Model | None = None,
     **settings: Any,
 ) -> Site:
-    """The site that serves `data`, a table's path or `(inputs, targets)`, within a lifetime cap.
+    """Open the site that serves `data` within a lifetime cap. Call it anew for each message.
 
-    The first call makes the `state` folder. All that must outlast a message is kept there, so
-    call this anew for each one. `settings` are other keys of the site's `Policy`.
+    Args:
+        state: A folder for all that must outlast a message. The first call makes it.
+        data: A table's path, or `(inputs, targets)`, in which each example is a unit.
+        max_epsilon: The cap on all runs together. A later call cannot change it.
+        model: The model, for a study whose model is "custom".
+        **settings: Other terms, named as the options of `hushfed join`, such as `unit`.
+
+    Returns:
+        The site, for `client_app`.
+
+    Raises:
+        InputError: If the data or a setting cannot be used.
+        Refused: If opening the site would forget what its data has spent.
     """
     table = Path(data).expanduser().resolve() if isinstance(data, str | os.PathLike) else None
     if not (table or is_pair(data)):

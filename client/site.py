@@ -1,58 +1,39 @@
 """A site's records, and the one computation that it will do on them."""
 
+import json
 from collections.abc import Callable
 from functools import cached_property
-
-import numpy as np
+from typing import Any
 
 from hushfed.client.clock import on_the_tick, reading_tick, sum_tick
+from hushfed.client.data import SiteData
 from hushfed.client.masking import Masker
 from hushfed.client.policy import Guard, Policy
 from hushfed.dp.mechanisms.randomness import SecureRandom
-from hushfed.dp.release import Release
 from hushfed.protos.keys import Key, derived_key
 from hushfed.task.data.records import Records
-from hushfed.task.data.units import Sampler, unit_draws
-from hushfed.task.jobs.train.queries import Query, Statistic, Statistics
+from hushfed.task.data.sums import Statistic
+from hushfed.task.jobs.job import Stage
+from hushfed.task.jobs.table import job_for
 from hushfed.task.model import Model, Vector
-from hushfed.task.models.predictor import rehearse
 from hushfed.task.plugins import allowed_model
 from hushfed.task.protocol.plan import Plan
 from hushfed.task.study import Study
 
-_SIMULATED_ROWS = 10**8
-
-
-class SiteData:
-    """A site's records as one study reads them, divided into training and held-out units."""
-
-    def __init__(self, study: Study, records: Records, key: bytes, model: Model | None) -> None:
-        self.study, self.records = study, records
-        if model and study.custom:
-            rehearse(study, model, records)
-        self.statistics = Statistics(study, model)
-        self.held_out = unit_draws(records, key) < study.holdout
-        everyone = Sampler(records, np.arange(len(records)))
-        self.ticks: dict[tuple[Release, str], float] = {}
-        self._pools = {
-            "survey": everyone,
-            "scales": everyone,
-            "training": Sampler(records, (~self.held_out).nonzero()[0]),
-            "evaluation": Sampler(records, self.held_out.nonzero()[0]),
-        }
-
-    def total(self, release: Release, statistic: Statistic, random: SecureRandom) -> Vector:
-        """The statistic over a fresh sample, in which each unit has at most one row."""
-        rows = self._pools[release.purpose].sample(release.sampling_rate, random)
-        return statistic.total(self.records.take(rows))
+_SIMULATED_ROWS = 10**8  # more than a simulated site can hold, so that no masked total wraps
 
 
 class Site:
-    """`read` gives the site's records for a study; it is called once, however many rounds follow.
+    """One site's records, policy and keys. `open_site` makes one that has a cap.
 
-    `key` decides which units are held out, and gives each run's masking key: keep it across
-    restarts. `identity` signs for the site; by default it comes from `key` too.
-    Without a `guard` the site has no policy and no ledger, which suits only a simulation.
+    Args:
+        read: Gives the site's records for a study. It is called once, however many rounds follow.
+        guard: Its policy and ledger. With `None` it has no cap, which suits only a simulation.
+        model: The custom model that it runs, if a study asks for one.
+        key: Decides which units are held out, and gives each run's masking key. Keep it across
+            restarts.
+        identity: Signs for the site. By default it comes from `key` too.
+        random: The source of samples and noise. By default, the operating system keys a new one.
     """
 
     def __init__(
@@ -68,7 +49,8 @@ class Site:
         self.random = random or SecureRandom()
         self.guard, self.model = guard, model
         self._read, self._key = read, key or self.random.key()
-        self._holding: SiteData | None = None
+        self._data: SiteData | None = None
+        self._ticks: dict[tuple[str, str], float] = {}
         self._identity = identity
         self._masker: Masker | None = None
 
@@ -93,26 +75,25 @@ class Site:
             return self.model
         return allowed_model(study.model, self.policy.models if self.policy else ())
 
-    def holding(self, study: Study) -> SiteData:
-        held = self._holding
+    def data(self, study: Study) -> SiteData:
+        held = self._data
         if held is None or not held.study.same_as(study):
-            model, rows = self.model_for(study), self._clocked_rows(study)
+            job, rows = job_for(study, self.model_for(study)), self._clocked_rows(study)
             with on_the_tick(rows and reading_tick(study, rows)):
-                held = self._holding = SiteData(study, self._read(study), self._key, model)
+                held = self._data = SiteData(job, self._read(study), self._key)
+            self._ticks = {}
         held.study = study  # so that the next comparison is by identity
         return held
 
-    def total(
-        self, holding: SiteData, release: Release, query: Query, statistic: Statistic
-    ) -> Vector:
-        if not (rows := self._clocked_rows(holding.study)):
-            return holding.total(release, statistic, self.random)
+    def total(self, data: SiteData, stage: Stage[Any], query: str, statistic: Statistic) -> Vector:
+        if not (rows := self._clocked_rows(data.study)):
+            return data.total(stage, statistic, self.random)
         # Whatever could make a sum slower gets a trial of its own. The clip cannot.
-        kind = release, query.model_dump_json(exclude={"clip"})
-        if kind not in holding.ticks:
-            holding.ticks[kind] = sum_tick(statistic, release, holding.records, rows)
-        with on_the_tick(holding.ticks[kind]):
-            return holding.total(release, statistic, self.random)
+        kind = stage.name, json.dumps(json.loads(query) | {"clip": None})
+        if kind not in self._ticks:
+            self._ticks[kind] = sum_tick(statistic, stage.sampling_rate, data.records, rows)
+        with on_the_tick(self._ticks[kind]):
+            return data.total(stage, statistic, self.random)
 
     def _clocked_rows(self, study: Study) -> int:
         """The size that the clock allows for; 0 where there is no one to hide from."""

@@ -1,82 +1,19 @@
-"""Differential privacy accounting, calibration and noise. It needs no federation."""
+"""Differential privacy accounting, calibration and noise. It needs no federation.
 
-from hushfed.dp.accounting import pld, rdp
-from hushfed.dp.accounting.accountant import PrivacyAccountant
-from hushfed.dp.accounting.black_box import AdvancedAccountant, BasicAccountant, ZCdpAccountant
-from hushfed.dp.accounting.composition import FederatedCompositionMethod
-from hushfed.dp.accounting.pld import PLDAccountant
-from hushfed.dp.accounting.rdp import MomentsAccountant, RdpAccountant
-from hushfed.dp.calibration import (
-    BracketInterval,
-    ExplicitBracketInterval,
-    LowerEndpointAndGuess,
-    calibrate_dp_mechanism,
-)
-from hushfed.dp.errors import (
-    NoBracketIntervalFoundError,
-    NonEmptyAccountantError,
-    PrivacyBudgetExhausted,
-    UnsupportedEventError,
-)
-from hushfed.dp.events import (
-    ComposedDpEvent,
-    DpEvent,
-    GaussianDpEvent,
-    LaplaceDpEvent,
-    NonPrivateDpEvent,
-    NoOpDpEvent,
-    PoissonSampledDpEvent,
-    SelfComposedDpEvent,
-    ZCDpEvent,
-)
-from hushfed.dp.optimizer.batches import poisson_batches
-from hushfed.dp.optimizer.config import DifferentialPrivacyConfig
-from hushfed.dp.optimizer.plain import SGD, Adam
-from hushfed.dp.optimizer.private import DifferentiallyPrivateOptimizer
-from hushfed.dp.optimizer.statements import (
-    AccountingSegment,
-    ClippingStats,
-    PrivacyBudget,
-    PrivacyEvent,
-    PrivacyValidation,
-)
+`accounting` turns events into ε, `mechanisms` makes sums private, and `optimizer` is DP-SGD for one
+holder of data. At the top are the events, calibration, and the gate, ledger and cap of a budget.
+"""
 
-__all__ = [
-    "SGD",
-    "AccountingSegment",
-    "Adam",
-    "AdvancedAccountant",
-    "BasicAccountant",
-    "BracketInterval",
-    "ClippingStats",
-    "ComposedDpEvent",
-    "DifferentialPrivacyConfig",
-    "DifferentiallyPrivateOptimizer",
-    "DpEvent",
-    "ExplicitBracketInterval",
-    "FederatedCompositionMethod",
-    "GaussianDpEvent",
-    "LaplaceDpEvent",
-    "LowerEndpointAndGuess",
-    "MomentsAccountant",
-    "NoBracketIntervalFoundError",
-    "NoOpDpEvent",
-    "NonEmptyAccountantError",
-    "NonPrivateDpEvent",
-    "PLDAccountant",
-    "PoissonSampledDpEvent",
-    "PrivacyAccountant",
-    "PrivacyBudget",
-    "PrivacyBudgetExhausted",
-    "PrivacyEvent",
-    "PrivacyValidation",
-    "RdpAccountant",
-    "SelfComposedDpEvent",
-    "UnsupportedEventError",
-    "ZCDpEvent",
-    "ZCdpAccountant",
-    "calibrate_dp_mechanism",
-    "pld",
-    "poisson_batches",
-    "rdp",
-]
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from hushfed.dp.api import *  # noqa: F403
+else:
+
+    def __getattr__(name: str) -> Any:
+        """On first use, so that `hushfed --help` does not wait for NumPy."""
+        return getattr(import_module("hushfed.dp.api"), name)
+
+    def __dir__() -> list[str]:
+        return __getattr__("__all__")

@@ -34,7 +34,7 @@ class Charge:
         return add_noise(total, self._spend() * bound / math.sqrt(shares), random)
 
     def received(self, total: NDArray[np.float64], bound: float, noise_factor: float) -> Noised:
-        """A total whose noise the sites have added, `noise_factor` times the plan's."""
+        """A total that the sites have noised, with `noise_factor` times the plan's noise."""
         return Noised(total, self._spend() * bound * noise_factor)
 
     def _spend(self) -> float:
@@ -75,6 +75,9 @@ class Gate:
                 raise PrivacyBudgetExhausted(f"run {run} was charged under another plan")
             self._used[entry.release.purpose] += 1
             self.attempt = entry.attempt
+
+    def used(self, purpose: str) -> int:
+        return self._used[purpose]
 
     def remaining(self, purpose: str) -> int:
         planned = self._plan.get(purpose)

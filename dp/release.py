@@ -1,9 +1,10 @@
 """What a plan holds and a ledger records."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from hushfed.dp.accounting.methods import ACCOUNTANTS, Method
+from hushfed.dp.accounting.method_names import Method
+from hushfed.dp.accounting.methods import ACCOUNTANTS
 from hushfed.dp.events import (
     ComposedDpEvent,
     DpEvent,
@@ -28,6 +29,11 @@ class Release:
         if self.sampling_rate != 1:
             event = PoissonSampledDpEvent(self.sampling_rate, event)
         return SelfComposedDpEvent(event, self.count)
+
+
+def scaled(releases: Iterable[Release], factor: float) -> list[Release]:
+    """The same releases with `factor` times their noise."""
+    return [replace(r, noise_multiplier=factor * r.noise_multiplier) for r in releases]
 
 
 def composed(releases: Iterable[Release]) -> DpEvent:

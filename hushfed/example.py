@@ -17,7 +17,11 @@ _WARDS = {"cardiology": 0.6, "general": 0.0, "oncology": 0.9, "surgery": -0.5}  
 
 
 def example_sites() -> dict[str, dict[str, Any]]:
-    """Each hospital's name and its table, as a dict of columns."""
+    """Make up three hospitals' patients, the same ones every time.
+
+    Returns:
+        Each hospital's name and its table, as a dict of columns. The label is `readmitted`.
+    """
     generator = np.random.default_rng(0)
     sites = {}
     for name, (rows, mean_age) in _HOSPITALS.items():

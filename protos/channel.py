@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from urllib.parse import quote
 
-PROTOCOL = 1
+PROTOCOL = 2
 DEFAULT_PORT = 7447
 # Sites check this name against their own coordinator's authority, so its address may change.
 COORDINATOR_NAME = "coordinator.hushfed.invalid"

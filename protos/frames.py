@@ -3,12 +3,10 @@
 from collections.abc import Iterable, Iterator
 
 from flwr.app import Array, ArrayRecord, Error, Message, RecordDict
-from flwr.common.serde import recorddict_from_proto, recorddict_to_proto
-from flwr.proto.recorddict_pb2 import RecordDict as RecordDictProto
 from google.protobuf.message import DecodeError
 
 from hushfed.protos.channel import CHUNK_BYTES, SMALL_BODY_BYTES
-from hushfed.protos.flower import received
+from hushfed.protos.flower import received, records_from_bytes, records_to_bytes
 from hushfed.protos.site_pb2 import Frame, Header
 
 MAX_MESSAGE_BYTES = 1 << 30
@@ -35,7 +33,7 @@ def to_frames(message: Message) -> Iterator[Frame]:
             described.shape.extend(array.shape)
             parts.append(array.data)
     if others:
-        header.records = recorddict_to_proto(others).SerializeToString()
+        header.records = records_to_bytes(others)
     body = b"".join(parts)
     opening = body if len(body) <= SMALL_BODY_BYTES else b""
     yield Frame(header=header, chunk=opening)
@@ -70,7 +68,7 @@ def chunks(first: Frame, rest: Iterator[Frame], limit: int = MAX_MESSAGE_BYTES) 
 def to_message(header: Header, body: Iterable[bytes], sender: int, receiver: int) -> Message:
     data, start = b"".join(body), 0
     try:
-        content = recorddict_from_proto(RecordDictProto.FromString(header.records))
+        content = records_from_bytes(header.records)
         records: dict[str, ArrayRecord] = {}
         for array in header.arrays:
             part, start = data[start : start + array.size], start + array.size

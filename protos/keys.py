@@ -2,6 +2,7 @@
 
 import hashlib
 from functools import lru_cache
+from typing import Protocol
 
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
@@ -45,18 +46,31 @@ def fingerprint(key: PublicKeyTypes) -> str:
     return hashlib.sha256(public_der(key)).hexdigest()
 
 
-def sign(key: Key, statement: bytes) -> bytes:
-    return key.sign(statement, ec.ECDSA(hashes.SHA256()))
-
-
 def signed(key: Key, statement: bytes) -> dict[str, str]:
     """The public key and the signature, in hexadecimal."""
-    return {"key": public_der(key.public_key()).hex(), "value": sign(key, statement).hex()}
+    value = key.sign(statement, ec.ECDSA(hashes.SHA256()))
+    return {"key": public_der(key.public_key()).hex(), "value": value.hex()}
+
+
+class HexSignature(Protocol):
+    """What `signed` gives, as attributes."""
+
+    @property
+    def key(self) -> str: ...
+
+    @property
+    def value(self) -> str: ...
+
+
+def signed_by(signature: HexSignature | None, statement: bytes) -> str:
+    """The fingerprint of the key that signed `statement`, or a `ValueError`."""
+    if signature is None:
+        raise ValueError("there is no signature")
+    return _signer(bytes.fromhex(signature.key), bytes.fromhex(signature.value), statement)
 
 
 @lru_cache(maxsize=1 << 14)  # in a simulation, every site checks the same signatures
-def signer(public: bytes, signature: bytes, statement: bytes) -> str:
-    """The fingerprint of `public`, a key in DER, if it signed `statement`; else a `ValueError`."""
+def _signer(public: bytes, signature: bytes, statement: bytes) -> str:
     try:
         key = formats.load_der_public_key(public)
         if isinstance(key, ec.EllipticCurvePublicKey) and key.curve.name == CURVE.name:

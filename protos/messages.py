@@ -9,9 +9,7 @@ from numpy.typing import NDArray
 
 from hushfed.protos.vectors import pack, unpack
 
-Vector = NDArray[Any]
-RECEIPT = "receipt"  # in place of a query
-_FIELDS = {"plan": str, "query": str, "attempt": int, "roster": str}
+_FIELDS = {"plan": str, "stage": str, "query": str, "attempt": int, "roster": str, "receipt": bool}
 
 
 class Failure(IntEnum):
@@ -62,16 +60,18 @@ class Refusal(Exception):
 
 @dataclass(frozen=True)
 class Request:
-    """A plan on offer or, with a `query`, one attempt at one of its releases.
+    """A plan on offer or, with a `stage`, one attempt at one of its releases.
 
     Each request is complete in itself, since Flower may start a new process for every message.
     """
 
     plan: str
+    stage: str = ""
     query: str = ""
     attempt: int = 0
-    parameters: Vector | None = None
+    parameters: NDArray[Any] | None = None
     roster: str = ""  # under masks, the sites that take part
+    receipt: bool = False  # asks for the site's receipt instead
 
     def content(self) -> RecordDict:
         fields = ConfigRecord({key: getattr(self, key) for key in _FIELDS})
@@ -92,9 +92,9 @@ class Request:
         return cls(parameters=parameters, **fields)
 
 
-def accept(offer: Message, *, closing: bool, badge: str) -> Message:
+def accept(offer: Message, *, closing: bool, masking_key: str) -> Message:
     """`closing` says that the plan will use up the site's budget."""
-    terms = ConfigRecord({"closing": closing, "badge": badge})
+    terms = ConfigRecord({"closing": closing, "masking_key": masking_key})
     return Message(RecordDict({"accepted": terms}), reply_to=offer)
 
 
@@ -102,8 +102,8 @@ def closes_ledger(acceptance: Message) -> bool:
     return _terms(acceptance).get("closing") is True
 
 
-def badge_in(acceptance: Message) -> str:
-    return str(_terms(acceptance).get("badge"))
+def masking_key_in(acceptance: Message) -> str:
+    return str(_terms(acceptance).get("masking_key"))
 
 
 def _terms(acceptance: Message) -> ConfigRecord:
@@ -112,17 +112,17 @@ def _terms(acceptance: Message) -> ConfigRecord:
 
 
 def reply_receipt(receipt: str, message: Message) -> Message:
-    return Message(RecordDict({"accepted": ConfigRecord({RECEIPT: receipt})}), reply_to=message)
+    return Message(RecordDict({"accepted": ConfigRecord({"receipt": receipt})}), reply_to=message)
 
 
 def receipt_in(reply: Message) -> str:
-    return str(_terms(reply).get(RECEIPT))
+    return str(_terms(reply).get("receipt"))
 
 
-def reply_with(total: Vector, message: Message) -> Message:
+def reply_with(total: NDArray[Any], message: Message) -> Message:
     """A reply holds the sum and nothing else."""
     return Message(RecordDict({"sum": pack(total)}), reply_to=message)
 
 
-def sum_in(reply: Message) -> Vector:
+def sum_in(reply: Message) -> NDArray[Any]:
     return unpack(reply.content.get("sum"))

@@ -1,4 +1,4 @@
-"""The coordinator: asks the sites, charges the ledger, adds the noise and steps the model."""
+"""The coordinator: asks the sites, charges the ledger, adds the noise and runs the job."""
 
 from hushfed.server.app import server_app
 from hushfed.server.grids.local import LocalGrid

@@ -1,45 +1,52 @@
-"""`PrivateStrategy`: a whole run, in which everything learned passes one gate."""
+"""`PrivateStrategy`: a loop over a job's stages, in which everything learned passes one gate."""
 
 import logging
-import math
 import sys
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cached_property
+from itertools import count
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
 
-from hushfed.dp.errors import PrivacyBudgetExhausted
 from hushfed.dp.ledger import Ledger, LedgerError, exported
+from hushfed.dp.mechanisms.noise import Noised
 from hushfed.dp.mechanisms.randomness import SecureRandom
 from hushfed.dp.mechanisms.trust import noise_factor
 from hushfed.protos.keys import Key, fingerprint, signed
 from hushfed.protos.vectors import pack
 from hushfed.server.rounds.attempt import Attempt
 from hushfed.server.rounds.attendance import Attendance
-from hushfed.server.rounds.checkpoint import Arrays, Checkpoint, SavedProgress
+from hushfed.server.rounds.checkpoint import Checkpoint, SavedProgress
 from hushfed.server.rounds.receipts import collect_receipts
+from hushfed.server.rounds.spending import Spending
 from hushfed.task.errors import InputError
-from hushfed.task.jobs.train.learner import Learner
-from hushfed.task.model import Model
+from hushfed.task.jobs.job import Learner, Outlook, Question, Stage
+from hushfed.task.jobs.result import Arrays
+from hushfed.task.jobs.table import job_for
+from hushfed.task.model import Model, Vector
 from hushfed.task.protocol.observers import observer_epsilons
-from hushfed.task.protocol.plan import Plan, Purpose, make_plan
+from hushfed.task.protocol.plan import Plan, make_plan
 from hushfed.task.protocol.receipt import Receipt, Signature
-from hushfed.task.results.run import Round, Run, RunRecord, versions
+from hushfed.task.results.record import Round, RunRecord, versions
+from hushfed.task.results.run import Run
 from hushfed.task.study import Study
 
 log = logging.getLogger("hushfed.coordinator")
 
-_EPSILON_UPDATES = 10
-
 
 @dataclass(frozen=True)
 class Progress:
+    """Where a run has got to. `purpose` is the stage's name."""
+
     purpose: str
     round: int
     rounds: int
@@ -47,12 +54,26 @@ class Progress:
 
 
 class PrivateStrategy(Strategy):
-    """DP-SGD across sites, with the encoding before it and the evaluation after it.
+    """A Flower `Strategy` that carries out a study's job within its budget.
 
-    Each attempt is charged to `ledger` before its query is sent. Only a noised total goes further
-    than `Attempt.release`. Given the same plan, ledger and `checkpoint` file, a run resumes.
-    `enrolled` and `pause` are as for `Attendance`. With a `key`, the run holds the receipts and
-    is signed.
+    Each attempt is charged before its query is sent, and only a noised total reaches the job.
+    Flower's rounds are the job's rounds; its other stages run before, between and after them.
+
+    Args:
+        study: What to learn, or a plan that was already made for it.
+        ledger: Where each attempt is charged.
+        model: The study's custom model, if it has one.
+        checkpoint: A file for the run's progress. With the same plan and ledger, the run resumes.
+        enrolled: Gives the sites' names by node id. By default, the sites are the grid's nodes.
+        pause: Called again and again, with the reason, while too few sites are there.
+        on_progress: Called after each attempt.
+        on_release: Called with the stage's name and each noised total.
+        key: The coordinator's key. With it, the run holds the sites' receipts and is signed.
+        random: The source of noise. By default, the operating system keys a new one.
+
+    Raises:
+        InputError: If the study is incomplete, or the checkpoint is damaged.
+        LedgerError: If the ledger is behind the checkpoint.
     """
 
     def __init__(
@@ -65,28 +86,33 @@ class PrivateStrategy(Strategy):
         enrolled: Callable[[], Mapping[int, str]] | None = None,
         pause: Callable[[str], None] = lambda _: time.sleep(0.2),
         on_progress: Callable[[Progress], None] = lambda _: None,
+        on_release: Callable[[str, Noised], None] = lambda *_: None,
         key: Key | None = None,
         random: SecureRandom | None = None,
     ) -> None:
         self.plan = study if isinstance(study, Plan) else make_plan(study)
+        self.job = job_for(self.plan.study, model)
         self.gate = self.plan.gate(ledger)
         self.attendance = Attendance(self.plan, enrolled, pause)
         self.history: list[Round] = []
         self.stopped: str | None = None
-        self._model, self._on_progress = model, on_progress
-        self._random = random or SecureRandom()
-        self._learner = Learner(self.plan, model, self._loudness)
+        self._on_progress, self._on_release = on_progress, on_release
+        self._key, self._random = key, random or SecureRandom()
         self._fewest = sys.maxsize  # sites in any release so far
-        self._key = key
         self._receipts: dict[int, Receipt] = {}
         self._attempt: Attempt | None = None
-        self._epsilon, self._epsilon_until, self._epsilon_for = 0.0, 0, ""
-        self._timeout = self.plan.study.round_deadline
+        self._start: Vector | None = None
+        self._spending, self._timeout = Spending(), self.plan.study.round_deadline
+        self._metrics_due = False
         self._checkpoint = Checkpoint(checkpoint) if checkpoint else None
         if self._checkpoint and (saved := self._checkpoint.load()):
             self._restore(*saved)
+        # A stage is over for good once a later one has been charged.
+        begun = [n for n, s in enumerate(self.job.stages) if self.gate.used(s.name)]
+        self._ahead = deque(self.job.stages[max(begun, default=0) :])
 
     def summary(self) -> None:
+        """Log the run's id and budget."""
         study = self.plan.study
         log.info("run %s: ε = %.4g, δ = %g", self.plan.run, self.gate.planned_epsilon, study.delta)
 
@@ -100,65 +126,109 @@ class PrivateStrategy(Strategy):
         evaluate_config: ConfigRecord | None = None,
         evaluate_fn: Callable[[int, ArrayRecord], MetricRecord | None] | None = None,
     ) -> Result:
-        """Carry out the plan. `num_rounds` can shorten it, and never extends it.
+        """Carry out the plan, or some more of it. Flower's own loop gives the same result.
 
-        Sites take their settings from the plan alone, so the two configs are not sent.
+        Args:
+            grid: Carries messages to the sites.
+            initial_arrays: Parameters to start from. Once a round is done, the run keeps its own.
+            num_rounds: The most rounds to do now; by default, all that are left. The stages after
+                the rounds, such as evaluation, wait until the plan's last round is done.
+            timeout: Seconds to wait for replies, in place of the study's `round_deadline`.
+            train_config: Not sent, as sites take their settings from the plan alone.
+            evaluate_config: Not sent either.
+            evaluate_fn: Called with each round's number and parameters, for metrics of your own.
+
+        Returns:
+            The parameters, ε by round, and the private metrics once the plan is done. `run` gives
+            the same in a form that can be saved.
+
+        Raises:
+            InputError: If `initial_arrays` do not fit the model. Nothing has been sent by then.
+            Refused: If too many sites refuse the plan.
         """
         self.summary()
         self._timeout = timeout or self._timeout
-        if initial_arrays:
-            arrays = initial_arrays.to_numpy_ndarrays()
-            self._learner.start = np.concatenate([array.ravel() for array in arrays])
+        self._start_from(initial_arrays)
         result = Result()
-        self._prepare(grid)
-        for server_round in range(
-            self.rounds_used + 1, (num_rounds or self.plan.training.count) + 1
-        ):
-            try:
-                self._release("training", grid)
-            except PrivacyBudgetExhausted as error:
-                self.stopped = f"the budget ran out: {error}"
+
+        def evaluate(number: int, arrays: Callable[[], ArrayRecord]) -> None:
+            if evaluate_fn and (found := evaluate_fn(number, arrays())) is not None:
+                result.evaluate_metrics_serverapp[number] = found
+
+        if initial_arrays is not None:
+            evaluate(0, lambda: initial_arrays)
+        for number in count(1) if num_rounds is None else range(1, num_rounds + 1):
+            messages = self._next_round(grid, expected=num_rounds is not None)
+            if messages:
+                self._aggregate(grid.send_and_receive(messages, timeout=self._timeout))
+                result.train_metrics_clientapp[number] = self._epsilon()
+                self._after_round(grid)
+                evaluate(number, self._arrays)
+            if metrics := self.aggregate_evaluate(number, []):
+                result.evaluate_metrics_clientapp[number] = metrics
+            if not messages:
                 break
-            if evaluate_fn and (found := evaluate_fn(server_round, self._arrays())) is not None:
-                result.evaluate_metrics_serverapp[server_round] = found
-        self._exhaust("evaluation", grid)
-        self._collect_receipts(grid)
         result.arrays = self._arrays()
-        result.evaluate_metrics_clientapp[self.rounds_used] = self._metrics()
         return result
 
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        """Charge a round and ask for it. `arrays` is unused: the strategy keeps its own."""
-        self._prepare(grid)
-        return self._configure("training", grid)
+        """Charge the next round and ask for it. Past the plan's last, ask for nothing.
+
+        Args:
+            server_round, arrays: In round 1, `arrays` are as `initial_arrays` in `start`.
+            config, grid: As `train_config` and `grid` in `start`.
+        """
+        if server_round == 1:
+            self._start_from(arrays)
+        return self._next_round(grid, expected=True) or []
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
+        """Noise the round's total and hand it to the job. Return the parameters and ε so far.
+
+        Args:
+            server_round, replies: The round, and the replies to `configure_train`'s messages.
+        """
+        if self._attempt is None:
+            return self._arrays(), None
         self._aggregate(replies)
-        return self._arrays(), MetricRecord({"epsilon": self._epsilon})
+        return self._arrays(), self._epsilon()
 
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        """Evaluation costs budget, so it is asked for only once training is over."""
-        due = not self.gate.remaining("training") and self.gate.remaining("evaluation")
-        return self._configure("evaluation", grid) if due else []
+        """After the last round, carry out the stages that are left.
+
+        They take several exchanges and Flower's loop makes one, so they use the grid directly.
+
+        Args:
+            server_round, arrays, config, grid: As Flower passes them. Only `grid` is used.
+        """
+        self._after_round(grid)
+        return []
 
     def aggregate_evaluate(
         self, server_round: int, replies: Iterable[Message]
     ) -> MetricRecord | None:
-        self._aggregate(replies)
-        return self._metrics() or None
+        """Return the job's private metrics, once, when its last stage is over.
+
+        Args:
+            server_round, replies: Unused, as `configure_evaluate` sends no message through Flower.
+        """
+        due, self._metrics_due = self._metrics_due, False
+        return (MetricRecord(dict(self._learner.metrics())) or None) if due else None
 
     def run(self) -> Run:
-        """The model as it stands, with the planned ε however early the run stopped."""
-        if not self._learner.trainer.steps:
-            raise InputError("no site answered any training round, so there is no model")
-        study, sites = self.plan.study, len(self.attendance.names)
-        fewest = min(self._fewest, study.min_sites or sites)
+        """Return the result as it stands, with the planned ε however early the run stopped.
+
+        Raises:
+            InputError: If the job has nothing to show yet.
+        """
+        result, study, names = self._learner.result(), self.plan.study, self.attendance.names
+        fewest = min(self._fewest, study.min_sites or len(names))
         record = RunRecord(
             run=self.plan.run,
             plan=self.plan.key,
@@ -166,122 +236,144 @@ class PrivateStrategy(Strategy):
             finished=datetime.now(UTC).isoformat(timespec="seconds"),
             versions=versions(),
             coordinator=fingerprint(self._key.public_key()) if self._key else None,
-            receipts={self.attendance.names[n]: self._receipts[n] for n in sorted(self._receipts)},
-            study=self.plan.study,
+            receipts={names[node]: self._receipts[node] for node in sorted(self._receipts)},
+            study=study,
             epsilon=self.gate.planned_epsilon,
-            observers=observer_epsilons(study, self.plan.releases, fewest, sites),
+            observers=observer_epsilons(study, self.plan.releases, fewest, len(names)),
             releases=self.plan.releases,
-            encoding=self._learner.encoding,
-            sites=tuple(self.attendance.names.values()),
+            sites=tuple(names.values()),
             history=tuple(self.history),
-            private_metrics=self._learner.metrics(),
-            unlearned=tuple(self._learner.fit.unlearned()),
-            faint=self._learner.fit.faint,
             stopped=self.stopped,
             seeded=self._random.seed is not None,
         )
-        run = Run(record, self._learner.trainer.average, self._model, exported(self.gate.entries()))
-        if self._key:
-            return replace(run, signature=Signature(**signed(self._key, run.seal().statement())))
-        return run
+        run, key = Run(record, result, exported(self.gate.entries())), self._key
+        return run.signed(lambda statement: Signature(**signed(key, statement))) if key else run
 
     def save(self, *, now: bool = True) -> None:
+        """Write the checkpoint, if there is one.
+
+        Args:
+            now: If false, write it only if that would not slow the run.
+        """
         if self._checkpoint and self.attendance.names:
             self._checkpoint.save(self._state, now=now)
 
     @property
     def rounds_used(self) -> int:
-        return self.plan.training.count - self.gate.remaining("training")
+        """How many rounds have been charged, lost ones included."""
+        return sum(self.gate.used(release.purpose) for release in self.plan.round_releases)
 
-    def _loudness(self) -> float:
-        study = self.plan.study
-        return noise_factor(study.trust, len(self.attendance.names), study.colluders)
-
-    def _prepare(self, grid: Grid) -> None:
-        """Offer the plan, which costs nothing; then learn the encoding from those who accept."""
+    @property
+    def _learner(self) -> Learner:
         if not self.attendance.names:
-            self.attendance.form(grid, self._timeout)
-            self.save()
-            self._on_progress(Progress("survey", 0, self.plan.training.count, 0.0))
-        if not self.rounds_used:
-            self._exhaust("survey", grid)
-            self._exhaust("scales", grid)
+            raise InputError("the run has not begun, so it has no result")
+        return self._made_learner
+
+    @cached_property
+    def _made_learner(self) -> Learner:
+        study, sites = self.plan.study, tuple(self.attendance.names.values())
+        factor = noise_factor(study.trust, len(sites), study.colluders)
+        by_site = {stage.name for stage in self.job.stages if stage.by_site}
+        noise = {
+            r.purpose: r.noise_multiplier * (1 if r.purpose in by_site else factor)
+            for r in self.plan.releases
+        }
+        return self.job.learner(Outlook(sites, noise))
+
+    def _start_from(self, arrays: ArrayRecord | None) -> None:
+        if arrays and not self.rounds_used:
+            start = np.concatenate([array.ravel() for array in arrays.to_numpy_ndarrays()])
+            self.job.check_start(start)
+            self._start = start
+
+    def _next_round(self, grid: Grid, *, expected: bool) -> Iterable[Message] | None:
+        """The next round's messages. If the caller `expected` one and there is none, note why."""
+        if due := self._advance(grid):
             if not self._receipts:  # for the sake of a site that is gone by the end
                 self._collect_receipts(grid)
+            return self._ask(*due, grid)
+        if expected and self.rounds_used == self.plan.rounds:
+            self.stopped = "the budget ran out: the plan has no round left"
+        return None
 
-    def _collect_receipts(self, grid: Grid) -> None:
-        if self._key:
-            nodes = self.attendance.names.keys() & set(grid.get_node_ids())
-            self._receipts |= collect_receipts(grid, self.plan, nodes, self._timeout)
+    def _after_round(self, grid: Grid) -> None:
+        if self.rounds_used == self.plan.rounds:
+            self._advance(grid)
 
-    def _exhaust(self, purpose: Purpose, grid: Grid) -> None:
-        while self.gate.remaining(purpose) and self._learner.query(purpose):
-            self._release(purpose, grid)
+    def _advance(self, grid: Grid) -> tuple[Stage[Any], Question] | None:
+        """Carry out whatever comes before the next round, and give that round's question."""
+        if not self._ahead:
+            return None
+        if not self.attendance.names:
+            self.plan.check_stages()
+            self.attendance.form(grid, self._timeout)  # offers cost nothing
+            self.save()
+            self._on_progress(Progress(self._ahead[0].name, 0, self.plan.rounds, 0.0))
+        self._learner.start = self._start
+        while self._ahead:
+            stage = self._ahead[0]
+            question = self._learner.ask(stage.name) if self.gate.remaining(stage.name) else None
+            if question is None:
+                self._ahead.popleft()
+            elif stage.has_rounds:
+                return stage, question
+            else:
+                messages = self._ask(stage, question, grid)
+                self._aggregate(grid.send_and_receive(messages, timeout=self._timeout))
+        self._collect_receipts(grid)
+        self._metrics_due = True
+        return None
 
-    def _release(self, purpose: Purpose, grid: Grid) -> None:
-        messages = self._configure(purpose, grid)
-        self._aggregate(grid.send_and_receive(messages, timeout=self._timeout))
-
-    def _configure(self, purpose: Purpose, grid: Grid) -> Iterable[Message]:
-        asked = self._learner.query(purpose)
-        if asked is None:
-            return []
-        query, parameters = asked
-        statistic = self._learner.statistics.of(query, parameters)
+    def _ask(self, stage: Stage[Any], question: Question, grid: Grid) -> Iterable[Message]:
+        statistic = stage.statistic(question.query, question.parameters)
         nodes = self.attendance.present(grid, self._timeout)
-        terms = self.plan.study.trust, self.attendance.offers.roster
-        self._attempt = Attempt(purpose, self.gate.charge(purpose), statistic, nodes, *terms)
-        return self._attempt.messages(self.plan.text, query.model_dump_json(), parameters)
+        charge, roster = self.gate.charge(stage.name), self.attendance.offers.roster
+        self._attempt = Attempt(self.plan, stage, question, statistic, charge, nodes, roster)
+        return self._attempt.messages(self._timeout)
 
     def _aggregate(self, replies: Iterable[Message]) -> None:
         attempt, self._attempt = self._attempt, None
         if attempt is None:
             return
-        clip = self._learner.trainer.clip if attempt.purpose == "training" else None
-        if answer := attempt.release(replies, self._random):
-            self._learner.absorb(attempt.purpose, answer)
-            self._fewest = min(self._fewest, len(attempt.present))
+        stage, names = attempt.stage, self.attendance.names
+        if release := attempt.release(replies, list(names), self._random):
+            self._on_release(stage.name, release)
+            self._learner.absorb(stage.name, release)
+            self._fewest = min(self._fewest, 1 if stage.by_site else len(attempt.present))
         self.attendance.note(attempt.present, attempt.failures)
-        self._update_epsilon(attempt.purpose)
-        if clip:
-            absent = (name for n, name in self.attendance.names.items() if n not in attempt.present)
-            self.history.append(Round(self.rounds_used, self._epsilon, clip, tuple(absent)))
-        self.save(now=not clip)
-        rounds = self.plan.training.count
-        self._on_progress(Progress(attempt.purpose, self.rounds_used, rounds, self._epsilon))
+        self._spending.update(self.gate, stage.name, stage.attempts if stage.has_rounds else None)
+        epsilon = self._spending.epsilon
+        if stage.has_rounds:
+            absent = tuple(name for node, name in names.items() if node not in attempt.present)
+            self.history.append(Round(self.rounds_used, epsilon, attempt.clip, absent))
+        self.save(now=not stage.has_rounds)
+        self._on_progress(Progress(stage.name, self.rounds_used, self.plan.rounds, epsilon))
 
-    def _update_epsilon(self, purpose: Purpose) -> None:
-        """Asking the accountant costs more than a small round, so ask some rounds ahead."""
-        if purpose != "training":
-            if self._epsilon_for != purpose:
-                self._epsilon = self.gate.spent_epsilon({purpose: self.gate.remaining(purpose)})
-        elif self.rounds_used > self._epsilon_until:
-            stride = math.ceil(self.plan.training.count / _EPSILON_UPDATES)
-            ahead = min(stride - 1, self.gate.remaining(purpose))
-            self._epsilon = self.gate.spent_epsilon(ahead={purpose: ahead})
-            self._epsilon_until = self.rounds_used + ahead
-        self._epsilon_for = purpose
+    def _collect_receipts(self, grid: Grid) -> None:
+        if self._key and self.gate.attempt:
+            nodes = self.attendance.names.keys() & set(grid.get_node_ids())
+            self._receipts |= collect_receipts(grid, self.plan, nodes, self._timeout)
 
     def _state(self) -> tuple[SavedProgress, Arrays]:
-        standing = SavedProgress(
+        progress = SavedProgress(
             attempts=self.gate.attempt,
             fewest=self._fewest,
             receipts=self._receipts,
             sites=self.attendance.names,
             history=tuple(self.history),
         )
-        return standing, self._learner.state()
+        return progress, self._learner.state()
 
-    def _restore(self, standing: SavedProgress, arrays: Arrays) -> None:
-        if standing.attempts > self.gate.attempt:
+    def _restore(self, progress: SavedProgress, arrays: Arrays) -> None:
+        if progress.attempts > self.gate.attempt:
             raise LedgerError("the ledger has lost entries, so nothing is released")
-        self.attendance.names, self.history = dict(standing.sites), list(standing.history)
-        self._fewest, self._receipts = standing.fewest, dict(standing.receipts)
+        self.attendance.names, self.history = dict(progress.sites), list(progress.history)
+        self._fewest, self._receipts = progress.fewest, dict(progress.receipts)
         self._learner.restore(arrays)
 
     def _arrays(self) -> ArrayRecord:
-        return pack(self._learner.trainer.average)
+        parameters = self._learner.parameters() if self.attendance.names else None
+        return ArrayRecord() if parameters is None else pack(parameters)
 
-    def _metrics(self) -> MetricRecord:
-        estimates = self._learner.metrics().items()
-        return MetricRecord({name: e.value for name, e in estimates if e.value is not None})
+    def _epsilon(self) -> MetricRecord:
+        return MetricRecord({"epsilon": self._spending.epsilon})

@@ -24,7 +24,11 @@ class Document(BaseModel):
         return given
 
     def same_as(self, other: "Document") -> bool:
-        """Unlike `==`, this sees the order of a dict's keys, which is the order of columns."""
+        """Compare like `==`, but see the order of a dict's keys, which is the order of columns.
+
+        Args:
+            other: The document to compare with.
+        """
         return self is other or self.model_dump_json() == other.model_dump_json()
 
 

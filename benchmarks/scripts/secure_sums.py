@@ -35,13 +35,13 @@ _NOISE, _BOUND, _MAX_ROWS = 0.01, 1.0, 2000  # a grid about as fine as Flower's,
 def hushfed_round(values: Values) -> Round:
     """Keys are agreed once a run. Each round hashes parameters as large as a site's values."""
     maskers = [Masker("run", new_key(), secrets.token_bytes(32), _MAX_ROWS) for _ in values]
-    roster = Roster(badges=tuple(masker.badge for masker in maskers), honest=len(values) - 1)
+    roster = Roster(keys=tuple(masker.signed_key for masker in maskers), honest=len(values) - 1)
     for masker in maskers:
         masker.enter(roster, None)
     attempts = itertools.count(1)
 
     def total() -> NDArray[Any]:
-        request = Request("plan", "query", next(attempts), values[0], roster.text)
+        request = Request("plan", "stage", "query", next(attempts), values[0], roster.text)
         ring = roster.ring(_NOISE, _BOUND)
         replies = [
             masker.masked(row, request, _NOISE, _BOUND, ring)

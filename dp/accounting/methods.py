@@ -1,14 +1,12 @@
 """The accounting methods, by the names that studies and configs use."""
 
 from collections.abc import Callable
-from typing import Literal
 
 from hushfed.dp.accounting.accountant import PrivacyAccountant
 from hushfed.dp.accounting.black_box import AdvancedAccountant, BasicAccountant, ZCdpAccountant
+from hushfed.dp.accounting.method_names import Method
 from hushfed.dp.accounting.pld import PLDAccountant
 from hushfed.dp.accounting.rdp import MomentsAccountant, RdpAccountant
-
-Method = Literal["pld", "rdp", "moments", "zcdp", "advanced", "basic"]
 
 ACCOUNTANTS: dict[Method, Callable[[], PrivacyAccountant]] = {
     "pld": PLDAccountant,

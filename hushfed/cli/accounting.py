@@ -20,7 +20,7 @@ def plan(
     rounds: options.Rounds = None,
     sampling_rate: options.SamplingRate = None,
     accounting: options.Accounting = None,
-    trust: options.Trust = None,
+    trust: options.TrustMode = None,
     sites: Annotated[
         int | None, Option(min=1, max=10_000, help="How many. [default: min_sites, or 3]")
     ] = None,
@@ -30,13 +30,14 @@ def plan(
     as_json: options.Json = False,
 ) -> None:
     """Show a study's noise and ε under every method, before spending any."""
+    from hushfed.dp.accounting.method_names import METHODS
     from hushfed.dp.mechanisms.trust import TRUSTS, noise_factor
     from hushfed.dp.release import epsilon_of
     from hushfed.task.errors import InputError
     from hushfed.task.files import write_new
     from hushfed.task.protocol.observers import observer_epsilons
     from hushfed.task.protocol.plan import make_plan
-    from hushfed.task.results.epsilon_chart import METHODS, epsilon_chart
+    from hushfed.task.results.epsilon_chart import epsilon_chart
     from hushfed.task.study.file import read_study
 
     declared = read_study(study).replace(
@@ -51,7 +52,7 @@ def plan(
     chosen = plans[declared.accounting]
     methods = {
         method: {
-            "noise_multiplier": other.training.noise_multiplier,
+            "noise_multiplier": other.round_releases[0].noise_multiplier,
             "epsilon": epsilon_of(chosen.releases, declared.delta, method),
         }
         for method, other in plans.items()
@@ -63,7 +64,7 @@ def plan(
     if plot:
         if plot.suffix.lower() != ".svg":
             raise InputError(f"the plot is an SVG, so name it {plot.with_suffix('.svg')}")
-        write_new(plot, epsilon_chart(chosen.releases, declared.delta).encode())
+        write_new(plot, epsilon_chart(chosen).encode())
     if as_json:
         budget = {
             "epsilon": chosen.epsilon(),
@@ -92,7 +93,7 @@ def plan(
         ([mode, f"{factor:.2f}x"] for mode, factor in modes.items()),
     )
     say_table(
-        ["method", f"training noise needed for ε = {declared.epsilon:g}", "ε of the plan above"],
+        ["method", f"a round's noise for ε = {declared.epsilon:g}", "ε of the plan above"],
         ([method, *map(rounded_up, found.values())] for method, found in methods.items()),
     )
 

@@ -15,16 +15,16 @@ if TYPE_CHECKING:
 
 def report(folder: options.RunFolder, as_json: options.Json = False) -> None:
     """Write a run's report.html and report.json again, if the run verifies."""
+    from hushfed.evidence.verify import fresh_report
     from hushfed.evidence.verify import verify as check
     from hushfed.task.files import replace_file
-    from hushfed.task.protocol.receipt import Seal
-    from hushfed.task.results.run import load
-    from hushfed.task.state import read_document
+    from hushfed.task.results.folder import opened, read_folder
 
     found = check(folder, report=False)
     if found.problems:
         _say_findings(folder, found, as_json)
-    files = load(folder).report(read_document(Seal, folder / "seal.json"))
+    seal, stored = read_folder(folder)
+    files = fresh_report(*opened(folder, stored, None), seal, stored)
     for name, content in files.items():
         replace_file(folder / name, content, mode=0o666)
     if as_json:

@@ -5,7 +5,8 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-Modes = Literal["central", "distributed", "local"]
+from hushfed.dp.accounting.method_names import Method
+from hushfed.dp.mechanisms.trust import Trust
 
 Json = Annotated[bool, Option("--json", help="Print one JSON object on stdout.")]
 StudyFile = Annotated[Path, Argument(metavar="STUDY", help="A study, as `hushfed init` writes.")]
@@ -42,11 +43,11 @@ SamplingRate = Annotated[
     float | None, Option(help="The chance that a person joins a round. [default: 0.1]")
 ]
 Accounting = Annotated[
-    Literal["pld", "rdp", "moments", "zcdp", "advanced", "basic"] | None,
+    Method | None,
     Option(case_sensitive=False, help="How ε adds up. [default: pld]"),
 ]
-Trust = Annotated[
-    Modes | None, Option(case_sensitive=False, help="Who adds noise. [default: central]")
+TrustMode = Annotated[
+    Trust | None, Option(case_sensitive=False, help="Who adds noise. [default: central]")
 ]
 State = Annotated[
     Path | None,

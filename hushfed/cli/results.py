@@ -12,10 +12,7 @@ from hushfed.task.figures import figure, rounded_up
 if TYPE_CHECKING:
     from hushfed.protos.admin_pb2 import RunStatus
     from hushfed.server.strategy import Progress
-    from hushfed.task.jobs.train.evaluation import Estimate
     from hushfed.task.results.run import Run
-
-_NAMES = {"accuracy": "accuracy", "auc": "AUC", "rmse": "RMSE", "r2": "R²"}
 
 
 @contextmanager
@@ -23,8 +20,8 @@ def progress_display() -> Iterator[Callable[["Progress | RunStatus"], None]]:
     """A bar on a terminal; elsewhere, a line after each quarter of the rounds."""
 
     def describe(step: "Progress | RunStatus") -> str:
-        stage = f"round {step.round}/{step.rounds}" if step.purpose == "training" else step.purpose
-        return f"{stage}, ε so far {rounded_up(step.epsilon)}"
+        rounds = f", round {step.round}/{step.rounds}" if step.round else ""
+        return f"{step.purpose}{rounds}, ε so far {rounded_up(step.epsilon)}"
 
     if not sys.stderr.isatty():
         quarters = {0}
@@ -49,35 +46,25 @@ def progress_display() -> Iterator[Callable[["Progress | RunStatus"], None]]:
 
 
 def say_run(run: "Run", folder: Path) -> None:
-    record, study = run.record, run.study
+    record, study, display = run.record, run.study, run.result.display()
     sites = f"{len(record.sites):,} site{'s' * (len(record.sites) != 1)}"
-    done = len(record.history)
-    rounds = f"{done:,}" if done == study.rounds else f"{done:,} of {study.rounds:,}"
-    say(f"Trained a model ({study.model}) across {sites} in {rounds} rounds.")
+    done, planned = len(record.history), record.planned().rounds
+    rounds = f"{done:,}" if done == planned else f"{done:,} of {planned:,}"
+    say(f"{display.action} across {sites} in {rounds} rounds.")
     if record.stopped:
         say(f"It stopped early: {record.stopped}.")
-    elif done < study.rounds:
+    elif done < planned:
         say("The other rounds were lost to interruptions, and are still counted in ε.")
-    if record.faint:
-        say("The noise hides whether any row was usable. Run `hushfed check` at the sites.")
-    if record.unlearned:
-        say(f"Too few records to learn {', '.join(record.unlearned)}: declare them in a study.")
-    columns = {
-        "held out, private (95% interval)": {
-            name: estimate_text(name, found) for name, found in record.private_metrics.items()
-        },
-        "test file, exact": {name: figure(v) for name, v in (record.test_metrics or {}).items()},
-    }
-    columns = {title: figures for title, figures in columns.items() if figures}
-    if names := [name for name in _NAMES if any(name in column for column in columns.values())]:
-        rows = ([_NAMES[name], *(c.get(name, "") for c in columns.values())] for name in names)
-        say_table(["", *columns], rows)
+    for remark in display.remarks:
+        say(remark)
+    if display.rows:
+        say_table(display.header, display.rows)
     budget = f"ε = {rounded_up(run.epsilon)}, δ = {run.delta:g}"
     if record.seeded:
         say(f"No guarantee: the run was seeded. Without the seed it would cost {budget}.")
     else:
         unit = f"all rows with one {study.unit}" if study.unit else "each row"
-        say(f"Privacy: {budget} for {unit}, covering encoding, training and evaluation.")
+        say(f"Privacy: {budget} for {unit}, covering all that the run learned.")
         say(observers_text(record.observers))
     say(f"Saved in {folder}, with its report in report.html")
 
@@ -96,21 +83,13 @@ def observers_text(observers: Mapping[str, float | None]) -> str:
 
 
 def say_comparison(results: dict[str, dict[str, float]]) -> None:
-    names = [name for name in _NAMES if any(name in metrics for metrics in results.values())]
+    from hushfed.task.jobs.train.result import METRIC_NAMES
+
+    names = [name for name in METRIC_NAMES if any(name in metrics for metrics in results.values())]
     say(
         "\nOn the same rows. These figures are exact, so they carry no guarantee and are not saved."
     )
     say_table(
-        ["", *(_NAMES[name] for name in names)],
+        ["", *(METRIC_NAMES[name] for name in names)],
         ([title, *(figure(found.get(n)) for n in names)] for title, found in results.items()),
     )
-
-
-def estimate_text(name: str, estimate: "Estimate") -> str:
-    if estimate.value is None or (estimate.low in (None, 0) and estimate.high in (None, 1)):
-        return "too few held out to tell"
-    interval = f"({figure(estimate.low)} to {figure(estimate.high)})"
-    # Across over half of a share's scale, the middle figure is noise that reads as a verdict.
-    if name in ("accuracy", "auc") and (estimate.high or 1) - (estimate.low or 0) > 0.5:
-        return f"too few held out to tell {interval}"
-    return f"{figure(estimate.value)} {interval}"

@@ -35,7 +35,7 @@ def simulate(
     rounds: options.Rounds = None,
     sampling_rate: options.SamplingRate = None,
     accounting: options.Accounting = None,
-    trust: options.Trust = None,
+    trust: options.TrustMode = None,
     compare: Annotated[
         bool, Option("--compare", help="Also train with no privacy, and at each site alone.")
     ] = False,

@@ -10,6 +10,7 @@ from typer import Argument, Option
 from hushfed.cli import options
 from hushfed.cli.logs import start_logging
 from hushfed.cli.output import say, say_json, say_table
+from hushfed.dp.mechanisms.trust import Trust
 from hushfed.task.figures import rounded_up
 
 if TYPE_CHECKING:
@@ -32,7 +33,7 @@ def join(
     max_delta: MaxDelta = None,
     unit: options.Unit = None,
     trust: Annotated[
-        options.Modes | None, Option(help="Refuse modes that need more trust. [default: central]")
+        Trust | None, Option(help="Refuse modes that need more trust. [default: central]")
     ] = None,
     colluders: Annotated[
         int | None, Option(help="Peers that may side with the coordinator. [default: 1]")
@@ -59,7 +60,7 @@ def join(
 ) -> None:
     """Enrol this site, then serve until stopped. With no token, carry on as before."""
     from hushfed.client.agent import join as serve
-    from hushfed.task.plugins import is_function_name
+    from hushfed.task.data.arrays import is_loader
 
     def announce(policy: "Policy", identity: "Identity") -> None:
         if as_json:
@@ -76,7 +77,7 @@ def join(
         address=address,
         new_ledger=new_ledger,
         on_ready=announce,
-        data=data if data is None or is_function_name(data) else data.resolve(),
+        data=data if data is None or is_loader(data) else data.resolve(),
         models=allow_model,
         max_epsilon=max_epsilon,
         max_delta=max_delta,

@@ -52,9 +52,10 @@ def check(
     """At a site: show how its file will be read. Nothing leaves the machine."""
     from hushfed.task.data.check import describe
     from hushfed.task.data.sources import open_table
+    from hushfed.task.jobs.table import job_for
     from hushfed.task.study.file import read_study
 
-    declared = read_study(study).complete()
+    declared = job_for(read_study(study)).study
     if declared.input_shape:
         found = _describe_arrays(data, declared)
     else:

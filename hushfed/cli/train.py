@@ -32,7 +32,7 @@ def train(
     rounds: options.Rounds = None,
     sampling_rate: options.SamplingRate = None,
     accounting: options.Accounting = None,
-    trust: options.Trust = None,
+    trust: options.TrustMode = None,
     out: options.Out = None,
     as_json: options.Json = False,
 ) -> None:

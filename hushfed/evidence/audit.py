@@ -21,9 +21,9 @@ from hushfed.evidence.audit_bounds import Rates
 from hushfed.protos.messages import Request, sum_in
 from hushfed.server import LocalGrid, PrivateStrategy
 from hushfed.task.data.records import array_records
-from hushfed.task.jobs.train.learner import Learner
+from hushfed.task.jobs.train.gradients import TRAINING
 from hushfed.task.model import Array, Vector
-from hushfed.task.protocol.plan import Plan, Purpose, make_plan
+from hushfed.task.protocol.plan import Plan, make_plan
 from hushfed.task.protocol.roster import parse_roster
 from hushfed.task.study import Study
 
@@ -76,7 +76,7 @@ def audit(trust: Trust) -> Finding:
 
 def _guesses(plan: Plan, planted: NDArray[np.bool_]) -> Iterator[NDArray[np.bool_]]:
     """Each test's verdict on each canary of one run. The thresholds depend on the plan alone."""
-    deviation = plan.training.noise_multiplier * _CLIP * math.sqrt(STUDY.rounds)
+    deviation = plan.release(TRAINING).noise_multiplier * _CLIP * math.sqrt(STUDY.rounds)
     thresholds = [_CLIP / 2, *(deviation * np.array([0.25, 0.5, 1, 2]))]
     for view in _views(plan, planted):
         rounds = view[:, :CANARIES]
@@ -99,10 +99,15 @@ def _views(plan: Plan, planted: NDArray[np.bool_]) -> list[Array]:
 def _run(plan: Plan, inputs: Array) -> tuple[Array, Array]:
     """The released totals and each site's replies, with every record at the first site."""
     app = _TappedApp(plan, [_site(inputs), *(_site(inputs[:0]) for _ in range(SITES - 1))])
+    totals = []
+
+    def keep(stage: str, release: Noised) -> None:
+        if stage == TRAINING:
+            totals.append(release.total)
+
     with Ledger(None) as ledger:
-        strategy = _TappedStrategy(plan, ledger)
-        strategy.start(LocalGrid(app, SITES))
-    return np.array(strategy.tap.totals), np.array(app.replies)
+        PrivateStrategy(plan, ledger, on_release=keep).start(LocalGrid(app, SITES))
+    return np.array(totals), np.array(app.replies)
 
 
 def _site(inputs: Array) -> Site:
@@ -115,7 +120,7 @@ class _TappedApp(ClientApp):
     def __init__(self, plan: Plan, sites: list[Site]) -> None:
         super().__init__()
         self.replies: list[list[Vector]] = [[] for _ in sites]
-        self._noise = plan.training.noise_multiplier
+        self._noise = plan.release(TRAINING).noise_multiplier
         self._app = client_app(lambda context: sites[_place(context)], local=True)
 
     def __call__(self, message: Message, context: Context) -> Message:
@@ -130,22 +135,3 @@ class _TappedApp(ClientApp):
 
 def _place(context: Context) -> int:
     return int(context.node_config["partition-id"])
-
-
-class _TappedLearner(Learner):
-    """The product's learner, with a copy of each noised total that the model is made from."""
-
-    def __init__(self, plan: Plan) -> None:
-        super().__init__(plan, None)
-        self.totals: list[Vector] = []
-
-    def absorb(self, purpose: Purpose, answer: Noised) -> None:
-        if purpose == "training":
-            self.totals.append(answer.total)
-        super().absorb(purpose, answer)
-
-
-class _TappedStrategy(PrivateStrategy):
-    def __init__(self, plan: Plan, ledger: Ledger) -> None:
-        super().__init__(plan, ledger)
-        self._learner = self.tap = _TappedLearner(plan)

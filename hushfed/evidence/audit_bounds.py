@@ -1,20 +1,20 @@
 """From an attacker's hits and false alarms to lower bounds on ε.
 
 By definition, an (ε, δ)-private run lets no test have TPR > e^ε FPR + δ, nor the same with members
-and others swapped. SiteData measured rates against the whole curve δ(ε), and not one point of it,
+and others swapped. Holding measured rates against the whole curve δ(ε), and not one point of it,
 follows Nasr et al. 2023 (arXiv:2302.07956).
 """
 
 from bisect import bisect_left
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import betaincinv
 
 from hushfed.dp.accounting.methods import ACCOUNTANTS
-from hushfed.dp.release import Release, composed, epsilon_of
+from hushfed.dp.release import Release, composed, epsilon_of, scaled
 
 # Where the curves are compared. All use the same intervals, so more of them cost no confidence.
 _EPSILONS = (0.0, 0.25, 0.5, 1.0, 1.5, 2.0, 4.0)
@@ -51,12 +51,10 @@ class Rates:
 
     def fitted_epsilon(self, releases: Sequence[Release], delta: float) -> float:
         """A lower bound on ε, if the truth is these releases with their noise scaled."""
-
-        def scaled(factor: float) -> list[Release]:
-            return [replace(r, noise_multiplier=factor * r.noise_multiplier) for r in releases]
-
-        refuted = bisect_left(_FACTORS, True, key=lambda factor: not self.refute(scaled(factor)))
-        return epsilon_of(scaled(_FACTORS[refuted - 1]), delta) if refuted else 0.0
+        refuted = bisect_left(
+            _FACTORS, True, key=lambda factor: not self.refute(scaled(releases, factor))
+        )
+        return epsilon_of(scaled(releases, _FACTORS[refuted - 1]), delta) if refuted else 0.0
 
 
 def _least(outcomes: NDArray[np.bool_], error: float) -> NDArray[np.float64]:

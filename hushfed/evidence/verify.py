@@ -8,13 +8,26 @@ from pathlib import Path
 
 from hushfed.dp.ledger import Entry, LedgerError, imported
 from hushfed.dp.release import epsilon_of
-from hushfed.server.rounds.receipts import check_receipt, signed_by
+from hushfed.protos.keys import signed_by
+from hushfed.server.rounds.receipts import check_receipt
 from hushfed.task.errors import InputError
+from hushfed.task.jobs.result import JobResult
 from hushfed.task.protocol.observers import observer_epsilons
-from hushfed.task.protocol.plan import Plan
 from hushfed.task.protocol.receipt import Seal
-from hushfed.task.results.run import SEALED, Run, RunRecord, load, read_part, sha256, versions
-from hushfed.task.state import read_document
+from hushfed.task.results.folder import (
+    ARRAYS,
+    LEDGER,
+    RECORD,
+    REPORTS,
+    STUDY,
+    Files,
+    hashes,
+    opened,
+    read_folder,
+)
+from hushfed.task.results.record import RunRecord, versions
+from hushfed.task.results.report import report_files
+from hushfed.task.results.report_format_1 import report_files_1
 
 _TOLERANCE = 2e-3  # between two versions of the accountant, each an upper bound
 
@@ -34,27 +47,27 @@ def verify(folder: Path, signers: Collection[str] = (), *, report: bool = True) 
         raise InputError(f"{folder} is not a run folder")
     found = Findings()
     try:
-        seal = read_document(Seal, folder / "seal.json")
+        seal, files = read_folder(folder)
+        actual = hashes(files)
         found.problems += [
             f"{name} is not the file that was sealed"
-            for name in SEALED
-            if sha256(read_part(folder / name)) != seal.hashes.get(name)
+            for name in sorted({RECORD, ARRAYS, LEDGER, STUDY, *seal.hashes} - set(REPORTS))
+            if name not in actual or actual[name] != seal.hashes.get(name)
         ]
-        run = load(folder)
-        record = run.record
+        record, result = opened(folder, files, None)
         _check_signatures(record, seal, found)
-        epsilon = epsilon_of(record.releases, run.delta, run.study.accounting)
+        epsilon = epsilon_of(record.releases, record.study.delta, record.study.accounting)
         found.epsilon = epsilon if math.isfinite(epsilon) else None
         tolerance = 1e-6 if record.versions == versions() else _TOLERANCE
         if not math.isclose(epsilon, record.epsilon, rel_tol=tolerance):
             found.problems.append(f"ε is given as {record.epsilon:g}, but is {epsilon:g}")
         found.problems += _observer_problems(record)
-        found.problems += _ledger_problems(record, imported(run.ledger))
+        found.problems += _ledger_problems(record, imported(files.get(LEDGER, b"")))
     except (ValueError, ArithmeticError, OSError, LedgerError) as error:
         found.problems.append(str(error))
     else:
         if report and not found.problems:
-            _check_report(folder, run, seal, found)
+            _check_report(record, result, seal, files, found)
     signed = {found.coordinator, *found.sites.values()}
     found.problems += [f"{who} has not signed" for who in signers if who.lower() not in signed]
     return found
@@ -77,11 +90,11 @@ def _ledger_problems(record: RunRecord, entries: list[Entry]) -> Iterator[str]:
     for release, count in charged.items():
         if count > planned.get(release, 0):
             yield f"the ledger has {release.purpose} releases that the plan does not"
-    if Plan(run=record.run, study=record.study, releases=record.releases).key != record.plan:
+    if (plan := record.planned()).key != record.plan:
         yield "the study or the releases are not those of the plan that was charged"
     if any(entry.run != record.plan for entry in entries):
         yield "the ledger is another run's"
-    if len(record.history) > sum(entry.release.purpose == "training" for entry in entries):
+    if len(record.history) > sum(charged[replace(r, count=1)] for r in plan.round_releases):
         yield "the history has rounds that the ledger does not"
 
 
@@ -112,10 +125,17 @@ def _check_signatures(record: RunRecord, seal: Seal, found: Findings) -> None:
     ]
 
 
-def _check_report(folder: Path, run: Run, seal: Seal, found: Findings) -> None:
-    if run.record.versions != versions():
-        found.notes.append("Other versions wrote the report: `hushfed report` writes one to trust.")
-        return
-    for name, content in run.report(seal).items():
-        if not (folder / name).exists() or read_part(folder / name) != content:
+def fresh_report(record: RunRecord, result: JobResult, seal: Seal, files: Files) -> Files:
+    """The report that belongs to a folder's other files."""
+    content = {name: digest for name, digest in seal.hashes.items() if name not in REPORTS}
+    if record.format == 1:
+        return report_files_1(record, result, content, files[RECORD])
+    return report_files(record, result, content)
+
+
+def _check_report(
+    record: RunRecord, result: JobResult, seal: Seal, files: Files, found: Findings
+) -> None:
+    for name, content in fresh_report(record, result, seal, files).items():
+        if files.get(name) != content:
             found.problems.append(f"{name} is not this run's report; `hushfed report` rewrites it")

@@ -6,12 +6,11 @@ import socket
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from contextlib import ExitStack, contextmanager
 from logging.handlers import QueueHandler
 from queue import SimpleQueue
 from typing import Any
-from unittest.mock import patch
 from urllib.parse import urlsplit
 
 import ray
@@ -24,7 +23,7 @@ from hushfed.client import Site, client_app
 from hushfed.protos.flower import FIRST_SITE_NODE
 from hushfed.server.grids.local import LocalGrid
 from hushfed.server.grids.streaming import StreamingGrid
-from hushfed.server.rounds.attempt import Expected, Requests, Tally
+from hushfed.server.rounds.tally import Expected, Requests, Tally
 from hushfed.task.errors import InputError
 
 log = logging.getLogger("hushfed")
@@ -114,12 +113,12 @@ def _connect(address: str) -> None:
         if address == "local":
             # Ray runs any code that reaches its ports. This switch keeps them on loopback, and
             # this process read it when it imported Ray.
-            stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
+            stack.enter_context(_overridden(vars(ray_constants), {"ENABLE_RAY_CLUSTER": False}))
             settings[ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR] = "0"
             settings["PYTHONPATH"] = os.pathsep.join(sys.path)  # for a custom model's module
-        stack.enter_context(patch.dict(os.environ, settings))
+        stack.enter_context(_overridden(os.environ, settings))
         try:
-            _knock(address)
+            _check_reachable(address)
             ray.init(
                 address, include_dashboard=False, log_to_driver=False, logging_level=logging.ERROR
             )
@@ -127,7 +126,20 @@ def _connect(address: str) -> None:
             raise InputError(f"cannot use Ray at {address!r} ($RAY_ADDRESS): {error}") from error
 
 
-def _knock(address: str) -> None:
+@contextmanager
+def _overridden(settings: MutableMapping[str, Any], changes: Mapping[str, Any]) -> Iterator[None]:
+    """Afterwards `settings` are as they were, whatever else the block changed in them."""
+    before = dict(settings)
+    settings.update(changes)
+    try:
+        yield
+    finally:
+        for key in settings.keys() - before.keys():
+            del settings[key]
+        settings.update(before)
+
+
+def _check_reachable(address: str) -> None:
     """Ray itself would try a wrong address again and again, for minutes."""
     head = urlsplit("//" + address.removeprefix("ray://"))
     if head.port:

@@ -20,7 +20,6 @@ from hushfed.server.strategy import Progress
 from hushfed.simulation.sites import Reading, Split, check_distinct, gather, public_rows
 from hushfed.task.data.records import Records
 from hushfed.task.errors import InputError
-from hushfed.task.jobs.train.exact import exact_metrics
 from hushfed.task.model import Model
 from hushfed.task.plugins import allowed_model
 from hushfed.task.protocol.plan import Plan, make_plan
@@ -36,11 +35,28 @@ Engine = Callable[[Sequence[Site]], AbstractContextManager[Grid]]
 
 
 def simulate(data: Any = None, study: StudyLike = None, **overrides: Any) -> Run:
-    """Train across simulated sites, and return the model with the ε that it cost.
+    """Carry out a study across simulated sites.
 
-    `data` is a path, a data frame or an `(inputs, targets)` pair, or a list or dict of them with
-    one for each site. `study` is a TOML file's path, a dict or a `Study`. `overrides` are any of
-    the study's keys, a `Model` as `model`, and the keywords of `prepare`.
+    Args:
+        data: A path, a data frame, a dict of columns, an `(inputs, targets)` pair or a PyTorch
+            `Dataset`; or a list or dict of them, one for each site. By default, a made-up example.
+        study: A TOML file's path, a dict or a `Study`. Columns and classes that it leaves out are
+            read from the data.
+        **overrides: Any of the study's keys; a `Model` as `model`; and `sites`, `skew`,
+            `site_column`, `test`, `ignore`, `decimal`, `date_order`, `engine` and `seed`, which
+            are as the options of `hushfed simulate`.
+
+    Returns:
+        The run: its result, and the ε that it cost.
+
+    Raises:
+        InputError: If the data, the study or a setting cannot be used. The text names the cause.
+
+    Example:
+        >>> import hushfed
+        >>> run = hushfed.simulate(epsilon=2, rounds=20)
+        >>> run.study.label, round(run.epsilon, 2)
+        ('readmitted', 2.0)
     """
     return prepare(data, study, **overrides).run()
 
@@ -68,10 +84,8 @@ class Simulation:
             )
             strategy.start(grid)
             run = strategy.run()
-        facts: dict[str, Any] = {"simulated": True}
-        if self.test is not None:
-            facts["test_metrics"] = exact_metrics(run.predictor, run.parameters, self.test)
-        return replace(run, record=run.record.model_copy(update=facts))
+        result = run.result if self.test is None else run.result.tested_on(self.test)
+        return replace(run, record=run.record.model_copy(update={"simulated": True}), result=result)
 
 
 def prepare(

@@ -18,6 +18,7 @@ from hushfed.task.data.records import Records, array_records, table_records
 from hushfed.task.data.sources import open_table
 from hushfed.task.data.units import unit_draws
 from hushfed.task.errors import InputError
+from hushfed.task.jobs.table import job_class
 from hushfed.task.study import Study
 from hushfed.task.tables import DateOrder, DecimalMark, Table, read_table
 
@@ -167,7 +168,7 @@ def _from_tables(
 ) -> tuple[Study, dict[str, Records]]:
     tables = [reading.table(source, study, name) for name, source in sources.items()]
     ignore = [*reading.ignore, *([split.column] if split.column and not study.columns else [])]
-    study, notes = declare_tables(study, tables, ignore)
+    study, notes = declare_tables(study, tables, ignore, needs_label=job_class(study).needs_label)
     for note in notes:
         log.warning(note)
     sites = {}

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from flwr.app import Message, RecordDict
 from flwr.serverapp import Grid
 
-from hushfed.protos.flower import Run, start_run
+from hushfed.protos.flower import FlowerRun, start_run
 
 
 class StreamingGrid(Grid):
@@ -24,11 +24,11 @@ class StreamingGrid(Grid):
         self, messages: Iterable[Message], *, timeout: float | None = None
     ) -> Iterator[Message]: ...
 
-    def set_run(self, run: Run) -> None:
+    def set_run(self, run: FlowerRun) -> None:
         self._run = run
 
     @property
-    def run(self) -> Run:
+    def run(self) -> FlowerRun:
         return self._run
 
     def create_message(

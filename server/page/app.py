@@ -42,10 +42,9 @@ _templates = Environment(
     lstrip_blocks=True,
 )
 _templates.filters["rounded_up"] = rounded_up
-_chart = lru_cache(maxsize=64)(epsilon_chart)
 
 
-def page_app(overview: Callable[[], Overview], runs: RunQueue, names: Collection[str]) -> FastAPI:
+def page_app(overview: Callable[[], Overview], queue: RunQueue, names: Collection[str]) -> FastAPI:
     """`names` are the host names that it answers to, besides localhost and IP addresses.
 
     Every handler is a coroutine, so all viewers together take one thread from the rounds.
@@ -69,19 +68,23 @@ def page_app(overview: Callable[[], Overview], runs: RunQueue, names: Collection
             response.headers.setdefault(name, value)
         return response
 
-    def job(run: str) -> QueuedRun:
-        if run not in runs.jobs:
+    def entry(run: str) -> QueuedRun:
+        if run not in queue.runs:
             raise HTTPException(404, "there is no such run")
-        return runs.jobs[run]
+        return queue.runs[run]
+
+    @lru_cache(maxsize=64)
+    def chart_of(run: str) -> str:
+        return epsilon_chart(entry(run).plan)
 
     @app.get("/")
     async def index() -> Response:
         now = overview()
-        jobs = [job(run.id) for run in now.runs]
-        # RunQueue go oldest first, so the first that has not ended is the one under way.
-        current = next((j for j in jobs if not j.ended), jobs[-1] if jobs else None)
+        entries = [entry(run.id) for run in now.runs]
+        # Runs go oldest first, so the first that has not ended is the one under way.
+        current = next((e for e in entries if not e.ended), entries[-1] if entries else None)
         page = _templates.get_template("page.html")
-        return HTMLResponse(page.render(overview=now, jobs=jobs, current=current))
+        return HTMLResponse(page.render(overview=now, entries=entries, current=current))
 
     @app.get("/page.css")
     async def style() -> Response:
@@ -101,12 +104,11 @@ def page_app(overview: Callable[[], Overview], runs: RunQueue, names: Collection
 
     @app.get("/runs/{run}/epsilon.svg")
     async def chart(run: str) -> Response:
-        plan = job(run).order.plan
-        return Response(_chart(plan.releases, plan.study.delta), media_type="image/svg+xml")
+        return Response(chart_of(run), media_type="image/svg+xml")
 
     @app.get("/runs/{run}/report.html")
     async def report(run: str) -> Response:
-        path = job(run).result / "report.html"
+        path = entry(run).result / "report.html"
         if not path.is_file():
             raise HTTPException(404, "this run has no report")
         return FileResponse(path, headers={"Content-Security-Policy": _REPORT_POLICY})

@@ -10,8 +10,8 @@ from prometheus_client.registry import Collector
 from hushfed.protos.admin_pb2 import Overview
 
 _RUN_FIGURES = {
-    "round": "Training rounds used so far.",
-    "rounds": "Training rounds in the plan.",
+    "round": "Rounds used so far.",
+    "rounds": "Rounds in the plan.",
     "epsilon": "At least the epsilon spent so far.",
     "planned_epsilon": "The epsilon of the whole plan, which the run reports.",
     "delta": "The delta at which both epsilons hold.",

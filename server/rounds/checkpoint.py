@@ -3,18 +3,17 @@
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import safetensors.numpy
-from numpy.typing import NDArray
 
 from hushfed.task.errors import InputError
 from hushfed.task.files import replace_file
+from hushfed.task.jobs.result import Arrays
 from hushfed.task.protocol.receipt import Receipt
-from hushfed.task.results.run import Round
+from hushfed.task.results.record import Round
 from hushfed.task.validation import Document
 
-Arrays = dict[str, NDArray[Any]]
 _WORK_PER_SAVE = 4  # saving takes at most a fifth of a run
 
 
@@ -34,8 +33,8 @@ class Checkpoint:
     def save(self, state: Callable[[], tuple[SavedProgress, Arrays]], *, now: bool) -> None:
         start = time.monotonic()
         if now or start >= self._due:
-            standing, arrays = state()
-            content = safetensors.numpy.save(arrays, {"standing": standing.model_dump_json()})
+            progress, arrays = state()
+            content = safetensors.numpy.save(arrays, {"standing": progress.model_dump_json()})
             replace_file(self._path, content)
             end = time.monotonic()
             self._due = end + _WORK_PER_SAVE * (end - start)
@@ -45,7 +44,7 @@ class Checkpoint:
             return None
         try:
             with safetensors.safe_open(self._path, "numpy") as file:
-                standing = SavedProgress.model_validate_json(file.metadata()["standing"])
-                return standing, {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
+                progress = SavedProgress.model_validate_json(file.metadata()["standing"])
+                return progress, {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
         except (safetensors.SafetensorError, ValueError, KeyError, TypeError):
             raise InputError(f"the checkpoint {self._path} is damaged") from None

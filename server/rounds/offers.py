@@ -7,8 +7,8 @@ from flwr.app import Message, MessageType
 from flwr.serverapp import Grid
 
 from hushfed.dp.mechanisms.trust import honest_sites
-from hushfed.protos.keys import signer
-from hushfed.protos.messages import Failure, Request, badge_in, closes_ledger
+from hushfed.protos.keys import signed_by
+from hushfed.protos.messages import Failure, Request, closes_ledger, masking_key_in
 from hushfed.task.protocol.plan import Plan
 from hushfed.task.protocol.roster import MaskingKey, Roster
 
@@ -19,7 +19,7 @@ class Offers:
         self.ready: set[int] = set()  # the sites whose acceptance stands
         self.closing: set[int] = set()  # those whose ledgers the plan will close
         self.roster: Roster | None = None
-        self._badges: dict[int, MaskingKey] = {}
+        self._keys: dict[int, tuple[str, MaskingKey]] = {}  # each with its signer
         self._agreed: set[int] = set()
 
     def make(self, grid: Grid, nodes: Collection[int], timeout: float) -> dict[int, str]:
@@ -35,7 +35,7 @@ class Offers:
         """Show the ready sites their roster, so that one that objects does not waste an attempt."""
         study, nodes = self._plan.study, sorted(self.ready)
         self.roster = Roster(
-            badges=tuple(self._badges[node] for node in nodes),
+            keys=tuple(self._keys[node][1] for node in nodes),
             honest=honest_sites(study.trust, len(nodes), study.colluders),
         )
         self.ready.clear()
@@ -51,33 +51,32 @@ class Offers:
         if not nodes:
             return {}
         content, asked, refused = request.content(), set(nodes), {}
-        offers = [Message(content, node, MessageType.QUERY) for node in sorted(nodes)]
+        offers = [Message(content, node, MessageType.QUERY, ttl=timeout) for node in sorted(nodes)]
         for reply in grid.send_and_receive(offers, timeout=timeout):
             node = reply.metadata.src_node_id
             if node not in asked:
                 continue
             if reply.has_error():
                 refused[node] = Failure.of(reply).reason
-            elif self._masked and not request.roster and not self._take_badge(node, reply):
+            elif self._masked and not request.roster and not self._take_key(node, reply):
                 refused[node] = "its masking key is unusable, or not rightly signed"
             else:
                 self.ready.add(node)
                 self.closing |= {node} if closes_ledger(reply) else set()
         return refused
 
-    def _take_badge(self, node: int, reply: Message) -> bool:
+    def _take_key(self, node: int, reply: Message) -> bool:
         try:
-            badge = MaskingKey.model_validate_json(badge_in(reply))
-            signed = bytes.fromhex(badge.identity), bytes.fromhex(badge.signature)
-            signer(*signed, badge.statement(self._plan.key))
+            key = MaskingKey.model_validate_json(masking_key_in(reply))
+            signer = signed_by(key.signature, key.statement(self._plan.key))
             X25519PrivateKey.generate().exchange(
-                X25519PublicKey.from_public_bytes(bytes.fromhex(badge.key))
+                X25519PublicKey.from_public_bytes(bytes.fromhex(key.public))
             )
         except ValueError:
             return False
         # Or every honest site would refuse the roster, and get the blame.
-        others = (held for other, held in self._badges.items() if other != node)
-        if any(held.key == badge.key or held.identity == badge.identity for held in others):
+        others = (held for other, held in self._keys.items() if other != node)
+        if any(held.public == key.public or holder == signer for holder, held in others):
             return False
-        self._badges[node] = badge
+        self._keys[node] = signer, key
         return True

@@ -6,17 +6,17 @@ from contextlib import suppress
 from flwr.app import Message, MessageType
 from flwr.serverapp import Grid
 
-from hushfed.protos.keys import signer
-from hushfed.protos.messages import RECEIPT, Request, receipt_in
+from hushfed.protos.keys import signed_by
+from hushfed.protos.messages import Request, receipt_in
 from hushfed.task.protocol.plan import Plan
-from hushfed.task.protocol.receipt import Receipt, Signature
+from hushfed.task.protocol.receipt import Receipt
 
 
 def collect_receipts(
     grid: Grid, plan: Plan, nodes: Collection[int], timeout: float
 ) -> dict[int, Receipt]:
-    content, receipts = Request(plan.text, RECEIPT).content(), {}
-    requests = [Message(content, node, MessageType.QUERY) for node in nodes]
+    content, receipts = Request(plan.text, receipt=True).content(), {}
+    requests = [Message(content, node, MessageType.QUERY, ttl=timeout) for node in nodes]
     for reply in grid.send_and_receive(requests, timeout=timeout):
         with suppress(ValueError):  # a run is still good without one, and `verify` says so
             receipt = Receipt.model_validate_json(receipt_in(reply))
@@ -31,10 +31,3 @@ def check_receipt(receipt: Receipt, plan_key: str) -> None:
         raise ValueError("it is signed by another key")
     if receipt.plan != plan_key:
         raise ValueError("it is for another run")
-
-
-def signed_by(signature: Signature | None, statement: bytes) -> str:
-    """The signer's fingerprint, or a `ValueError`."""
-    if signature is None:
-        raise ValueError("there is no signature")
-    return signer(bytes.fromhex(signature.key), bytes.fromhex(signature.value), statement)

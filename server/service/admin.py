@@ -23,7 +23,7 @@ class Administration(AdministrationServicer):
     def __init__(
         self, gateway: Gateway, runs: RunQueue, listen: str, address: str, page: str
     ) -> None:
-        self._gateway, self._runs = gateway, runs
+        self._gateway, self._queue = gateway, runs
         self._listen, self._address, self._page = listen, address, page
 
     def overview(self) -> admin.Overview:
@@ -44,7 +44,7 @@ class Administration(AdministrationServicer):
             page=self._page,
             fingerprint=self._gateway.authority.fingerprint,
             sites=sites.values(),
-            runs=[job.status for job in self._runs.jobs.values()],
+            runs=[entry.status for entry in self._queue.runs.values()],
         )
 
     def Describe(self, request: admin.Nothing, context: Context) -> admin.Overview:
@@ -62,19 +62,19 @@ class Administration(AdministrationServicer):
 
     def Submit(self, request: admin.Submission, context: Context) -> admin.Nothing:
         with _reported(context), explained("the plan"):
-            self._runs.submit(Plan.model_validate_json(request.plan))
+            self._queue.submit(Plan.model_validate_json(request.plan))
         return admin.Nothing()
 
     def Cancel(self, request: admin.RunId, context: Context) -> admin.Nothing:
         with _reported(context):
-            self._runs.cancel(request.id)
+            self._queue.cancel(request.id)
         return admin.Nothing()
 
     def Watch(self, request: admin.RunId, context: Context) -> Iterator[admin.RunStatus]:
         with _reported(context):
-            job, shown = self._runs.job(request.id), None
+            entry, shown = self._queue.find(request.id), None
         while context.is_active():
-            ended, status = job.ended, job.status
+            ended, status = entry.ended, entry.status
             if status != shown:
                 yield (shown := status)
             if ended:
@@ -83,7 +83,7 @@ class Administration(AdministrationServicer):
 
     def Fetch(self, request: admin.RunId, context: Context) -> Iterator[admin.FilePart]:
         with _reported(context):
-            for path in sorted(self._runs.job(request.id).result.iterdir()):
+            for path in sorted(self._queue.find(request.id).result.iterdir()):
                 with path.open("rb") as file:
                     while content := file.read(CHUNK_BYTES):
                         yield admin.FilePart(name=path.name, content=content)

@@ -28,7 +28,7 @@ _RETRY_SECONDS = 2.0
 Ending = Literal["finished", "cancelled", "refused", "failed"]
 
 
-class Order(Document):
+class SubmittedPlan(Document):
     """The content of `plan.json`."""
 
     format: Literal[1] = 1
@@ -51,11 +51,14 @@ class Interrupted(Exception):
 
 
 class QueuedRun:
+    """One run's folder and status."""
+
     def __init__(self, folder: Path) -> None:
         self.folder, self.result = folder, folder / "result"
-        self.order = read_document(Order, folder / "plan.json")
-        plan = self.order.plan
-        self.status = RunStatus(id=plan.run, state="queued", rounds=plan.training.count)
+        submitted = read_document(SubmittedPlan, folder / "plan.json")
+        self.submitted_at, plan = submitted.submitted, submitted.plan
+        self.plan = plan
+        self.status = RunStatus(id=plan.run, state="queued", rounds=plan.rounds)
         self.status.planned_epsilon, self.status.delta = plan.epsilon(), plan.study.delta
         self.ended, self.cancelled = False, (folder / "cancel").exists()
         if (folder / "outcome.json").exists():
@@ -97,30 +100,33 @@ class RunQueue:
         self._models, self._key = models, key
         folder.mkdir(exist_ok=True)
         found = filter(None, (_opened(path.parent) for path in folder.glob("*/plan.json")))
-        self.jobs = {job.status.id: job for job in sorted(found, key=lambda j: j.order.submitted)}
+        self.runs = {
+            entry.status.id: entry for entry in sorted(found, key=lambda r: r.submitted_at)
+        }
         self._lock, self._wake = threading.RLock(), threading.Event()
         self._stopping = False
         self._active: QueuedRun | None = None
 
-    def job(self, run: str) -> QueuedRun:
-        if run not in self.jobs:
+    def find(self, run: str) -> QueuedRun:
+        if run not in self.runs:
             raise InputError(f"there is no run {run!r}; `hushfed status` lists them")
-        return self.jobs[run]
+        return self.runs[run]
 
     def submit(self, plan: Plan) -> None:
+        plan.check_stages()
         self._model(plan)
         with self._lock:
-            if plan.run in self.jobs:
+            if plan.run in self.runs:
                 return
             folder = self._folder / plan.run
             folder.mkdir(exist_ok=True)
             with Ledger(folder / "ledger.sqlite") as ledger:
                 plan.gate(ledger)
-            write_document(folder / "plan.json", Order(submitted=time.time(), plan=plan))
-            job = QueuedRun(folder)
-            if not all(other.ended for other in self.jobs.values()):
-                job.show(detail="waiting for its turn")
-            self.jobs = self.jobs | {plan.run: job}
+            write_document(folder / "plan.json", SubmittedPlan(submitted=time.time(), plan=plan))
+            entry = QueuedRun(folder)
+            if not all(other.ended for other in self.runs.values()):
+                entry.show(detail="waiting for its turn")
+            self.runs = self.runs | {plan.run: entry}
         self._wake.set()
 
     def _model(self, plan: Plan) -> Model | None:
@@ -128,15 +134,15 @@ class RunQueue:
 
     def cancel(self, run: str) -> None:
         with self._lock:
-            job = self.job(run)
-            if job.ended:
+            entry = self.find(run)
+            if entry.ended:
                 raise InputError(f"run {run} has already ended")
-            replace_file(job.folder / "cancel", b"")
-            job.cancelled = True
-            if job is self._active:
+            replace_file(entry.folder / "cancel", b"")
+            entry.cancelled = True
+            if entry is self._active:
                 self._grid.interrupt()
-            elif not (job.folder / "checkpoint.safetensors").exists():
-                self._end(job, "cancelled")
+            elif not (entry.folder / "checkpoint.safetensors").exists():
+                self._end(entry, "cancelled")
         self._wake.set()
 
     def stop(self) -> None:
@@ -148,44 +154,46 @@ class RunQueue:
         while not self._stopping:
             self._wake.clear()
             with self._lock:
-                job = self._active = next((j for j in self.jobs.values() if not j.ended), None)
-            if job is None:
+                entry = self._active = next((r for r in self.runs.values() if not r.ended), None)
+            if entry is None:
                 self._wake.wait(1)
                 continue
             try:
-                self._carry_out(job)
+                self._carry_out(entry)
             except (LedgerError, OSError, PrivacyBudgetExhausted) as error:
-                if job.cancelled:
-                    self._end(job, "cancelled", str(error))
+                if entry.cancelled:
+                    self._end(entry, "cancelled", str(error))
                 else:
-                    self._block(job, error)
+                    self._block(entry, error)
             except InputError as error:
-                spent = ". What the sites reserved stays spent" if job.status.epsilon else ""
-                self._end(job, "failed", f"{error}{spent}")
+                spent = ". What the sites reserved stays spent" if entry.status.epsilon else ""
+                self._end(entry, "failed", f"{error}{spent}")
             except Exception:
-                log.exception("run %s failed", job.status.id)
-                self._end(job, "failed", "an internal error; the coordinator's log has the details")
+                log.exception("run %s failed", entry.status.id)
+                self._end(
+                    entry, "failed", "an internal error; the coordinator's log has the details"
+                )
 
-    def _carry_out(self, job: QueuedRun) -> None:
+    def _carry_out(self, entry: QueuedRun) -> None:
         def check() -> None:
-            job.show(
+            entry.show(
                 notes=[
                     f"this run will use all of {name}'s budget"
                     for name in strategy.attendance.closing
                 ]
             )
-            if job.cancelled or self._stopping:
+            if entry.cancelled or self._stopping:
                 raise Interrupted
 
         def pause(reason: str) -> None:
-            if job.status.detail != reason:
-                log.info("run %s is %s", job.status.id, reason, extra={"run": job.status.id})
-            job.show(state="waiting", detail=reason)
+            if entry.status.detail != reason:
+                log.info("run %s is %s", entry.status.id, reason, extra={"run": entry.status.id})
+            entry.show(state="waiting", detail=reason)
             check()
             time.sleep(0.05)
 
         def progress(step: Progress) -> None:
-            job.show(state="running", detail="", **vars(step))
+            entry.show(state="running", detail="", **vars(step))
             check()
 
         def finish() -> None:
@@ -197,58 +205,60 @@ class RunQueue:
                     strategy.start(self._grid)
                     return
                 except OSError as error:
-                    self._block(job, error)
+                    self._block(entry, error)
 
-        with Ledger(job.folder / "ledger.sqlite", create=False) as ledger:
+        with Ledger(entry.folder / "ledger.sqlite", create=False) as ledger:
             strategy = PrivateStrategy(
-                job.order.plan,
+                entry.plan,
                 ledger,
-                model=self._model(job.order.plan),
-                checkpoint=job.folder / "checkpoint.safetensors",
+                model=self._model(entry.plan),
+                checkpoint=entry.folder / "checkpoint.safetensors",
                 enrolled=self._enrolled,
                 pause=pause,
                 key=self._key,
                 on_progress=progress,
             )
-            job.show(round=strategy.rounds_used, epsilon=strategy.gate.spent_epsilon())
-            if job.status.state == "queued":
-                job.show(state="running", detail="")
+            entry.show(round=strategy.rounds_used, epsilon=strategy.gate.spent_epsilon())
+            if entry.status.state == "queued":
+                entry.show(state="running", detail="")
             ending: Ending = "finished"
             try:
                 finish()
             except Interrupted:
-                if not job.cancelled:
+                if not entry.cancelled:
                     strategy.save()
                     return
                 ending, strategy.stopped = "cancelled", "it was cancelled"
             except Refused as refusal:
                 ending, strategy.stopped = "refused", str(refusal)
-            if (strategy.history or ending == "finished") and not job.result.exists():
-                strategy.run().save(job.result)
-            job.show(round=strategy.rounds_used, epsilon=strategy.gate.spent_epsilon())
-            self._end(job, ending, strategy.stopped or "")
+            if (strategy.history or ending == "finished") and not entry.result.exists():
+                strategy.run().save(entry.result)
+            entry.show(round=strategy.rounds_used, epsilon=strategy.gate.spent_epsilon())
+            self._end(entry, ending, strategy.stopped or "")
 
-    def _block(self, job: QueuedRun, error: Exception) -> None:
+    def _block(self, entry: QueuedRun, error: Exception) -> None:
         """A full disk or a damaged ledger: release nothing, and try again until it is mended."""
-        if job.status.detail != str(error):
-            log.error("run %s is blocked: %s", job.status.id, error, extra={"run": job.status.id})
-        job.show(state="blocked", detail=str(error))
+        if entry.status.detail != str(error):
+            log.error(
+                "run %s is blocked: %s", entry.status.id, error, extra={"run": entry.status.id}
+            )
+        entry.show(state="blocked", detail=str(error))
         if not self._stopping and self._wake.wait(_RETRY_SECONDS):
             self._wake.clear()
 
-    def _end(self, job: QueuedRun, state: Ending, detail: str = "") -> None:
+    def _end(self, entry: QueuedRun, state: Ending, detail: str = "") -> None:
         outcome = Outcome(
-            state=state, detail=detail, round=job.status.round, epsilon=job.status.epsilon
+            state=state, detail=detail, round=entry.status.round, epsilon=entry.status.epsilon
         )
         with suppress(OSError):  # without it, the next start reaches the same end again
-            write_document(job.folder / "outcome.json", outcome)
-            if job.result.exists():
-                (job.folder / "checkpoint.safetensors").unlink(missing_ok=True)
-        job.show_end(outcome)
+            write_document(entry.folder / "outcome.json", outcome)
+            if entry.result.exists():
+                (entry.folder / "checkpoint.safetensors").unlink(missing_ok=True)
+        entry.show_end(outcome)
         log.info(
             "run %s %s%s",
-            job.status.id,
+            entry.status.id,
             state,
             detail and f": {detail}",
-            extra={"run": job.status.id},
+            extra={"run": entry.status.id},
         )

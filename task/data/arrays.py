@@ -13,6 +13,7 @@ from hushfed.task.errors import InputError
 from hushfed.task.plugins import call, is_function_name
 
 MAX_NPZ_BYTES = 16 << 30
+_FILE_ENDINGS = (".csv", ".tsv", ".txt", ".parquet", ".npz")
 
 
 def is_pair(source: Any) -> bool:
@@ -35,9 +36,17 @@ def is_npz(source: Any) -> bool:
     return isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".npz"
 
 
+def is_loader(source: Any) -> bool:
+    """Whether this names a function that gives the data, and not a file like `export:final.csv`."""
+    if not is_function_name(source):
+        return False
+    path = Path(source)
+    return not (path.exists() or path.suffix.lower() in _FILE_ENDINGS)
+
+
 def loaded(source: Any) -> Any:
     """Any of this module's kinds as `(inputs, targets)`. A table is returned as it is."""
-    if is_function_name(source):
+    if is_loader(source):
         source = call(str(source))
     if is_npz(source):
         return _read_npz(Path(source))

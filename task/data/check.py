@@ -21,9 +21,10 @@ class ColumnReading:
 
 def check_labels(records: Records, study: Study, source: str) -> None:
     if not len(records):
-        wanted = f"one of {list(study.classes)}" if study.classes else "a number"
-        unit = f", and a value for {study.unit!r}" if study.unit else ""
-        raise InputError(f"no row of {source} has a label that is {wanted}{unit}")
+        kind = f"one of {list(study.classes)}" if study.classes else "a number"
+        wanted = [f"a label that is {kind}"] * bool(study.classes or study.regression)
+        wanted += [f"a value for {study.unit!r}"] * bool(study.unit)
+        raise InputError(f"no row of {source} has {', and '.join(wanted) or 'any value'}")
 
 
 def unreadable_notes(table: Table, study: Study) -> list[str]:

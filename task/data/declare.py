@@ -16,11 +16,11 @@ _MOST_NUMERIC_CLASSES = 10
 
 
 def declare_tables(
-    study: Study, tables: Sequence[Table], ignore: Sequence[str] = ()
+    study: Study, tables: Sequence[Table], ignore: Sequence[str] = (), *, needs_label: bool = True
 ) -> tuple[Study, list[str]]:
     """The study with its columns and classes filled in, and notes that say what was done."""
     first = tables[0]
-    if study.label is None:
+    if study.label is None and needs_label:
         raise InputError(
             f"name the label, the column to predict: one of {', '.join(first.columns)}"
         )
@@ -42,7 +42,7 @@ def declare_tables(
                 columns[name] = kind
     if not columns:
         raise InputError(" ".join([f"{first.name} has no column to learn from.", *notes]))
-    if not (study.classes or study.regression):
+    if study.label and not (study.classes or study.regression):
         study = _with_label(study, tables, study.label)
         read.append("the label's classes" if study.classes else "the label's kind")
         if study.regression:

@@ -12,7 +12,7 @@ from hushfed.task.errors import InputError
 from hushfed.task.study import Column, Study
 from hushfed.task.tables import Categories, Table, category_key, read_table
 
-BUCKETS = 512
+BUCKETS = 512  # among a few dozen categories few collide, and each bucket brings its own noise
 RowIndices = NDArray[np.intp]
 
 
@@ -61,10 +61,10 @@ def table_features(table: Table, study: Study) -> Records:
 
 
 def table_records(table: Table, study: Study, *, units: bool = True) -> tuple[Records, RowIndices]:
-    """The rows that have a label and, if the study names one, a unit; and where they stood."""
+    """The rows that have whatever label and unit the study names; and where they stood."""
     features = table_features(table, study)
-    labels = _labels(table, study.label or "", study)
-    usable, digests = ~np.isnan(labels), None
+    labels = _labels(table, study.label, study) if study.label else features.labels
+    usable, digests = ~np.isnan(labels) if study.label else np.ones(len(table), bool), None
     if study.unit and units:
         ids = table.identifiers(study.unit)
         usable &= ids.codes >= 0

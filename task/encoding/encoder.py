@@ -13,7 +13,7 @@ from hushfed.task.study import Study
 from hushfed.task.validation import Document
 
 MAX_FEATURES = 100_000
-_CHUNK_VALUES = 1 << 22
+_CHUNK_VALUES = 1 << 22  # 32 MiB of inputs at a time
 # A sparse batch costs about as much as a dense one with this many inputs for each stored value.
 _SPARSE_COST = 16
 

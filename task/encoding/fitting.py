@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from hushfed.dp.mechanisms.noise import Noised, average
 from hushfed.task.encoding.encoder import Encoding, Scale
-from hushfed.task.encoding.scales import MAX_POINTS, Rulers
+from hushfed.task.encoding.scales import MAX_POINTS
 from hushfed.task.encoding.survey import CELL_HIGHS, CELL_LOWS, LABEL, Survey
 from hushfed.task.errors import InputError
 from hushfed.task.study import Study
@@ -19,11 +19,15 @@ _ANCHOR = 3.2  # a column's fullest cell; a false one gives a harmless constant 
 _NEIGHBOUR = 1.5  # a cell beside an accepted one
 _ANYWHERE = 4.2  # any other cell, and the label's anchor; a false one ruins the scale
 _BUCKET = 2.5  # a false bucket is an input that is always zero
-_UNITS_PER_POINT = 2.5
+_UNITS_PER_POINT = 2.5  # what a point of the scales should hold on average, to stand out
 
 
 class EncodingFit:
-    """What is known about the columns so far."""
+    """What is known about the columns so far.
+
+    `count` is the noised count of units. The next scales should have `points` values across each
+    of `ranges`, which are by position in `Records.numbers`.
+    """
 
     def __init__(self, study: Study, surveys: Sequence[Noised]) -> None:
         self._study, self._survey = study, Survey(study)
@@ -31,37 +35,34 @@ class EncodingFit:
         self._histograms = self._survey.split(survey.total)
         self._deviation = max(survey.deviation, 0.1)  # exact histograms still need a threshold
         self.count = max(self._histograms.count, survey.deviation, 1.0)
-        self.faint = self._histograms.count < 3 * survey.deviation
-        self._ranges: dict[int, tuple[float, float]] = {}
+        self.count_may_be_zero = self._histograms.count < 3 * survey.deviation
+        self.ranges: dict[int, tuple[float, float]] = {}
         for position, cells in zip(self._survey.numbers, self._histograms.numbers, strict=True):
             anchor = _ANYWHERE if position == LABEL else _ANCHOR
             if found := _rough_range(cells[:-1] / self._deviation, anchor):
-                self._ranges[position] = found
+                self.ranges[position] = found
         # The scales are about as noisy as the survey, and too many points would drown in it.
         points = self.count / (_UNITS_PER_POINT * self._deviation)
-        self._points = int(np.clip(points, 4, MAX_POINTS))
-        self._seen: dict[int, list[Noised]] = {position: [] for position in self._ranges}
-        self._scales = {position: _guess(*ends) for position, ends in self._ranges.items()}
-
-    def rulers(self) -> Rulers | None:
-        return Rulers(ranges=self._ranges, points=self._points) if self._ranges else None
+        self.points = int(np.clip(points, 4, MAX_POINTS))
+        self._seen: dict[int, list[Noised]] = {position: [] for position in self.ranges}
+        self._scales = {position: _guess(*ends) for position, ends in self.ranges.items()}
 
     def absorb(self, scales: Noised) -> None:
-        """Take in one answer to `rulers`. A column that crowds a few points gets a finer ruler."""
-        histograms = scales.total.reshape(len(self._ranges), -1)
+        """Take in histograms over `ranges`. A range is narrowed if a few points hold it all."""
+        histograms = scales.total.reshape(len(self.ranges), -1)
         for (position, (low, high)), cells in zip(
-            list(self._ranges.items()), histograms, strict=True
+            list(self.ranges.items()), histograms, strict=True
         ):
             self._seen[position].append(Noised(cells, scales.deviation))
             weights = _denoised(average(self._seen[position]))
             if not weights.any():
                 continue
-            step = (high - low) / (self._points - 1)
-            values = _winsorised(low + step * np.arange(-1, self._points + 1), weights)
+            step = (high - low) / (self.points - 1)
+            values = _winsorised(low + step * np.arange(-1, self.points + 1), weights)
             self._scales[position] = _centre_and_spread(values, weights, step)
             first, last = values[weights > 0][[0, -1]]
             if last - first + 4 * step < (high - low) / 3 and step > 1e-9 * abs(last):
-                self._ranges[position] = max(first - 2 * step, low), min(last + 2 * step, high)
+                self.ranges[position] = max(first - 2 * step, low), min(last + 2 * step, high)
                 self._seen[position] = []
 
     def encoding(self) -> Encoding:

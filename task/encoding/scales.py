@@ -1,35 +1,26 @@
 """The second release: a linear histogram of each number, inside the range that the survey found."""
 
 import math
-from typing import Annotated
+from collections.abc import Mapping
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field
 
 from hushfed.task.data.records import Records
+from hushfed.task.data.sums import Statistic
 from hushfed.task.encoding.survey import count_cells, number_columns
-from hushfed.task.study.keys import Range
-from hushfed.task.validation import Document
 
-MAX_POINTS = 65
+MAX_POINTS = 65  # 64 steps, far finer than a centre and a spread need
 
 
-class Rulers(Document):
-    """For some positions in `Records.numbers`, `points` evenly spaced values across a range."""
-
-    ranges: dict[int, Range]
-    points: Annotated[int, Field(ge=2, le=MAX_POINTS)]
-
-
-class Scales:
+class Scales(Statistic):
     """Each number counts at its nearest point, or in an overflow cell at either end."""
 
-    def __init__(self, rulers: Rulers) -> None:
-        self._positions = list(rulers.ranges)
-        self._lows, highs = np.array(list(rulers.ranges.values())).reshape(-1, 2).T
-        self._steps = (highs - self._lows) / (rulers.points - 1)
-        self._width = rulers.points + 2
+    def __init__(self, ranges: Mapping[int, tuple[float, float]], points: int) -> None:
+        self._positions = list(ranges)
+        self._lows, highs = np.array(list(ranges.values())).reshape(-1, 2).T
+        self._steps = (highs - self._lows) / (points - 1)
+        self._width = points + 2
         self.size = len(self._positions) * self._width
         self.bound = math.sqrt(len(self._positions))
 

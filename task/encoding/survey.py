@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hushfed.task.data.records import BUCKETS, Records
+from hushfed.task.data.sums import Statistic
 from hushfed.task.study import Study
 
 # Numbers fall between signed powers of 4. The middle cell is zero, and the last is missing.
@@ -30,7 +31,7 @@ class Histograms:
     classes: NDArray[np.float64]
 
 
-class Survey:
+class Survey(Statistic):
     """Each unit adds 1 to one cell of each histogram, so its norm is √(histograms)."""
 
     def __init__(self, study: Study) -> None:

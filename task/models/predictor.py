@@ -1,13 +1,14 @@
 """A model together with its encoding: records in, gradients or scores out."""
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import softmax
 
 from hushfed.task.data.records import Records
-from hushfed.task.encoding.encoder import Encoder, Encoding, Scale
+from hushfed.task.encoding.encoder import Encoder, Encoding
 from hushfed.task.errors import InputError
 from hushfed.task.model import Array, CountingModel, Model, Vector
 from hushfed.task.models.network import Network
@@ -25,11 +26,14 @@ class Predictor:
             (custom or allowed_model(study.model, ())) if study.custom else self._built_in(encoding)
         )
 
+    @cached_property
+    def size(self) -> int:
+        """How many parameters the model has."""
+        return len(self.model.initial_parameters())
+
     def clipped_sum(self, parameters: Vector, records: Records, clip: float) -> Vector:
         sums = (
-            self._finite_sum(
-                parameters, self.encoder.inputs(part), self.encoder.targets(part), clip
-            )
+            self._model_sum(parameters, self.encoder.inputs(part), self.encoder.targets(part), clip)
             for part in self._chunks(records)
         )
         total = next(sums, None)
@@ -54,7 +58,7 @@ class Predictor:
                 continue
             for row in range(len(part)):
                 one = slice(row, row + 1)
-                share = self._finite_sum(parameters, inputs[one], targets[one], clip)
+                share = self._model_sum(parameters, inputs[one], targets[one], clip)
                 total += share
                 within += bool(np.linalg.norm(share) < 0.999 * clip)  # a clipped one is at the clip
         return total, within
@@ -90,18 +94,11 @@ class Predictor:
             stop = min(start + step, len(records))
             yield records if len(records) <= step else records.take(np.arange(start, stop))
 
-    def _finite_sum(self, parameters: Vector, inputs: Array, targets: Array, clip: float) -> Vector:
-        """If a custom model lets a non-finite gradient through, find that record and drop it."""
+    def _model_sum(self, parameters: Vector, inputs: Array, targets: Array, clip: float) -> Vector:
         total = np.asarray(self.model.clipped_sum(parameters, inputs, targets, clip))
         if total.shape != parameters.shape:
             raise InputError("the model's clipped_sum must have the shape of its parameters")
-        if np.isfinite(total).all():
-            return total
-        if len(targets) == 1:
-            return np.zeros_like(total)
-        half = len(targets) // 2
-        first = self._finite_sum(parameters, inputs[:half], targets[:half], clip)
-        return first + self._finite_sum(parameters, inputs[half:], targets[half:], clip)
+        return total
 
     def _built_in(self, encoding: Encoding) -> Network:
         study, deep = self.study, self.study.model == "mlp"
@@ -117,35 +114,22 @@ class Predictor:
         return network
 
 
-def check_size(study: Study) -> None:
-    """Refuse, before any budget is spent, a model that cannot fit whatever the survey finds."""
-    if not study.custom:
-        Predictor(study, _least_encoding(study))
-    elif unlisted := [name for name, c in study.categories.items() if not c.categories]:
-        raise InputError(
-            f"a custom model's inputs are fixed, so declare the categories of {', '.join(unlisted)}"
-        )
+class PredictorCache:
+    """The predictor for the latest encoding, since every round of a run has the same one."""
 
+    def __init__(self, study: Study, custom: Model | None) -> None:
+        self._study, self._custom = study, custom
+        self._latest: Predictor | None = None
 
-def rehearse(study: Study, model: Model, like: Records) -> None:
-    """Try a custom model on zeros of the records' shapes, before any budget is spent."""
-    zeros, predictor = like.made_up(2), Predictor(study, _least_encoding(study), model)
-    try:
-        if prepare := getattr(model, "prepare", None):
-            prepare(predictor.encoder.inputs(zeros), predictor.encoder.targets(zeros))
-        parameters = np.asarray(model.initial_parameters())
-        predictor.clipped_sum(parameters, zeros, 1.0)
-        if study.classes or study.regression:
-            (predictor.probabilities if study.classes else predictor.values)(parameters, zeros)
-    except InputError:
-        raise
-    except Exception as error:
-        shape = predictor.encoder.inputs(zeros).shape
-        raise InputError(f"the model fails on made-up inputs of shape {shape}: {error}") from error
+    def of(self, encoding: Encoding) -> Predictor:
+        if self._latest is None or not self._latest.encoder.encoding.same_as(encoding):
+            self._latest = Predictor(self._study, encoding, self._custom)
+        self._latest.encoder.encoding = encoding  # so that the next comparison is by identity
+        return self._latest
 
-
-def _least_encoding(study: Study) -> Encoding:
-    unit = Scale(centre=0, spread=1)
-    listed = {name: c.categories or () for name, c in study.categories.items()}
-    categories = {name: tuple(range(len(values))) for name, values in listed.items()}
-    return Encoding(numbers=dict.fromkeys(study.numbers, unit), categories=categories, label=unit)
+    def fitting(self, encoding: Encoding, parameters: Vector | None) -> tuple[Predictor, Vector]:
+        """The predictor and its parameters, or a `ValueError` if they do not fit each other."""
+        predictor = self.of(encoding)
+        if parameters is None or len(parameters) != predictor.size:
+            raise ValueError("the parameters do not fit the model")
+        return predictor, parameters

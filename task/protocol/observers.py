@@ -1,10 +1,9 @@
 """What each kind of observer can learn from a run."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from hushfed.dp.mechanisms.trust import noise_factor
-from hushfed.dp.release import Release, epsilon_of
+from hushfed.dp.release import Release, epsilon_of, scaled
 from hushfed.task.study import Study
 
 
@@ -19,8 +18,9 @@ def observer_epsilons(
     def epsilon(known: int) -> float:
         sizes = range(fewest, most + 1)
         factor = min(noise_factor(study.trust, k, study.colluders, known=known) for k in sizes)
-        louder = [replace(r, noise_multiplier=factor * r.noise_multiplier) for r in releases]
-        return planned if factor == 1 else epsilon_of(louder, study.delta, study.accounting)
+        if factor == 1:
+            return planned
+        return epsilon_of(scaled(releases, factor), study.delta, study.accounting)
 
     planned = epsilon_of(releases, study.delta, study.accounting)
     coordinator = None if study.trust == "central" else planned

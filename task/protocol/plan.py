@@ -6,52 +6,50 @@ import secrets
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, lru_cache
-from typing import Annotated, Literal, Self, get_args
+from typing import Annotated, Self
 
-from pydantic import StringConstraints, model_validator
+from pydantic import Field, StringConstraints, model_validator
+from pydantic_core import from_json, to_json
 
-from hushfed.dp import (
-    LowerEndpointAndGuess,
-    calibrate_dp_mechanism,
-)
-from hushfed.dp.accounting.methods import ACCOUNTANTS, Method
+from hushfed.dp.accounting.method_names import Method
+from hushfed.dp.accounting.methods import ACCOUNTANTS
+from hushfed.dp.calibration import LowerEndpointAndGuess, calibrate_dp_mechanism
 from hushfed.dp.gate import Gate
 from hushfed.dp.ledger import Ledger
-from hushfed.dp.release import Release, composed, epsilon_of
-from hushfed.task.encoding.survey import Survey
-from hushfed.task.models.predictor import check_size
+from hushfed.dp.release import Release, composed, epsilon_of, scaled
+from hushfed.task.errors import InputError
+from hushfed.task.jobs.table import job_for
 from hushfed.task.study.keys import MAX_ROUNDS, Study
+from hushfed.task.study.stored import StoredStudy, departures
 from hushfed.task.validation import Document
 
-Purpose = Literal["survey", "scales", "training", "evaluation"]
-PURPOSES: tuple[Purpose, ...] = get_args(Purpose)
-
-# Gaussian releases compose by adding 1/σ², and these are shares of that sum.
-_SHARES = {"survey": 0.14, "scales": 0.07, "evaluation": 0.05}
-_COUNT_ONLY_SHARE = 0.005
-# Three attempts at σ√3, averaged, cost and tell the same as one at σ, but survive losing one.
-_ATTEMPTS = 3
+MAX_STAGES = 10
+RunId = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{16}$")]
 
 
 class Plan(Document):
-    run: Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{16}$")]
-    study: Study
-    releases: tuple[Release, ...]
+    """One release for each of the job's stages. A release's `purpose` is its stage's name."""
+
+    run: RunId
+    study: StoredStudy
+    releases: Annotated[tuple[Release, ...], Field(min_length=1, max_length=MAX_STAGES)]
 
     @model_validator(mode="after")
-    def _complete(self) -> Self:
-        self.study.complete()
-        purposes = [release.purpose for release in self.releases]
-        if purposes != [purpose for purpose in PURPOSES if purpose in (*purposes, "training")]:
-            raise ValueError(f"the releases must be among {PURPOSES}, in that order")
+    def _in_range(self) -> Self:
         for release in self.releases:
             noised = 0 < release.noise_multiplier < math.inf
             if not (noised and 0 < release.sampling_rate <= 1 and 0 < release.count <= MAX_ROUNDS):
                 raise ValueError(f"the {release.purpose} release has a setting out of range")
         return self
 
-    def release(self, purpose: str) -> Release | None:
-        return next((release for release in self.releases if release.purpose == purpose), None)
+    def check_stages(self) -> None:
+        """Raise `InputError` unless the releases are those of the study's job, noise apart."""
+        planned = [(r.purpose, r.sampling_rate, r.count) for r in self.releases]
+        if planned != [(s.name, s.sampling_rate, s.attempts) for s in job_for(self.study).stages]:
+            raise InputError(f"the plan's stages are not those of the job {self.study.job}")
+
+    def release(self, stage: str) -> Release:
+        return next(release for release in self.releases if release.purpose == stage)
 
     @cached_property
     def text(self) -> str:
@@ -60,12 +58,18 @@ class Plan(Document):
     @cached_property
     def key(self) -> str:
         """Its name in a ledger. Another plan under the same run id is another spending."""
-        content = self.model_dump_json(exclude_defaults=True).encode()
+        content = to_json(from_json(self.text) | {"study": departures(self.study)})
         return f"{self.run}:{hashlib.sha256(content).hexdigest()}"
 
-    @property
-    def training(self) -> Release:
-        return next(release for release in self.releases if release.purpose == "training")
+    @cached_property
+    def round_releases(self) -> tuple[Release, ...]:
+        """The releases whose attempts are the run's rounds."""
+        names = {stage.name for stage in job_for(self.study).stages if stage.has_rounds}
+        return tuple(release for release in self.releases if release.purpose in names)
+
+    @cached_property
+    def rounds(self) -> int:
+        return sum(release.count for release in self.round_releases)
 
     def epsilon(self) -> float:
         return epsilon_of(self.releases, self.study.delta, self.study.accounting)
@@ -82,56 +86,38 @@ class Plan(Document):
 
 
 def make_plan(study: Study) -> Plan:
-    """Give encoding and evaluation their shares, and training all that is left of the budget."""
-    outline, shares = _outline(study.complete()), _shares(study)
-    check_size(study)
+    """Give each stage its share of the budget, and the rounds all that is left."""
+    job = job_for(study)
+    job.check()
+    outline = [
+        Release(stage.name, 1.0, stage.sampling_rate, stage.attempts) for stage in job.stages
+    ]
+    shares = {stage.name: stage.share for stage in job.stages if stage.share is not None}
 
-    def others(scale: float) -> list[Release]:
+    def shared(scale: float) -> list[Release]:
+        """Gaussian releases compose by adding 1/σ², and the shares are parts of that sum."""
         return [
-            replace(release, noise_multiplier=scale * math.sqrt(release.count / share))
-            for release in outline
-            if (share := shares.get(release.purpose))
+            replace(r, noise_multiplier=scale * r.sampling_rate * math.sqrt(r.count / share))
+            for r in outline
+            if (share := shares.get(r.purpose))
         ]
 
     # ε grows about as the square root of the sum of 1/σ².
     part = study.epsilon * math.sqrt(sum(shares.values()))
-    fixed = {r.purpose: r for r in _calibrated(others, part, study.delta, 4 / study.epsilon)}
+    first = _calibrated(shared, part, study.delta, 4 / study.epsilon) if shares else []
+    fixed = {release.purpose: release for release in first}
 
     def whole(noise: float) -> list[Release]:
         return [fixed.get(r.purpose) or replace(r, noise_multiplier=noise) for r in outline]
 
-    guess = 0.5 + 4 * study.sampling_rate * math.sqrt(study.rounds) / study.epsilon
+    rest = (r.sampling_rate * math.sqrt(r.count) for r in outline if r.purpose not in fixed)
+    guess = 0.5 + 4 * math.hypot(*rest) / study.epsilon
     releases = tightest = _calibrated(whole, study.epsilon, study.delta, guess)
-
-    def louder(factor: float) -> list[Release]:
-        return [replace(r, noise_multiplier=factor * r.noise_multiplier) for r in tightest]
-
     if study.accounting != "pld":  # a looser method needs more noise, in the same proportions
-        releases = _calibrated(louder, study.epsilon, study.delta, 2, study.accounting)
+        releases = _calibrated(
+            lambda factor: scaled(tightest, factor), study.epsilon, study.delta, 2, study.accounting
+        )
     return Plan(run=secrets.token_hex(8), study=study, releases=tuple(releases))
-
-
-def _shares(study: Study) -> dict[str, float]:
-    survey, shares = Survey(study), dict(_SHARES)
-    if not survey.learns_columns:
-        shares["survey"] = _COUNT_ONLY_SHARE
-    if not survey.numbers:
-        del shares["scales"]
-    if not (study.holdout and (study.classes or study.regression)):
-        del shares["evaluation"]
-    return shares
-
-
-def _outline(study: Study) -> list[Release]:
-    """The study's releases, with a placeholder for their noise."""
-    shares = _shares(study)
-    return [
-        Release(purpose, 1.0, study.sampling_rate, study.rounds)
-        if purpose == "training"
-        else Release(purpose, 1.0, 1.0, _ATTEMPTS)
-        for purpose in PURPOSES
-        if purpose == "training" or purpose in shares
-    ]
 
 
 def _calibrated(
@@ -156,4 +142,6 @@ def _calibrated(
 @lru_cache(maxsize=4)
 def parse_plan(text: str) -> Plan:
     """Cached, as every message of a run carries the same text."""
-    return Plan.model_validate_json(text)
+    plan = Plan.model_validate_json(text)
+    plan.check_stages()
+    return plan

@@ -3,11 +3,12 @@
 import json
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, StringConstraints
 
 from hushfed.dp.release import Release
-from hushfed.task.protocol.roster import Hex
 from hushfed.task.validation import Document
+
+Hex = Annotated[str, StringConstraints(pattern=r"^([0-9a-f]{2})+$", max_length=400)]
 
 
 class Signature(Document):
@@ -34,7 +35,7 @@ class Receipt(Document):
 
 
 class Seal(Document):
-    """The content of `seal.json`: the SHA-256 of each file that the report is made from."""
+    """The content of `seal.json`: the SHA-256 of each of the run folder's other files."""
 
     format: Literal[1] = 1
     hashes: dict[str, Hex]

@@ -1,68 +1,54 @@
-"""The privacy report: a run's record, set out for the person who must approve the model."""
+"""The privacy report: a run's record, set out for the person who must approve its result."""
 
 import json
-import math
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import asdict
 from importlib.resources import files
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import jinja2
+
+from hushfed.dp.accounting.method_names import METHODS
 from hushfed.dp.release import epsilon_of
 from hushfed.task.figures import ceiling, figure
+from hushfed.task.jobs.result import JobResult
 from hushfed.task.results.chart import line_chart
-from hushfed.task.results.epsilon_chart import METHODS, epsilon_chart
+from hushfed.task.results.epsilon_chart import epsilon_chart
+from hushfed.task.results.record import FORMAT, RunRecord
 from hushfed.task.results.tradeoff import TradeOff, trade_off
 
-if TYPE_CHECKING:
-    from hushfed.task.results.run import Run, RunRecord
-
-FORMAT = 1
-_FLAGGED = (0.001, 0.01, 0.1)
+_FLAGGED = (0.001, 0.01, 0.1)  # the attacker's false-positive rates that the report lists
 
 
-def report_files(run: "Run", hashes: Mapping[str, str]) -> dict[str, bytes]:
+def report_files(
+    record: RunRecord, result: JobResult, hashes: Mapping[str, str]
+) -> dict[str, bytes]:
     """`report.html` and `report.json`. The same arguments give the same bytes."""
-    record = run.record
-    attack = trade_off(record.releases, run.delta)
+    figures, charts = accounting(record)
     facts = {
         "format": FORMAT,
         "run": record.run,
         "guarantee": not record.seeded,
         "declared": _declared(record),
-        "measured": _measured(record, attack) | {"hashes": dict(sorted(hashes.items()))},
+        "measured": {
+            **record.model_dump(include={"simulated", "seeded", "finished", "stopped"}),
+            **figures,
+            **result.facts.model_dump(mode="json"),
+            "rounds": len(record.history),
+            "attendance": attendance(record),
+            **record.model_dump(include={"coordinator", "versions"}),
+            "hashes": dict(sorted(hashes.items())),
+        },
     }
-    charts = {"attack": _attack_chart(attack), "epsilon": epsilon_chart(record.releases, run.delta)}
-    return {
-        "report.html": _page(**facts, charts=charts).encode(),
-        "report.json": json.dumps(facts, indent=1, ensure_ascii=False, allow_nan=False).encode(),
-    }
+    return rendered(facts, "", charts=charts, display=result.display(), custom=record.study.custom)
 
 
-def _declared(record: "RunRecord") -> dict[str, Any]:
-    """What the study or a site states, and nothing here can check."""
-    receipts = {
-        site: {
-            "fingerprint": receipt.fingerprint,
-            "answered": receipt.answered,
-            "lifetime_epsilon": ceiling(receipt.lifetime_epsilon),
-            "max_epsilon": receipt.max_epsilon,
-            "max_delta": receipt.max_delta,
-        }
-        for site, receipt in sorted(record.receipts.items())
-    }
-    return {"study": record.study.model_dump(mode="json"), "receipts": receipts}
-
-
-def _measured(record: "RunRecord", attack: TradeOff) -> dict[str, Any]:
-    """What was recorded during the run, or computed from that."""
+def accounting(record: RunRecord) -> tuple[dict[str, Any], dict[str, str]]:
+    """The figures that follow from the plan's noise, and their charts."""
     releases, delta, method = record.releases, record.study.delta, record.study.accounting
-    absences = Counter(site for entry in record.history for site in entry.absent)
-    return {
-        "simulated": record.simulated,
-        "seeded": record.seeded,
-        "finished": record.finished,
-        "stopped": record.stopped,
+    attack = trade_off(releases, delta)
+    figures = {
         "epsilon": ceiling(record.epsilon),
         "observers": {who: ceiling(epsilon) for who, epsilon in record.observers.items()},
         "attack": [
@@ -78,32 +64,18 @@ def _measured(record: "RunRecord", attack: TradeOff) -> dict[str, Any]:
             for index, release in enumerate(releases)
         ],
         "methods": {name: ceiling(epsilon_of(releases, delta, name)) for name in METHODS},
-        "private_metrics": {name: asdict(e) for name, e in record.private_metrics.items()},
-        "test_metrics": {
-            name: value if math.isfinite(value) else None
-            for name, value in (record.test_metrics or {}).items()
-        },
-        "unlearned": record.unlearned,
-        "faint": record.faint,
-        "rounds": len(record.history),
-        "attendance": {site: len(record.history) - absences[site] for site in record.sites},
-        "coordinator": record.coordinator,
-        "versions": record.versions,
     }
+    return figures, {"attack": _attack_chart(attack), "epsilon": epsilon_chart(record.planned())}
 
 
-def _attack_chart(attack: TradeOff) -> str:
-    rates = [(step / 50) ** 2 for step in range(51)]
-    lines = {
-        "the best attack": [(100 * rate, 100 * attack.found(rate)) for rate in rates],
-        "blind guessing": [(0.0, 0.0), (100.0, 100.0)],
-    }
-    return line_chart(lines, "non-members wrongly flagged, %", "members found, at most, %")
+def attendance(record: RunRecord) -> dict[str, int]:
+    """How many rounds each site answered."""
+    absences = Counter(site for entry in record.history for site in entry.absent)
+    return {site: len(record.history) - absences[site] for site in record.sites}
 
 
-def _page(**content: Any) -> str:
-    import jinja2
-
+def rendered(facts: dict[str, Any], folder: str, **extras: Any) -> dict[str, bytes]:
+    """The facts as JSON, and in the page whose templates are in `folder`."""
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("hushfed.task.results"),
         autoescape=True,
@@ -113,8 +85,38 @@ def _page(**content: Any) -> str:
         optimized=False,  # rendered once, so folding constants costs more than it saves
     )
     templates.filters |= {"bound": _bound, "figure": figure, "percent": _percent}
-    style = files("hushfed.task.results").joinpath("templates/style.css").read_text("utf-8")
-    return templates.get_template("report.html").render(content, style=style)
+    style = (
+        files("hushfed.task.results").joinpath(f"templates/{folder}style.css").read_text("utf-8")
+    )
+    page = templates.get_template(f"{folder}report.html").render(facts | extras, style=style)
+    return {
+        "report.html": page.encode(),
+        "report.json": json.dumps(facts, indent=1, ensure_ascii=False, allow_nan=False).encode(),
+    }
+
+
+def _declared(record: RunRecord) -> dict[str, Any]:
+    """What the study or a site states, and nothing here can check."""
+    receipts = {
+        site: {
+            "fingerprint": receipt.fingerprint,
+            "answered": receipt.answered,
+            "lifetime_epsilon": ceiling(receipt.lifetime_epsilon),
+            "max_epsilon": receipt.max_epsilon,
+            "max_delta": receipt.max_delta,
+        }
+        for site, receipt in sorted(record.receipts.items())
+    }
+    return {"study": record.study.model_dump(mode="json"), "receipts": receipts}
+
+
+def _attack_chart(attack: TradeOff) -> str:
+    rates = [(step / 50) ** 2 for step in range(51)]
+    lines = {
+        "the best attack": [(100 * rate, 100 * attack.found(rate)) for rate in rates],
+        "blind guessing": [(0.0, 0.0), (100.0, 100.0)],
+    }
+    return line_chart(lines, "non-members wrongly flagged, %", "members found, at most, %")
 
 
 def _bound(epsilon: float | None) -> str:

@@ -1,117 +1,108 @@
-"""A finished run: the model, and the account of what it cost. All of it is safe to publish."""
+"""A finished run: its result, and the account of what it cost. All of it is safe to publish."""
 
-import hashlib
-import io
-import json
 import os
-from dataclasses import asdict, dataclass, field
-from functools import cache, cached_property
-from importlib.metadata import version
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
-import safetensors.numpy
 from numpy.typing import NDArray
 
-from hushfed.dp.release import Release
 from hushfed.task.data.arrays import is_pair, loaded
 from hushfed.task.data.records import Records, array_records, table_features
 from hushfed.task.data.sources import open_table
-from hushfed.task.encoding.encoder import Encoding
 from hushfed.task.errors import InputError
 from hushfed.task.files import write_folder
-from hushfed.task.jobs.train.evaluation import Estimate
+from hushfed.task.jobs.result import JobResult
 from hushfed.task.model import Array, Model, Vector
-from hushfed.task.models.predictor import Predictor
-from hushfed.task.plugins import allowed_model
-from hushfed.task.protocol.receipt import Receipt, Seal, Signature
-from hushfed.task.results.spreadsheet import as_text, write_csv
+from hushfed.task.protocol.receipt import Seal, Signature
+from hushfed.task.results.folder import (
+    ARRAYS,
+    LEDGER,
+    RECORD,
+    SEAL,
+    Files,
+    content_files,
+    hashes,
+    opened,
+    read_folder,
+)
+from hushfed.task.results.record import RunRecord
 from hushfed.task.study import Study
-from hushfed.task.study.file import study_toml
-from hushfed.task.validation import Document, explained
-
-FORMAT = 1
-MAX_FILE_BYTES = 1 << 30
-SEALED = ("run.json", "model.safetensors", "ledger.jsonl", "study.toml", "history.csv")
 
 
-@dataclass(frozen=True)
-class Round:
-    number: int
-    epsilon: float  # at least what the run had spent by then
-    clip: float
-    absent: tuple[str, ...] = ()
-
-
-class RunRecord(Document):
-    """The content of `run.json`."""
-
-    format: Literal[1] = 1
-    run: str
-    plan: str  # its key in the ledgers
-    attempts: int
-    finished: str
-    versions: dict[str, str]
-    study: Study
-    epsilon: float  # the plan's, even if the run stopped early
-    observers: dict[str, float | None]
-    releases: tuple[Release, ...]
-    encoding: Encoding
-    sites: tuple[str, ...]
-    history: tuple[Round, ...]
-    private_metrics: dict[str, Estimate] = {}
-    test_metrics: dict[str, float] | None = None
-    unlearned: tuple[str, ...] = ()
-    faint: bool = False  # the noised count of units could be zero
-    stopped: str | None = None
-    simulated: bool = False
-    seeded: bool = False
-    coordinator: str | None = None  # the fingerprint that must have signed the seal
-    receipts: dict[str, Receipt] = {}
-
-
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Run:
-    record: RunRecord = field(repr=False)
-    parameters: Vector = field(repr=False)
-    custom: Model | None = field(default=None, repr=False)
-    ledger: bytes = field(default=b"", repr=False)
-    signature: Signature | None = field(default=None, repr=False)
+    """What a run found, and what that cost. `simulate` and `load` return one.
+
+    Attributes:
+        record: What every run records: its id (`record.run`), sites, history and receipts.
+        result: What its job found.
+        ledger: Its charges, as in `ledger.jsonl`.
+        sealed: Its files, once they are signed or if they came from a folder.
+
+    Example:
+        >>> import hushfed
+        >>> from hushfed.example import example_sites
+        >>> sites = example_sites()
+        >>> run = hushfed.simulate(sites, label="readmitted", rounds=20)
+        >>> round(run.epsilon, 2), run.probabilities(sites["coast"]).shape
+        (1.0, (2000, 2))
+        >>> run.save("first-run")
+        >>> hushfed.load("first-run").epsilon == run.epsilon
+        True
+    """
+
+    record: RunRecord
+    result: JobResult
+    ledger: bytes = b""
+    sealed: Files | None = None
 
     def __repr__(self) -> str:
         return f"Run(epsilon={self.epsilon:.4g}, delta={self.delta:g}, metrics={self.metrics})"
 
     @property
     def study(self) -> Study:
+        """The study as it was run, with whatever was read from the data filled in."""
         return self.record.study
 
     @property
     def epsilon(self) -> float:
-        """Covers everything that the run learned: encoding, training and evaluation."""
+        """The run's ε. It covers every stage, and is the plan's even if the run stopped early."""
         return self.record.epsilon
 
     @property
     def delta(self) -> float:
+        """The δ at which `epsilon` holds."""
         return self.study.delta
 
     @property
     def releases(self) -> list[dict[str, Any]]:
-        """All that another accountant needs to recompute `epsilon`."""
+        """Each stage's noise, rate and count: all that another accountant needs for `epsilon`."""
         return [asdict(release) for release in self.record.releases]
 
     @property
     def metrics(self) -> dict[str, Any]:
         """`private`: estimates from held-out units. `test`: exact, if public rows were given."""
-        record = self.record
-        private = {name: asdict(estimate) for name, estimate in record.private_metrics.items()}
-        test = {} if record.test_metrics is None else {"test": record.test_metrics}
-        return {"private": private} | test
+        return dict(self.result.summary().get("metrics", {}))
+
+    @property
+    def parameters(self) -> Vector:
+        """The model's weights, as one flat vector."""
+        return self.result.parameters
+
+    @property
+    def tables(self) -> Mapping[str, Sequence[Mapping[str, Any]]]:
+        """The job's tables by name, each a list of rows."""
+        return self.result.tables()
 
     def summary(self) -> dict[str, Any]:
+        """Return what a command prints of the run with `--json`."""
         record = self.record
         return {
             "run": record.run,
+            "job": self.study.job,
             "epsilon": self.epsilon,
             "delta": self.delta,
             "guarantee": not record.seeded,
@@ -120,67 +111,80 @@ class Run:
             "observers": record.observers,
             "rounds": len(record.history),
             "sites": list(record.sites),
-            "metrics": self.metrics,
             "releases": self.releases,
-            "unlearned": list(record.unlearned),
-            "faint": record.faint,
             "stopped": record.stopped,
+            **self.result.summary(),
+            **self.tables,
         }
-
-    @cached_property
-    def predictor(self) -> Predictor:
-        return Predictor(self.study, self.record.encoding, self.custom)
 
     def predict(self, rows: Any) -> Array:
-        """A class or a value for each row: of a file, a data frame, a list of dicts or an array."""
+        """Predict the label.
+
+        Args:
+            rows: A file's path, a data frame, a dict of columns or a list of dicts, with the
+                study's columns. For a run on arrays, an array of inputs.
+
+        Returns:
+            The likeliest class, or the predicted value, for each row.
+
+        Raises:
+            InputError: If the rows cannot be read, or the run has no model.
+        """
         if self.study.classes:
             return np.asarray(_typed(self.study.classes)[self.probabilities(rows).argmax(axis=1)])
-        predict = self.predictor.values if self.study.regression else self.predictor.outputs
-        return predict(self.parameters, self._records(rows))
+        predictor, parameters = self.result.fitted()
+        predict = predictor.values if self.study.regression else predictor.outputs
+        return predict(parameters, self._records(rows))
 
     def probabilities(self, rows: Any) -> NDArray[np.float64]:
-        """A column for each of `study.classes`."""
+        """Predict each class's probability.
+
+        Args:
+            rows: As for `predict`.
+
+        Returns:
+            A row for each of `rows`, and a column for each of `study.classes`.
+
+        Raises:
+            InputError: If the rows cannot be read, or the label has no classes.
+        """
+        predictor, parameters = self.result.fitted()
         if not self.study.classes:
             raise InputError("this run's label has no classes, so it has no probabilities")
-        return self.predictor.probabilities(self.parameters, self._records(rows))
+        return predictor.probabilities(parameters, self._records(rows))
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write the run folder, which must be new or empty."""
+        """Write the run folder, whole or not at all.
+
+        Args:
+            folder: Where. It must be new or empty.
+
+        Raises:
+            InputError: If the folder holds anything, or cannot be made.
+        """
         write_folder(Path(folder), self.files())
 
-    def files(self) -> dict[str, bytes]:
-        files = self._sealed_files()
-        seal = self.seal(files)
-        return files | {"seal.json": seal.model_dump_json(indent=1).encode()} | self.report(seal)
+    def files(self) -> Files:
+        """Return the run folder's content, by file name."""
+        return self.sealed or self._files(lambda _: None)
 
-    def seal(self, files: dict[str, bytes] | None = None) -> Seal:
-        hashes = {name: sha256(part) for name, part in (files or self._sealed_files()).items()}
-        return Seal(hashes=hashes, signature=self.signature)
+    def signed(self, sign: Callable[[bytes], Signature]) -> "Run":
+        """Return this run with its files fixed and signed.
 
-    def report(self, seal: Seal) -> dict[str, bytes]:
-        from hushfed.task.results.report import (
-            report_files,  # predicting need not load the templates
-        )
+        Args:
+            sign: Gives the coordinator's signature on a statement.
+        """
+        return replace(self, sealed=self._files(sign))
 
-        return report_files(self, seal.hashes)
+    def _files(self, sign: Callable[[bytes], Signature | None]) -> Files:
+        from hushfed.task.results.report import report_files  # predicting need not load it
 
-    def _sealed_files(self) -> dict[str, bytes]:
-        history, sites = io.StringIO(), len(self.record.sites)
-        write_csv(
-            history,
-            ["round", "epsilon", "clip", "sites", "absent"],
-            (
-                (r.number, r.epsilon, r.clip, sites - len(r.absent), as_text("; ".join(r.absent)))
-                for r in self.record.history
-            ),
-        )
-        return {
-            "run.json": self.record.model_dump_json(indent=1).encode(),
-            "model.safetensors": safetensors.numpy.save({"parameters": self.parameters}),
-            "ledger.jsonl": self.ledger,
-            "study.toml": study_toml(self.study).encode(),
-            "history.csv": history.getvalue().encode(),
-        }
+        files = content_files(self.record, self.result, self.ledger)
+        content = hashes(files)
+        report = report_files(self.record, self.result, content)
+        seal = Seal(hashes=content | hashes(report))
+        seal = seal.model_copy(update={"signature": sign(seal.statement())})
+        return files | report | {SEAL: seal.model_dump_json(indent=1).encode()}
 
     def _records(self, rows: Any) -> Records:
         if self.study.input_shape:
@@ -190,53 +194,25 @@ class Run:
 
 
 def load(folder: str | os.PathLike[str], *, model: Model | str | None = None) -> Run:
-    """Open a run folder. To predict, a custom model is needed again: itself, or its name.
+    """Open a run folder. That alone never imports any code.
 
-    A run folder alone never causes an import.
+    Args:
+        folder: What `Run.save`, `hushfed simulate` or `hushfed train` wrote.
+        model: To predict with a custom model, that model again: itself, or its `module:function`.
+
+    Returns:
+        The run.
+
+    Raises:
+        InputError: If the folder is damaged, is from a later version, or its model is not the one
+            that was sealed.
     """
-    path = Path(folder, "run.json")
-    if not path.is_file():
-        raise InputError(f"{folder} is not a run folder: it has no run.json")
-    try:
-        content = json.loads(read_part(path))
-        if content["format"] != FORMAT:
-            raise InputError(f"{path} has format {content['format']}; upgrade Hushfed to read it")
-        with explained(str(path)):
-            record = RunRecord.model_validate(content)
-        parameters = safetensors.numpy.load_file(path.with_name("model.safetensors"))["parameters"]
-        if isinstance(model, str):
-            model = allowed_model(record.study.model, [model]) if record.study.custom else None
-        ledger, seal = path.with_name("ledger.jsonl"), path.with_name("seal.json")
-        signature = Seal.model_validate_json(read_part(seal)).signature if seal.exists() else None
-        run = Run(
-            record, parameters, model, read_part(ledger) if ledger.exists() else b"", signature
-        )
-        if model or not record.study.custom:
-            expected = run.predictor.model.initial_parameters()
-            if parameters.shape != expected.shape or not np.isfinite(parameters).all():
-                raise ValueError("its weights do not fit its model")
-    except InputError:
-        raise
-    except (
-        ValueError, KeyError, TypeError, OSError, RecursionError, safetensors.SafetensorError
-    ) as error:  # fmt: skip
-        raise InputError(f"the run folder {folder} is damaged: {error}") from None
-    return run
-
-
-def read_part(path: Path) -> bytes:
-    if not path.is_file() or path.stat().st_size > MAX_FILE_BYTES:
-        raise InputError(f"{path} is missing, or over {MAX_FILE_BYTES >> 30} GiB")
-    return path.read_bytes()
-
-
-def sha256(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
-
-
-@cache
-def versions() -> dict[str, str]:
-    return {name: version(name) for name in ("hushfed", "flwr", "numpy", "scipy")}
+    seal, files = read_folder(Path(folder))
+    record, result = opened(Path(folder), files, model)
+    for name, found in hashes({name: files[name] for name in (RECORD, ARRAYS)}).items():
+        if found != seal.hashes.get(name):
+            raise InputError(f"{Path(folder, name)} is damaged: it is not the file that was sealed")
+    return Run(record, result, files.get(LEDGER, b""), files)
 
 
 def _typed(classes: tuple[str, ...]) -> Array:

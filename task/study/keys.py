@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, model_validator
 
-from hushfed.dp.accounting.methods import Method
+from hushfed.dp.accounting.method_names import Method
 from hushfed.dp.mechanisms.clipping import MAX_CLIP, MIN_CLIP
 from hushfed.dp.mechanisms.trust import Trust
 from hushfed.task.errors import InputError
@@ -98,10 +98,42 @@ class Column(Document):
 
 
 class Study(Document):
-    """What to learn, from which columns, within which budget. docs/study.md explains each key."""
+    """What to learn, from which columns, within which budget. All of it is public.
+
+    docs/study.md gives each key's default and limits.
+
+    Attributes:
+        format: The version of the study's file format.
+        job: What the study wants.
+        label: The column to predict.
+        task, classes, label_range: Whether the label has classes or is a number, and its values.
+        unit: The column that ties one person's rows together.
+        columns: Each input column's kind, range or categories.
+        input_shape: For arrays, in place of `columns`: one example's shape.
+        epsilon, delta: The whole run's budget.
+        accounting: How ε adds up over releases.
+        trust, colluders: Who adds the noise, and how many sites may side with the coordinator.
+        model, hidden: The model, and the widths of an MLP's layers.
+        class_weights: "balanced", or a weight for each class.
+        rounds, sampling_rate: How many rounds, and the chance that a unit joins each.
+        clip, adaptive_clipping, clip_quantile: The bound on one unit's gradient, and whether it
+            tracks a quantile of their norms.
+        optimizer, learning_rate, momentum: How the model steps.
+        holdout: The chance that a unit is held out for evaluation.
+        min_sites, round_deadline: How many sites a round needs, and the seconds that they have.
+
+    Raises:
+        ValueError: If a key is unknown or out of range, or two keys contradict each other.
+
+    Example:
+        >>> study = Study(label="sick", classes=["no", "yes"], columns={"age": {"range": [0, 99]}})
+        >>> study.replace(epsilon=3).epsilon, study.columns["age"].kind
+        (3.0, 'number')
+    """
 
     format: Literal[1] = 1
 
+    job: Name = "train"
     label: Name | None = None
     task: Literal["classification", "regression"] | None = None
     classes: Annotated[Values, Field(min_length=2, max_length=MAX_CLASSES)] | None = None
@@ -156,12 +188,21 @@ class Study(Document):
         return self
 
     def replace(self, **changes: Any) -> "Study":
-        """A validated copy. A change to `None` is no change."""
+        """Return a changed copy, or raise `InputError` if that is no valid study.
+
+        Args:
+            **changes: New values, by key. A change to `None` is no change.
+        """
         given = {key: value for key, value in changes.items() if value is not None}
         with explained("settings"):
             return Study.model_validate(self.model_dump(exclude_unset=True) | given)
 
     def without(self, ignored: Sequence[str]) -> "Study":
+        """Return a copy with fewer columns, or raise `InputError` for one that it does not have.
+
+        Args:
+            ignored: The columns to leave out.
+        """
         known = {fold(name): name for name in self.columns}
         for name in ignored:
             if fold(name) not in known:
@@ -173,31 +214,25 @@ class Study(Document):
 
     @property
     def numbers(self) -> dict[str, Column]:
+        """The columns that hold numbers or dates."""
         return {name: c for name, c in self.columns.items() if c.kind != "category"}
 
     @property
     def categories(self) -> dict[str, Column]:
+        """The columns that hold categories."""
         return {name: c for name, c in self.columns.items() if c.kind == "category"}
 
     @property
     def regression(self) -> bool:
+        """Whether the label is a number."""
         return self.task == "regression" or self.label_range is not None
 
     @property
     def custom(self) -> bool:
+        """Whether the model is users' own code."""
         return self.model not in ("linear", "mlp")
 
     @property
     def raw_targets(self) -> bool:
         """A custom model on arrays gets its targets, and gives its outputs, unchanged."""
         return bool(self.input_shape) and self.custom
-
-    def complete(self) -> Self:
-        """This study, if it declares all that a site needs in order to read its data."""
-        if not (self.input_shape or (self.label and self.columns)):
-            missing = "columns" if self.label else "label"
-        elif not (self.classes or self.regression or self.raw_targets):
-            missing = 'classes (or task = "regression")'
-        else:
-            return self
-        raise InputError(f"the study has no {missing}; `hushfed init` writes a complete one")

@@ -2,16 +2,16 @@
 
 import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from hushfed.dp.mechanisms.clipping import check_clip
+from hushfed.task.data.sums import surviving
 from hushfed.task.errors import InputError
 from hushfed.task.model import Array, Vector
 from hushfed.task.torch.choice import MOST_RECORDS, Choice, choose, made_up
@@ -25,8 +25,6 @@ from hushfed.task.torch.passes import (
 )
 from hushfed.task.torch.randomness import fresh_randomness
 from hushfed.task.torch.template import Template
-
-T = TypeVar("T")
 
 # PyTorch's generator and the warning filters belong to the whole process.
 _LOCK = threading.RLock()
@@ -137,14 +135,16 @@ class TorchModel:
         total = torch.zeros(len(parameters), dtype=template.dtype, device=template.device)
         totals, within = template.split(total), 0
 
-        def run(rows: slice) -> PassResult:
-            return choice.run(
-                values, template.inputs(inputs[rows]), template.targets(targets[rows])
-            )
+        def run(some_inputs: Array, some_targets: Array) -> PassResult:
+            return choice.run(values, template.inputs(some_inputs), template.targets(some_targets))
 
         step = 1 if choice.method == "loop" else self._micro_batch or choice.micro_batch
         with self._running():
-            for result in _skipping_failures(run, 0, len(inputs), step):
+            for result in surviving(
+                lambda rows: run(inputs[rows.start : rows.stop], targets[rows.start : rows.stop]),
+                _batches(len(inputs), step),
+                lambda: run(made_up(inputs, 1), made_up(targets, 1)),
+            ):
                 within += add_clipped(totals, result.gradients, result.losses.isfinite(), clip)
                 del result  # before the next micro-batch is made
         return total.cpu().numpy(), within
@@ -188,10 +188,11 @@ class TorchModel:
                 run, step = alone, 1
             scores = np.full((len(inputs), *like.shape[1:]), np.nan, like.dtype)
 
-            def fill(rows: slice) -> None:
+            def fill(batch: range) -> None:
+                rows = slice(batch.start, batch.stop)
                 scores[rows] = run(template.inputs(inputs[rows])).cpu().numpy()
 
-            list(_skipping_failures(fill, 0, len(inputs), step))
+            list(surviving(fill, _batches(len(inputs), step), lambda: alone(trial)))
         return scores
 
     def state_dict(self, parameters: Vector) -> dict[str, Tensor]:
@@ -229,15 +230,7 @@ class TorchModel:
             yield
 
 
-def _skipping_failures(run: Callable[[slice], T], start: int, stop: int, step: int) -> Iterator[T]:
-    """Run even batches of at most `step` records. Halve one that fails; skip a record that does."""
-    count = -((start - stop) // step)
-    for part in range(count):
-        first, last = (start + (stop - start) * k // count for k in (part, part + 1))
-        try:
-            yield run(slice(first, last))
-            continue
-        except Exception:
-            size = last - first
-        if size > 1:
-            yield from _skipping_failures(run, first, last, (size + 1) // 2)
+def _batches(records: int, most: int) -> list[range]:
+    """Of nearly equal sizes, so that the last is not a short one."""
+    count = -(-records // most)
+    return [range(records * k // count, records * (k + 1) // count) for k in range(count)]

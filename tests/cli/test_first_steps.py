@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from support import hushfed, hushfed_json
 
-from hushfed.cli.results import estimate_text
 from hushfed.task.jobs.train.evaluation import Estimate
+from hushfed.task.jobs.train.result import estimate_text
 
 
 def test_it_tells_its_version_and_describes_each_command_in_full():

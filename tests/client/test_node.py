@@ -103,8 +103,7 @@ def test_the_cap_holds_when_each_message_opens_the_site_anew(tmp_path):
 
 def test_a_folder_always_holds_out_the_same_units(tmp_path):
     first, again, other = (
-        open_site(tmp_path / name, ARRAYS, max_epsilon=1).holding(ON_ARRAYS).held_out
-        for name in "aab"
+        open_site(tmp_path / name, ARRAYS, max_epsilon=1).data(ON_ARRAYS).held_out for name in "aab"
     )
     assert (first == again).all()
     assert (first != other).any()

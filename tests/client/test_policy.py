@@ -14,10 +14,9 @@ from hushfed.client.policy import Guard, reservations
 from hushfed.protos.flower import received
 from hushfed.protos.messages import Failure, Request, closes_ledger
 from hushfed.task.errors import InputError, Refused
-from hushfed.task.jobs.train.queries import Query
 from hushfed.task.protocol.plan import make_plan
 
-SURVEY = Query(purpose="survey").model_dump_json()
+SURVEY = "survey", "{}"
 
 
 @pytest.fixture(autouse=True)
@@ -34,13 +33,13 @@ def establish(path, new_ledger=False, **settings):
     return folder, ledger
 
 
-def send(path, plan, query="", attempt=0, **settings):
+def send(path, plan, query=("", ""), attempt=0, **settings):
     """Each message meets a site that has just restarted."""
     folder, ledger = establish(path, **settings)
     with ledger:
         member = site(people(20) | {"id": range(20)}, Guard(folder.policy, ledger))
         text = plan if isinstance(plan, str) else plan.text
-        message = received(Request(text, query, attempt).content(), "query", "", 1, 2)
+        message = received(Request(text, *query, attempt).content(), "query", "", 1, 2)
         reply = client_app(lambda _: member)(message, Context(0, 2, {}, RecordDict(), {}))
     if reply.has_error():
         return Failure.of(reply)
@@ -101,9 +100,8 @@ def test_the_cost_comes_from_the_events_at_the_site_s_own_delta(tmp_path):
     lying = json.loads(make_plan(study()).text)
     lying["releases"][0]["noise_multiplier"] = 0.5
     assert send(tmp_path, json.dumps(lying), SURVEY, 1) == Failure.BUDGET
-    lying["releases"] = [
-        {"purpose": "training", "noise_multiplier": 1e-9, "sampling_rate": 9e-7, "count": 1}
-    ]
+    lying = json.loads(make_plan(study(rounds=1, sampling_rate=1e-6, epsilon=0.1)).text)
+    lying["releases"][1]["noise_multiplier"] = 1e-9
     assert send(tmp_path, json.dumps(lying)) == Failure.BUDGET
     assert reserved(tmp_path) == []
 
@@ -111,8 +109,14 @@ def test_the_cost_comes_from_the_events_at_the_site_s_own_delta(tmp_path):
 def test_queries_outside_the_accepted_plan_are_refused(tmp_path):
     plan = make_plan(study())
     assert send(tmp_path, plan, SURVEY, 2, max_epsilon=1) == "ok"
-    scales = '{"purpose": "scales", "rulers": {"ranges": {"0": [0, 1]}, "points": 4}}'
-    for query, attempt in [(SURVEY, 2), (SURVEY, 1), (SURVEY, 2**62), (scales, 3), ("{", 3)]:
+    scales = "scales", '{"ranges": {"0": [0, 1]}, "points": 4}'
+    for query, attempt in [
+        (SURVEY, 2),
+        (SURVEY, 1),
+        (SURVEY, 2**62),
+        (scales, 3),
+        (("survey", "{"), 3),
+    ]:
         assert send(tmp_path, plan, query, attempt) == Failure.BAD_QUERY
     assert [send(tmp_path, plan, SURVEY, n) for n in (3, 4, 5)] == ["ok", "ok", Failure.BAD_QUERY]
     same_id = make_plan(study(rounds=11)).model_copy(update={"run": plan.run})

@@ -23,20 +23,21 @@ from hushfed.dp.ledger import Ledger
 from hushfed.dp.mechanisms.masks import Pair, Ring, add_masks
 from hushfed.dp.mechanisms.randomness import SecureRandom
 from hushfed.protos.flower import received
-from hushfed.protos.keys import derived_key, fingerprint, sign
+from hushfed.protos.keys import derived_key, fingerprint, signed
 from hushfed.protos.messages import Failure, Request, sum_in
 from hushfed.protos.token import Token
 from hushfed.server import PrivateStrategy
 from hushfed.server.service.coordinator import coordinator
 from hushfed.task.encoding.encoder import Encoding
 from hushfed.task.errors import Refused
-from hushfed.task.jobs.train.queries import Query
+from hushfed.task.jobs.train.evaluation import EvaluationQuery
 from hushfed.task.protocol.plan import make_plan
+from hushfed.task.protocol.receipt import Signature
 from hushfed.task.protocol.roster import MAX_ROWS, Roster
 from hushfed.task.study.file import study_toml
 from hushfed.task.tables import read_table
 
-SURVEY = Query(purpose="survey").model_dump_json()
+SURVEY = "{}"
 PLAN = make_plan(study(trust="distributed", columns={"colour": "category"}))
 PEERS = [site(people(9), key=name) for name in (b"b", b"c", b"d")]
 
@@ -55,11 +56,11 @@ def guarded(path, rows=9, model=None, **policy):
 
 
 def roster_of(members, honest):
-    return Roster(badges=[member.masker(PLAN).badge for member in members], honest=honest)
+    return Roster(keys=[member.masker(PLAN).signed_key for member in members], honest=honest)
 
 
 def ask(member, roster, attempt=1, query=SURVEY, plan=PLAN):
-    request = Request(plan.text, query, attempt, None, roster.text if roster else "")
+    request = Request(plan.text, "survey", query, attempt, None, roster.text if roster else "")
     message = received(request.content(), "query", "", 1, 2)
     reply = client_app(lambda _: member)(message, Context(0, 2, {}, RecordDict(), {}))
     return Failure.of(reply) if reply.has_error() else sum_in(reply)
@@ -81,17 +82,17 @@ def test_an_attempt_number_must_rise_even_across_a_restart(tmp_path):
 def test_a_roster_that_cannot_be_counted_on_is_refused_before_any_charge(tmp_path):
     member = guarded(tmp_path, min_roster=3)
     good = roster_of([member, *PEERS], 3)
-    own, peer, *rest = good.badges
-    swapped = peer.model_copy(update={"key": rest[0].key[::-1]})
-    other_run = PEERS[0].masker(make_plan(PLAN.study)).badge
+    own, peer, *rest = good.keys
+    swapped = peer.model_copy(update={"public": rest[0].public[::-1]})
+    other_run = PEERS[0].masker(make_plan(PLAN.study)).signed_key
     for roster in (
         None,
         roster_of(PEERS, 2),  # without it
         roster_of([member, PEERS[0]], 1),  # too small
         roster_of([member, *PEERS], 4),  # too large an m
-        Roster(badges=[own, peer, peer, peer], honest=3),
-        Roster(badges=[own, swapped, *rest], honest=3),
-        Roster(badges=[own, other_run, *rest], honest=3),
+        Roster(keys=[own, peer, peer, peer], honest=3),
+        Roster(keys=[own, swapped, *rest], honest=3),
+        Roster(keys=[own, other_run, *rest], honest=3),
     ):
         assert ask(member, roster) is Failure.ROSTER
     assert SiteFolder(tmp_path).ledger().entries() == []
@@ -119,9 +120,9 @@ def test_a_weaker_trust_mode_is_refused(tmp_path, policy, asked):
 def test_masks_cancel_only_if_every_site_was_told_the_same(lie):
     roster = roster_of(PEERS, 2)
     told = {
-        "roster": {"roster": Roster(badges=roster.badges[::-1], honest=2)},
+        "roster": {"roster": Roster(keys=roster.keys[::-1], honest=2)},
         "m": {"roster": roster_of(PEERS, 1)},
-        "query": {"query": Query(purpose="survey", bins=4).model_dump_json()},
+        "query": {"query": "{ }"},
         "attempt": {"attempt": 2},
     }.get(lie, {})
     replies = [ask(PEERS[0], **{"roster": roster} | told), *(ask(p, roster) for p in PEERS[1:])]
@@ -210,15 +211,17 @@ def test_over_real_sockets_a_reply_hides_its_sum_and_the_total_is_as_planned(
 
         grid.send_and_receive = tapped
         strategy = PrivateStrategy(
-            declared, Ledger(None), model=Steady(), enrolled=hub.gateway.registry.names
+            declared,
+            Ledger(None),
+            model=Steady(),
+            enrolled=hub.gateway.registry.names,
+            on_release=lambda _, total: totals.append(total),
         )
-        absorb = strategy._learner.absorb
-        strategy._learner.absorb = lambda *given: (totals.append(given[1]), absorb(*given))
         strategy.start(grid)
         for seed in range(3):
             hub.gateway.revoke(str(seed))
 
-    sigma = strategy.plan.training.noise_multiplier
+    sigma = strategy.plan.release("training").noise_multiplier
     noise = np.array([total.total for total in totals[-rounds:]]) - 150 * Steady().direction
     assert totals[-1].deviation == pytest.approx(louder * sigma)
     assert np.abs(noise.mean(axis=0)).max() < 4.5 * louder * sigma / math.sqrt(rounds)
@@ -262,9 +265,9 @@ def test_one_faulty_site_does_not_hold_up_the_others(fault):
 
     if fault == "unusable key":
         masker = members[0].masker(PLAN)
-        badge = masker.badge.model_copy(update={"key": "00" * 32})
-        signature = sign(members[0].identity, badge.statement(PLAN.key)).hex()
-        masker.badge = badge.model_copy(update={"signature": signature})
+        key = masker.signed_key.model_copy(update={"public": "00" * 32})
+        signature = Signature(**signed(members[0].identity, key.statement(PLAN.key)))
+        masker.signed_key = key.model_copy(update={"signature": signature})
     strategy = PrivateStrategy(PLAN, Ledger(None))
     strategy.attendance.form(Tap(members, change), 1)
     assert list(strategy.attendance.names) == [3, 4, 5]
@@ -272,13 +275,12 @@ def test_one_faulty_site_does_not_hold_up_the_others(fault):
 
 def test_each_new_encoding_gets_its_own_tick(tmp_path):
     plan, member = make_plan(study(trust="local")), guarded(tmp_path)
-    holding, release = member.holding(plan.study), plan.release("evaluation")
+    data = member.data(plan.study)
     for codes in ((0,), (0, 1)):
-        query = Query(purpose="evaluation", encoding=Encoding(categories={"colour": codes}))
-        member.total(
-            holding, release, query, holding.statistics.of(query, np.zeros(len(codes) + 1))
-        )
-    assert len(holding.ticks) == 2
+        query = EvaluationQuery(encoding=Encoding(categories={"colour": codes})).model_dump_json()
+        stage, statistic = data.statistic("evaluation", query, np.zeros(len(codes) + 1))
+        member.total(data, stage, query, statistic)
+    assert len(member._ticks) == 2
 
 
 def test_a_site_killed_in_mid_round_costs_one_attempt_and_the_run_goes_on(cluster):

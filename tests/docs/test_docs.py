@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from hushfed.task.jobs.table import job_for
 from hushfed.task.study.file import read_study
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -42,6 +43,6 @@ def test_a_page_runs(tmp_path, page, language):
 
 def test_the_reference_shows_a_valid_study_and_lists_every_key(tmp_path):
     (tmp_path / "study.toml").write_text(blocks("study.md", "toml"))
-    study = read_study(tmp_path / "study.toml").complete()
+    study = job_for(read_study(tmp_path / "study.toml")).study
     text = (DOCS / "study.md").read_text()
     assert [key for key in type(study).model_fields if f"| `{key}` |" not in text] == []

@@ -16,6 +16,12 @@ from hushfed import dp
 # A module stands for the public functions and classes that it defines.
 PUBLIC = [
     *(f"hushfed.dp:{name}" for name in dp.__all__),
+    *(f"hushfed:{name}" for name in hushfed.__all__),
+    "hushfed.client:client_app",
+    "hushfed.client:open_site",
+    "hushfed.server:PrivateStrategy",
+    "hushfed.server:server_app",
+    "hushfed.example:example_sites",
     "hushfed.dp.ledger:Entry",
     "hushfed.dp.ledger:Ledger",
     "hushfed.task.model:CountingModel",

@@ -4,7 +4,7 @@ import time
 from pathlib import Path
 
 import pytest
-from dp.accounting_oracles import sampled
+from harness.accounting_oracles import sampled
 from hypothesis import given
 from hypothesis import strategies as st
 

@@ -11,7 +11,9 @@ import hushfed as api
 from hushfed.evidence.verify import verify
 from hushfed.protos.keys import fingerprint, load_key, new_key, signed
 from hushfed.task.protocol.receipt import Receipt, Seal
-from hushfed.task.results.run import SEALED, sha256
+from hushfed.task.results.folder import hashes
+
+SEALED = "run.json", "model.safetensors", "ledger.jsonl", "study.toml", "history.csv"
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +37,7 @@ def folder(deployed, tmp_path):
 
 
 def reseal(folder, key):
-    seal = Seal(hashes={name: sha256((folder / name).read_bytes()) for name in SEALED})
+    seal = Seal(hashes=hashes({name: (folder / name).read_bytes() for name in SEALED}))
     content = seal.model_dump() | {"signature": key and signed(key, seal.statement())}
     (folder / "seal.json").write_text(json.dumps(content))
 

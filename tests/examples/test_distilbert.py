@@ -25,7 +25,7 @@ def test_lora_on_a_csv_sends_only_the_adapters_and_the_head(example, tmp_path):
     classes = ["--classes", "chest", "skin", "stomach"]
     run = distilbert.main([f"--csv={path}", *classes, "--lora", "--rounds=2", "--seed=0"])
     assert len(run.parameters) == HEAD + 6 * 2 * (2 * 4 * 768)  # layers, projections, A and B
-    assert run.custom.method == "fast"
+    assert run.result.fitted()[0].model.method == "fast"
     assert np.isfinite(run.parameters).all()
     assert list(run.metrics) == ["private"]  # nothing exact about a user's rows
 

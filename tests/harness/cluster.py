@@ -15,7 +15,7 @@ from support import people, study
 
 from hushfed import administer
 from hushfed.protos.admin_pb2 import InviteRequest, Nothing
-from hushfed.task.protocol.plan import make_plan
+from hushfed.task.protocol.plan import Plan, make_plan
 
 HUB = "hub"
 PATIENCE = 90  # seconds; only a failing test waits this long
@@ -27,7 +27,7 @@ class Cluster:
 
     def __init__(self):
         self.root = Path(tempfile.mkdtemp(prefix="hushfed-"))  # short enough for a socket
-        self.processes, self.tokens, self.prefixes = {}, {}, {}
+        self.processes, self.tokens, self.prefixes, self.jobs = {}, {}, {}, {}
         # An address of its own, so that no other test takes the port during a restart.
         high, low = divmod(os.getpid() % 65536, 256)
         self.address = f"127.{high}.{low}.1:0" if sys.platform == "linux" else "127.0.0.1:0"
@@ -56,7 +56,11 @@ class Cluster:
             self.processes[name] = subprocess.Popen(
                 [*map(str, command), "--state", self.root / (state or name)],
                 cwd=self.root,
-                env=inherited | {"XDG_DATA_HOME": str(self.root / f"{name}.home")},
+                env=inherited
+                | {
+                    "XDG_DATA_HOME": str(self.root / f"{name}.home"),
+                    "MORE_JOBS": json.dumps(self.jobs),
+                },
                 stdin=subprocess.DEVNULL,
                 stdout=out,
                 stderr=log,
@@ -112,7 +116,7 @@ class Cluster:
         plan = make_plan(study(**{"round_deadline": 600} | settings))
         if "min_sites" not in settings:
             declared = plan.study.model_copy(update={"min_sites": None})
-            plan = plan.model_copy(update={"study": declared})
+            plan = Plan(run=plan.run, study=declared, releases=plan.releases)
         administer.submit(self.root / HUB, plan.model_dump_json())
         return plan.run
 

@@ -2,15 +2,20 @@
 
 FILE gains a byte for each sum that a site computes, or each total that a coordinator noises.
 While FILE.hold holds a number that this count has reached, the process keeps that result back.
+MORE_JOBS is JSON that names jobs to add to the table.
 """
 
+import json
+import os
+import pkgutil
 import runpy
 import sys
 import time
 from pathlib import Path
 
-from hushfed.client.site import SiteData
+from hushfed.client.data import SiteData
 from hushfed.dp import gate
+from hushfed.task.jobs.table import JOBS
 
 
 def watched(function, tally):
@@ -32,6 +37,10 @@ def watched(function, tally):
 
 
 if __name__ == "__main__":
+    sys.path[0] = str(Path(__file__).parents[1])
     tally = Path(sys.argv.pop(1))
     gate.add_noise, SiteData.total = watched(gate.add_noise, tally), watched(SiteData.total, tally)
+    JOBS.update(
+        {k: pkgutil.resolve_name(v) for k, v in json.loads(os.environ["MORE_JOBS"]).items()}
+    )
     runpy.run_module("hushfed", run_name="__main__")

@@ -25,7 +25,7 @@ from hushfed.protos.messages import Failure, Request
 from hushfed.protos.site_pb2 import Frame
 from hushfed.protos.token import Token
 from hushfed.server.service.authority import Authority
-from hushfed.task.jobs.train.queries import Query
+from hushfed.task.jobs.train.gradients import TrainingQuery
 from hushfed.task.protocol.plan import make_plan
 from hushfed.task.study.file import read_study, study_toml
 
@@ -90,7 +90,7 @@ def test_tokens(tmp_path):
 
 
 def test_frames():
-    content = Request("plan", "query", 1, np.ones(3)).content()
+    content = Request("plan", "stage", "query", 1, np.ones(3)).content()
     (frame,) = to_frames(received(content, "train", "1", 1, 2))
 
     def attempt(generator):
@@ -123,14 +123,16 @@ def run():
 
 def test_plans_and_queries_at_a_site(run):
     plan, member = make_plan(run.study), site(people(30))
-    query = Query(purpose="training", encoding=run.record.encoding, clip=1, count_share=0.1)
+    query = TrainingQuery(encoding=run.result.facts.encoding, clip=1, count_share=0.1)
     app = client_app(lambda _: member)
 
     def attempt(generator):
         texts = [plan.text, query.model_dump_json()]
         which = generator.randrange(2)
         texts[which] = mutated_json(texts[which], generator)
-        message = received(Request(*texts, 1, run.parameters).content(), "train", "1", 1, 2)
+        message = received(
+            Request(texts[0], "training", texts[1], 1, run.parameters).content(), "train", "1", 1, 2
+        )
         reply = app(message, Context(0, 2, {}, RecordDict(), {}))
         assert not reply.has_error() or Failure.of(reply) is not Failure.SITE_ERROR
 

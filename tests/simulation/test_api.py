@@ -15,7 +15,7 @@ PAIR = np.zeros((6, 2)), np.arange(6) % 2
 def site_labels(data, **settings):
     simulation = prepare(data, label="y", seed=0, **settings)
     study = simulation.plan.study
-    return {name: site.holding(study).records for name, site in simulation.sites.items()}
+    return {name: site.data(study).records for name, site in simulation.sites.items()}
 
 
 def test_a_saved_run_predicts_the_same_and_is_never_overwritten(tmp_path):
@@ -114,3 +114,14 @@ def test_sites_come_from_a_column_an_even_split_or_a_skewed_one():
 def test_bad_input_names_its_cause(data, settings, cause):
     with pytest.raises(InputError, match=cause):
         hushfed.simulate(data, **settings)
+
+
+def test_a_file_whose_name_could_be_a_function_s_is_read_as_a_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "export.py").write_text("open('imported', 'w')")
+    with pytest.raises(hushfed.InputError, match=r"export:final\.csv"):
+        hushfed.simulate("export:final.csv", label="y")
+    for name in ("export:final.csv", "export:final"):
+        (tmp_path / name).write_text("x,y\n" + "1,a\n2,b\n" * 500)
+        assert len(hushfed.simulate(name, label="y", rounds=1, epsilon=9).predict(name)) == 1000
+    assert not (tmp_path / "imported").exists()

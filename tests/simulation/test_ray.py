@@ -16,7 +16,7 @@ from support import Tap, people, site, study, train
 import hushfed
 from hushfed.protos.flower import received
 from hushfed.protos.vectors import pack
-from hushfed.server.rounds.attempt import Expected, Tally
+from hushfed.server.rounds.tally import Expected, Tally
 from hushfed.task.errors import InputError
 
 # Ray looks up cloud metadata addresses as it starts, so it gets a network with only loopback.

@@ -2,19 +2,32 @@
 
 import math
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 
 from hushfed.dp.mechanisms.noise import Noised
 from hushfed.task.data.records import Records
+from hushfed.task.data.sums import Statistic
+from hushfed.task.encoding.encoder import Encoding
 from hushfed.task.encoding.survey import count_cells
+from hushfed.task.jobs.job import Query
 from hushfed.task.model import Vector
 from hushfed.task.models.predictor import Predictor
 
 Floats = NDArray[np.float64]
+EVALUATION = "evaluation"
 MAX_BINS = 32
-_DRAWS = 1000
+_DRAWS = 1000  # puts 25 draws beyond each end of a 95% interval
+
+
+class EvaluationQuery(Query):
+    """The model's parameters travel beside it."""
+
+    encoding: Encoding
+    bins: Annotated[int, Field(ge=2, le=MAX_BINS, multiple_of=2)] = 2
 
 
 @dataclass(frozen=True)
@@ -26,7 +39,7 @@ class Estimate:
     high: float | None
 
 
-class ClassScores:
+class ClassScores(Statistic):
     """For each class, histograms of its score among members and among others; and hits and misses.
 
     With two classes one pair of histograms says everything, and a unit fills a single cell.
@@ -79,7 +92,7 @@ class ClassScores:
         return {"accuracy": _estimate(accuracy, 0, 1), "auc": _estimate(auc, 0, 1, slack)}
 
 
-class Errors:
+class Errors(Statistic):
     """Sums of 1, the label, its square and the squared error, in the label's spreads.
 
     Labels and errors are capped at 3 spreads. The weights give most of the bound to the errors.
@@ -115,6 +128,13 @@ class Errors:
             "rmse": _estimate(largest * np.sqrt(error), 0, math.inf),
             "r2": _estimate(1 - _ratio(error, square - mean**2), -math.inf, 1),
         }
+
+
+def scores(predictor: Predictor, parameters: Vector, bins: int) -> ClassScores | Errors:
+    """The statistic that suits the study's label."""
+    if predictor.study.classes:
+        return ClassScores(predictor, parameters, bins)
+    return Errors(predictor, parameters)
 
 
 def bins_for(held_out: float, deviation: float, classes: int) -> int:

@@ -8,9 +8,8 @@ import numpy as np
 from hushfed.dp.mechanisms.adaptive import AdaptiveClip, default_count_share
 from hushfed.dp.mechanisms.noise import Noised
 from hushfed.dp.optimizer.plain import SGD, Adam
-from hushfed.dp.release import Release
-from hushfed.server.rounds.checkpoint import Arrays
 from hushfed.task.errors import InputError
+from hushfed.task.jobs.result import Arrays
 from hushfed.task.model import Vector
 from hushfed.task.models.predictor import Predictor
 
@@ -22,35 +21,36 @@ class Trainer:
     """
 
     def __init__(
-        self, predictor: Predictor, training: Release, units: float, start: Vector | None
+        self, predictor: Predictor, noise_multiplier: float, units: float, start: Vector | None
     ) -> None:
-        study = predictor.study
+        study, self.encoding = predictor.study, predictor.encoder.encoding
         initial = np.asarray(predictor.model.initial_parameters())
         if initial.ndim != 1 or not np.isfinite(initial).all():
             raise InputError("the model's initial parameters must be one flat, finite vector")
-        if start is not None and start.shape != initial.shape:
-            raise InputError(f"the model has {len(initial)} parameters, not {len(start)}")
         self._dtype = np.float32 if initial.dtype == np.float32 else np.float64
         self.parameters: Vector = (initial if start is None else start).astype(self._dtype)
         self._average = self.parameters.astype(np.float64)
         self.steps = 0
-        self._decay = max(0.0, 1 - 20 / training.count)
+        self._decay = max(0.0, 1 - 20 / study.rounds)  # averages about the last twentieth
         # The sample's true size is private, so divide by the size that the count predicts.
-        self._divisor = training.sampling_rate * (1 - study.holdout) * units
+        self._divisor = study.sampling_rate * (1 - study.holdout) * units
 
         # The whole run's signal over its noise. Where it is strong, clip less, since clipping
-        # biases the model; where it is weak, clip more and take shorter steps.
-        noise = training.noise_multiplier * math.sqrt(len(initial) / training.count)
+        # biases the model; where it is weak, clip more and take shorter steps. The constants
+        # were chosen by trial on real tables, for the median AUC and R².
+        noise = noise_multiplier * math.sqrt(len(initial) / study.rounds)
         weight = harmonic_mean(predictor.encoder.encoding.class_weights or [1.0])
         strength = 1.0 if study.custom else weight * self._divisor / noise / 100
         self.clip = study.clip or round(min(max(strength**0.4, 0.5), 3.0), 2)
         self._quantile = study.clip_quantile
-        share = default_count_share(training.noise_multiplier, self._divisor)
+        share = default_count_share(noise_multiplier, self._divisor)
         self.count_share = share if study.adaptive_clipping else None
-        caution = min(max(math.sqrt(strength), 0.4), 1.0)
-        haste = min(math.sqrt(200 / training.count), 3.0)
+        for_noise = min(max(math.sqrt(strength), 0.4), 1.0)
+        # Fewer rounds than the default need longer steps to get as far.
+        for_rounds = min(math.sqrt(200 / study.rounds), 3.0)
+        # Adam moves every weight by about the rate, and a score by √inputs times that.
         usual = 0.3 / math.sqrt(max(predictor.encoder.width, 1))
-        rate = study.learning_rate or usual * caution * haste
+        rate = study.learning_rate or usual * for_noise * for_rounds
         adam = study.optimizer == "adam"
         self._optimizer = Adam(rate, study.momentum) if adam else SGD(rate, study.momentum)
 

@@ -2,7 +2,7 @@ import math
 
 import numpy as np
 import pytest
-from dp.accounting_oracles import sampled
+from harness.accounting_oracles import sampled
 
 from hushfed import dp
 

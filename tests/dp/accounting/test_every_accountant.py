@@ -5,7 +5,7 @@ from pathlib import Path
 import dp_accounting
 import mpmath
 import pytest
-from dp.accounting_oracles import (
+from harness.accounting_oracles import (
     exact_gaussian_delta,
     exact_laplace_delta,
     exact_sampled_delta,

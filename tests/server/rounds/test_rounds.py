@@ -14,7 +14,9 @@ from hushfed.protos.messages import Failure, Request, reply_with, sum_in
 from hushfed.protos.vectors import pack, unpack
 from hushfed.server import PrivateStrategy, server_app
 from hushfed.task.data.records import array_records
+from hushfed.task.data.sums import safe_total
 from hushfed.task.errors import Refused
+from hushfed.task.jobs.train.gradients import ClippedGradients
 from hushfed.task.protocol.plan import make_plan
 
 
@@ -70,13 +72,19 @@ def test_every_coordinate_has_the_planned_noise_however_many_answer(answering):
         return [] if late else [reply]
 
     declared = study(model="custom", rounds=1, clip=2.0)
-    strategy = PrivateStrategy(declared, Ledger(None), model=Still(), random=SecureRandom(0))
     released = []
-    absorb = strategy._learner.absorb
-    strategy._learner.absorb = lambda *given: (released.append(given), absorb(*given))
+    strategy = PrivateStrategy(
+        declared,
+        Ledger(None),
+        model=Still(),
+        random=SecureRandom(0),
+        on_release=lambda *given: released.append(given),
+    )
     strategy.start(Tap([site(people(50), model=Still()) for _ in range(4)], drop))
     (noise,) = (answer.total for purpose, answer in released if purpose == "training")
-    assert noise.std() == pytest.approx(2.0 * strategy.plan.training.noise_multiplier, rel=0.02)
+    assert noise.std() == pytest.approx(
+        2.0 * strategy.plan.release("training").noise_multiplier, rel=0.02
+    )
     assert np.count_nonzero(noise) > len(noise) - 5
     assert len(strategy.run().record.history[0].absent) == 4 - answering
 
@@ -132,7 +140,7 @@ def test_a_non_finite_record_adds_zero_even_in_a_careless_custom_model():
     inputs[4] = np.nan
     run = hushfed.simulate((inputs, np.arange(9) % 2), model=Careless(), rounds=1)
     records = array_records(inputs, np.arange(9) % 2, run.study)
-    assert run.predictor.clipped_sum(run.parameters, records, 1.0).tolist() == [4.0, 2.0]
+    assert safe_total(ClippedGradients(*run.result.fitted(), 1.0), records).tolist() == [4.0, 2.0]
 
 
 def test_numpy_s_global_seed_changes_nothing():
@@ -173,7 +181,7 @@ def test_no_query_goes_out_before_its_charge_is_on_disk(tmp_path):
     assert len(grid.exchanges) == 1 + 5
 
 
-def test_cells_and_exceptions_stay_at_the_site(caplog):
+def test_cells_and_exceptions_stay_at_the_site():
     class Leaky(Still):
         def clipped_sum(self, parameters, inputs, targets, clip):
             if inputs[:, -1].any():  # never in the rehearsal
@@ -188,8 +196,7 @@ def test_cells_and_exceptions_stay_at_the_site(caplog):
         ).start(grid)
         wire = b"".join(message_to_proto(r).SerializeToString() for _, r in grid.exchanges)
         assert b"SECRET" not in wire
-        assert any(reply.has_error() for _, reply in grid.exchanges) == bool(model)
-    assert "SECRET" in caplog.text
+        assert not any(reply.has_error() for _, reply in grid.exchanges)
 
 
 def test_a_site_whose_table_does_not_fit_refuses_before_any_charge():
@@ -212,7 +219,7 @@ def test_a_second_study_with_its_columns_in_another_order_is_read_anew():
     member, columns = site(people(3000) | {"z": 1000 + people(3000)["x"]}), ["x", "z"]
     for order in (columns, columns[::-1]):
         run = train(Tap([member]), study(columns=dict.fromkeys(order, "number"), epsilon=8))
-        assert abs(run.record.encoding.numbers["x"].centre) < 1
+        assert abs(run.result.facts.encoding.numbers["x"].centre) < 1
 
 
 def test_a_run_with_no_answered_round_gives_no_model():

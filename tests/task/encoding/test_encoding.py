@@ -9,7 +9,7 @@ from hushfed.task.data.records import _digest
 def encoding(rows=20_000, **columns):
     generator = np.random.default_rng(0)
     table = people(rows) | {name: make(generator, rows) for name, make in columns.items()}
-    return hushfed.simulate(table, label="y", rounds=1, seed=0).record.encoding
+    return hushfed.simulate(table, label="y", rounds=1, seed=0).result.facts.encoding
 
 
 @pytest.mark.parametrize(

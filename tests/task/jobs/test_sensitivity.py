@@ -6,11 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import site, study
 
-from hushfed.dp.release import Release
 from hushfed.task.data.units import unit_draws
 from hushfed.task.encoding.encoder import Encoding, Scale
-from hushfed.task.encoding.scales import Rulers
-from hushfed.task.jobs.train.queries import Query
+from hushfed.task.jobs.encoding_stages import ScalesQuery, SurveyQuery
+from hushfed.task.jobs.train.evaluation import EvaluationQuery
+from hushfed.task.jobs.train.gradients import TrainingQuery
+from hushfed.task.models.predictor import Predictor
 
 LABELS = {
     "binary": {"classes": ["0", "1"], "class_weights": "balanced"},
@@ -33,18 +34,17 @@ def table(extra=()):
 
 def totals(columns, declared, clip):
     member = site(columns, key=b"fixed")
-    holding = member.holding(declared)
-    size = len(holding.statistics.predictor(ENCODING).model.initial_parameters())
-    parameters = np.random.default_rng(0).normal(size=size)
-    for query in (
-        Query(purpose="survey"),
-        Query(purpose="scales", rulers=Rulers(ranges={0: (0, 1), -1: (-1e20, 3)}, points=5)),
-        Query(purpose="training", encoding=ENCODING, clip=clip),
-        Query(purpose="training", encoding=ENCODING, clip=clip, count_share=0.3),
-        Query(purpose="evaluation", encoding=ENCODING, bins=6),
+    data = member.data(declared)
+    parameters = np.random.default_rng(0).normal(size=Predictor(declared, ENCODING).size)
+    for name, query in (
+        ("survey", SurveyQuery()),
+        ("scales", ScalesQuery(ranges={0: (0, 1), -1: (-1e20, 3)}, points=5)),
+        ("training", TrainingQuery(encoding=ENCODING, clip=clip)),
+        ("training", TrainingQuery(encoding=ENCODING, clip=clip, count_share=0.3)),
+        ("evaluation", EvaluationQuery(encoding=ENCODING, bins=6)),
     ):
-        statistic = holding.statistics.of(query, parameters)
-        total = holding.total(Release(query.purpose, 1, 1, 1), statistic, member.random)
+        stage, statistic = data.statistic(name, query.model_dump_json(), parameters)
+        total = data.total(stage, statistic, member.random)
         assert total.shape == (statistic.size,)
         yield total, statistic.bound
 
@@ -61,6 +61,7 @@ def test_one_unit_moves_no_release_past_its_bound(label, name, rows, clip, group
         columns={"x": "number", "colour": "category"},
         unit="id" if grouped else None,
         holdout=0.5,
+        sampling_rate=1,
         **LABELS[label],
     )
     added = [(name, *row) for row in (rows if grouped else rows[:1])]
@@ -79,9 +80,9 @@ def test_a_unit_with_many_rows_brings_one_drawn_at_random():
         "y": ["no"] * 4,
     }
     member = site(columns)
-    holding = member.holding(study(unit="id", columns={"x": "number"}))
-    survey = holding.statistics.of(Query(purpose="survey"), None)
-    seen = [holding.total(Release("survey", 1, 1, 1), survey, member.random) for _ in range(100)]
+    data = member.data(study(unit="id", columns={"x": "number"}))
+    stage, survey = data.statistic("survey", "{}", None)
+    seen = [data.total(stage, survey, member.random) for _ in range(100)]
     assert all(total[0] == 1 for total in seen)
     assert np.count_nonzero(survey.split(sum(seen)).numbers) == 3
 
@@ -90,7 +91,7 @@ def test_a_unit_with_many_rows_brings_one_drawn_at_random():
 def test_a_new_row_changes_no_other_rows_draw(values, position, new):
     def draws(xs):
         columns = {"x": xs, "colour": ["red"] * len(xs), "y": ["no"] * len(xs)}
-        return set(zip(xs, unit_draws(site(columns).holding(study()).records, b"k"), strict=True))
+        return set(zip(xs, unit_draws(site(columns).data(study()).records, b"k"), strict=True))
 
     before, after = draws(values), draws([*values[:position], new, *values[position:]])
     assert before < after

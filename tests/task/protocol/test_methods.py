@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from support import Tap, hushfed, hushfed_json, independent_epsilon, people, site, study, train
 
+from hushfed.dp.accounting.method_names import METHODS
 from hushfed.dp.mechanisms.randomness import SecureRandom
 from hushfed.task.models.network import Network
-from hushfed.task.results.epsilon_chart import METHODS
 from hushfed.task.study.file import study_toml
 
 

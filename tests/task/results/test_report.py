@@ -9,10 +9,11 @@ from support import independent_epsilon, people, study
 
 import hushfed
 from hushfed.dp.release import Release
+from hushfed.task.jobs.train.result import TrainedModel
 from hushfed.task.protocol.plan import make_plan
 from hushfed.task.protocol.receipt import Receipt
+from hushfed.task.results.record import Round
 from hushfed.task.results.report import report_files
-from hushfed.task.results.run import Round
 from hushfed.task.results.tradeoff import trade_off
 
 RATES = [1e-3, 1e-2, 0.1, 0.3, 0.5, 0.9]
@@ -56,7 +57,7 @@ def deployed(run, name="north", **fields):
 
 
 def facts(run):
-    return json.loads(report_files(run, {})["report.json"])
+    return json.loads(report_files(run.record, run.result, {})["report.json"])
 
 
 @pytest.fixture
@@ -123,7 +124,9 @@ def test_a_study_at_its_limits_gets_a_report(run, settings):
 def test_a_saved_run_gives_the_same_report_again(run, tmp_path):
     run.save(tmp_path / "run")
     hashes = json.loads((tmp_path / "run/seal.json").read_text())["hashes"]
-    again = report_files(hushfed.load(tmp_path / "run"), dict(reversed(hashes.items())))
+    content = {name: hashes[name] for name in reversed(hashes) if not name.startswith("report")}
+    loaded = hushfed.load(tmp_path / "run")
+    again = report_files(loaded.record, loaded.result, content)
     assert again == {n: (tmp_path / "run" / n).read_bytes() for n in ("report.html", "report.json")}
 
 
@@ -174,10 +177,11 @@ def test_names_that_hold_markup_stay_text(run, show):
         unit=f"unit{MARKUP}",
         columns={f"column{MARKUP}": {"categories": [f"category{MARKUP}"]}},
     )
-    fields = {"stopped": f"stopped{MARKUP}", "unlearned": (f"unlearned{MARKUP}",)}
-    page = show(deployed(run, f"site{MARKUP}", study=declared, **fields))
+    facts = run.result.facts.model_copy(update={"unlearned": (f"unlearned{MARKUP}",)})
+    run = replace(run, result=TrainedModel(declared, facts, run.parameters, None))
+    page = show(deployed(run, f"site{MARKUP}", study=declared, stopped=f"stopped{MARKUP}"))
     text = page.inner_text("body")
-    for name in ("label", "class", "unit", "column", "category", "site", *fields):
+    for name in ("label", "class", "unit", "column", "category", "site", "stopped", "unlearned"):
         assert name + MARKUP in text
     assert page.locator("script, img").count() == 0
 

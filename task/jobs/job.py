@@ -1,0 +1,163 @@
+"""What a job is, and so all that the engine knows of one.
+
+A job has two halves. At a site, each `Stage` turns a query into a `Statistic`: a sum and its
+bound. At the coordinator, a `Learner` chooses the queries and takes in the noised answers.
+"""
+
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, Literal, TypeVar
+
+import numpy as np
+
+from hushfed.dp.mechanisms.noise import Noised
+from hushfed.task.data.records import Records
+from hushfed.task.data.sums import Statistic
+from hushfed.task.errors import InputError
+from hushfed.task.jobs.result import Arrays, JobResult
+from hushfed.task.model import Model, Vector
+from hushfed.task.study import Study
+from hushfed.task.validation import Document
+
+# Three attempts at σ√3, averaged, cost and tell the same as one at σ, but survive losing one.
+SHORT_STAGE_ATTEMPTS = 3
+
+Units = Literal["all", "not held out", "held out"]
+
+
+class Query(Document):
+    """The public settings of one attempt. Each stage has a kind of its own."""
+
+
+AnyQuery = TypeVar("AnyQuery", bound=Query)
+
+
+@dataclass(frozen=True)
+class Stage(Generic[AnyQuery]):
+    """Attempts at one kind of release, all with the same noise.
+
+    Attributes:
+        name: Its name in the plan, the ledgers and the report.
+        query: The kind of document that asks for one attempt.
+        statistic: Gives the sum that a query, and the parameters sent with it, stand for. It
+            raises `ValueError` if they do not fit the study.
+        share: Its share of the budget, as a part of the sum of 1/σ². The stages with `None`
+            divide what is left, and their attempts are the run's rounds.
+        attempts: How many it has. One that is lost is used up.
+        sampling_rate: The chance that a unit joins an attempt.
+        units: Which of a site's units it covers.
+        by_site: Whether each site's sum is released, with all the noise, in place of their total.
+    """
+
+    name: str
+    query: type[AnyQuery]
+    statistic: Callable[[AnyQuery, Vector | None], Statistic]
+    share: float | None
+    attempts: int = SHORT_STAGE_ATTEMPTS
+    sampling_rate: float = 1.0
+    units: Units = "all"
+    by_site: bool = False
+
+    @property
+    def has_rounds(self) -> bool:
+        return self.share is None
+
+
+@dataclass(frozen=True)
+class Question:
+    """What a learner asks next. `clip` is for the history, which otherwise shows the bound."""
+
+    query: Query
+    parameters: Vector | None = None
+    clip: float | None = None
+
+
+@dataclass(frozen=True)
+class Outlook:
+    """What a learner may know of a run: its sites, and each stage's noise over its bound."""
+
+    sites: tuple[str, ...]
+    noise: Mapping[str, float]
+
+
+class Learner(ABC):
+    """A job's half at the coordinator. It sees only noised values.
+
+    It keeps each release in `releases`, by stage, and is given them again after a crash. A stage
+    that is released site by site has a row for each of `outlook.sites`: NaN if it was absent.
+    """
+
+    def __init__(self, job: "Job", outlook: Outlook) -> None:
+        self.outlook, self._stages = outlook, job.stages
+        self.releases: defaultdict[str, list[Noised]] = defaultdict(list)
+        self.start: Vector | None = None  # parameters that `Job.check_start` has passed
+
+    @abstractmethod
+    def ask(self, stage: str) -> Question | None:
+        """The stage's next question, or `None` to end the stage. Asking changes nothing."""
+
+    @abstractmethod
+    def result(self) -> JobResult:
+        """What is known so far, or an `InputError` if that is nothing."""
+
+    def absorb(self, stage: str, release: Noised) -> None:
+        """Take in the answer to the stage's latest question."""
+        self.releases[stage].append(release)
+
+    def parameters(self) -> Vector | None:
+        """The model so far, for Flower's `Result`."""
+        return None
+
+    def metrics(self) -> dict[str, float]:
+        """Figures about `parameters`, for Flower's `Result`."""
+        return {}
+
+    def state(self) -> Arrays:
+        """What the checkpoint keeps."""
+        return {
+            f"{stage}.{index}": np.append(release.total, release.deviation)
+            for stage, releases in self.releases.items()
+            for index, release in enumerate(releases)
+        }
+
+    def restore(self, arrays: Arrays) -> None:
+        """Go on from `state`."""
+        for stage in self._stages:
+            shape = (len(self.outlook.sites), -1) if stage.by_site else (-1,)
+            index = 0
+            while (saved := arrays.get(f"{stage.name}.{index}")) is not None:
+                self.absorb(stage.name, Noised(saved[:-1].reshape(shape), float(saved[-1])))
+                index += 1
+
+
+class Job(ABC):
+    """One study's job. Making one raises `InputError` if the study lacks what the job needs.
+
+    `model` is the study's custom model, where there is one and the caller has loaded it.
+    """
+
+    needs_label: ClassVar[bool] = True
+    stages: Sequence[Stage[Any]]
+
+    def __init__(self, study: Study, model: Model | None = None) -> None:
+        self.study, self.model = study, model
+
+    @abstractmethod
+    def learner(self, outlook: Outlook) -> Learner:
+        """The half that runs at the coordinator."""
+
+    @abstractmethod
+    def stored_result(self, facts: dict[str, Any], arrays: Arrays) -> JobResult:
+        """The result that a run folder holds, or a `ValueError` if it is damaged."""
+
+    def check(self) -> None:  # noqa: B027
+        """Before a plan is made: raise `InputError` for a study that is sure to fail."""
+
+    def rehearse(self, like: Records) -> None:  # noqa: B027
+        """At a site, before any charge: try users' code on made-up records of these shapes."""
+
+    def check_start(self, parameters: Vector) -> None:
+        """Raise `InputError` unless the job can start from these parameters."""
+        raise InputError(f"the job {self.study.job} takes no initial parameters")

@@ -1,0 +1,76 @@
+"""What a job found, in the forms that a run folder, a terminal and a report need."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
+
+from hushfed.task.data.records import Records
+from hushfed.task.errors import InputError
+from hushfed.task.model import Vector
+from hushfed.task.models.predictor import Predictor
+from hushfed.task.validation import Document
+
+Arrays = dict[str, NDArray[Any]]
+_NO_MODEL = "this run's job gives no model"
+
+
+@dataclass(frozen=True)
+class Display:
+    """A result in words and figures, alike on the terminal and in the report.
+
+    Attributes:
+        action: What the run did, to be followed by "across 3 sites".
+        title: The heading of the report's section.
+        header: The titles of the table's columns.
+        rows: The table's rows, as text.
+        explanation: How to read the table. Only the report shows it.
+        remarks: What a reader must not miss.
+    """
+
+    action: str
+    title: str
+    header: Sequence[str] = ()
+    rows: Sequence[Sequence[str]] = ()
+    explanation: str = ""
+    remarks: Sequence[str] = ()
+
+
+class JobResult(ABC):
+    """All of it comes from releases, so all of it is public."""
+
+    @property
+    @abstractmethod
+    def facts(self) -> Document:
+        """What `run.json` holds of it, beside the keys that every run has."""
+
+    @abstractmethod
+    def display(self) -> Display:
+        """What people are shown."""
+
+    def arrays(self) -> Arrays:
+        """What `model.safetensors` holds."""
+        return {}
+
+    def tables(self) -> Mapping[str, Sequence[Mapping[str, Any]]]:
+        """Rows, by name. Each is a CSV file in the run folder, and a key of the run's JSON."""
+        return {}
+
+    def summary(self) -> dict[str, Any]:
+        """The other keys that it adds to the run's JSON."""
+        return {}
+
+    @property
+    def parameters(self) -> Vector:
+        """The model's weights. Unlike `fitted`, this needs no custom model to be loaded."""
+        raise InputError(_NO_MODEL)
+
+    def fitted(self) -> tuple[Predictor, Vector]:
+        """The model and its parameters."""
+        raise InputError(_NO_MODEL)
+
+    def tested_on(self, rows: Records) -> "JobResult":
+        """This result, with exact metrics on rows that are public."""
+        raise InputError(f"{_NO_MODEL} to test")

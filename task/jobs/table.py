@@ -1,0 +1,20 @@
+"""The jobs, by name. A site runs only those in its own table, so no code ever crosses."""
+
+from hushfed.task.errors import InputError
+from hushfed.task.jobs.job import Job
+from hushfed.task.jobs.train.job import TrainJob
+from hushfed.task.model import Model
+from hushfed.task.study import Study
+
+JOBS: dict[str, type[Job]] = {"train": TrainJob}
+
+
+def job_class(study: Study) -> type[Job]:
+    if study.job not in JOBS:
+        raise InputError(f"job must be {' or '.join(JOBS)}, not {study.job!r:.60}")
+    return JOBS[study.job]
+
+
+def job_for(study: Study, model: Model | None = None) -> Job:
+    """The study's job, or an `InputError` that says what the study lacks."""
+    return job_class(study)(study, model)
