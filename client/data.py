@@ -1,17 +1,20 @@
 """A site's records as one study reads them."""
 
+import logging
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
 from hushfed.dp.mechanisms.randomness import SecureRandom
 from hushfed.task.data.records import Records
-from hushfed.task.data.sums import Statistic, safe_total
+from hushfed.task.data.sums import Batches, Statistic, batched_total, plain_total
 from hushfed.task.data.units import Sampler, unit_draws
 from hushfed.task.jobs.job import Job, Query, Stage, Units
 from hushfed.task.model import Vector
+
+log = logging.getLogger("hushfed.site")
 
 
 class SiteData:
@@ -27,6 +30,7 @@ class SiteData:
             "held out": Sampler(records, self.held_out.nonzero()[0]),
         }
         self._stages = {stage.name: stage for stage in job.stages}
+        self._told: set[str] = set()
 
     def statistic(
         self, name: str, query: str, parameters: Vector | None
@@ -36,10 +40,47 @@ class SiteData:
             raise ValueError(f"the plan has no stage {name!r:.60}")
         return stage, stage.statistic(_parsed(stage.query.model_validate_json, query), parameters)
 
-    def total(self, stage: Stage[Any], statistic: Statistic, random: SecureRandom) -> Vector:
-        """The statistic over a fresh sample, in which each unit has at most one row."""
-        rows = self._samplers[stage.units].sample(stage.sampling_rate, random)
-        return safe_total(statistic, self.records.take(rows))
+    def total(
+        self,
+        stage: Stage[Any],
+        statistic: Statistic,
+        random: SecureRandom,
+        batches: Batches | None = None,
+    ) -> Vector:
+        """The statistic over a fresh sample, in which each unit has at most one row.
+
+        `batches` are for a coordinator that is not trusted. Only the site's own faults raise.
+        """
+        sample = self._samplers[stage.units].sample(stage.sampling_rate, random)
+        control = partial(self._after_failure, stage, statistic, batches.rows if batches else 1)
+        if batches:
+            return batched_total(statistic, self.records, sample, batches, random, control)
+        return plain_total(statistic, self.records.take(sample), control)
+
+    def trials(self) -> list[tuple[Stage[Any], Statistic]]:
+        """The job's harmless questions, as statistics."""
+        asked = [(self._stages[name], question) for name, question in self.job.trials().items()]
+        return [(stage, stage.statistic(q.query, q.parameters)) for stage, q in asked]
+
+    def try_on_padding(self, statistic: Statistic, rows: int) -> None:
+        """Compute one batch that holds no record."""
+        batch = self.records.padding(rows)
+        statistic.total(batch if rows > 1 else batch.unmarked())
+
+    def _after_failure(
+        self, stage: Stage[Any], statistic: Statistic, rows: int, error: Exception
+    ) -> None:
+        """Raise if the site itself is at fault. No record or choice of weights decides that."""
+        try:
+            self.try_on_padding(statistic, rows)
+        except Exception as again:
+            harmless = next((trial for s, trial in self.trials() if s is stage), None)
+            if harmless is None or isinstance(again, MemoryError):
+                raise
+            self.try_on_padding(harmless, rows)
+        if stage.name not in self._told:
+            self._told.add(stage.name)
+            log.warning("in the stage %s, records that fail add nothing: %r", stage.name, error)
 
 
 @lru_cache(maxsize=4)

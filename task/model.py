@@ -68,3 +68,24 @@ class CountingModel(Protocol):
         Returns:
             The sum and the count.
         """
+
+
+@runtime_checkable
+class BatchModel(Protocol):
+    """A model that can compute a batch of a fixed shape, for a coordinator that is not trusted.
+
+    Such a site gives any other model one record at a time. In a batch, a row's result may depend on
+    its own content and place, and on nothing else; and the work may not depend on any content. A
+    method that fails raises for the whole batch.
+    """
+
+    def batch_rows(self, inputs: Array, targets: Array) -> int:
+        """The most rows for a batch of these shapes and types; 1 if a record could make it fail."""
+
+    def batch_sum(
+        self, parameters: Vector, inputs: Array, targets: Array, clip: float, present: Array
+    ) -> tuple[Vector, int]:
+        """`clipped_sum_and_count` over the rows that are `present`, added up in float64."""
+
+    def batch_predict(self, parameters: Vector, inputs: Array) -> Array:
+        """`predict`, for the whole batch at once."""

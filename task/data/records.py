@@ -1,8 +1,9 @@
 """A site's data as arrays, read as the study declares and never as the data suggests."""
 
 import hashlib
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,7 @@ class Records:
     units: NDArray[np.void] | None = None  # a digest of the unit's id
     inputs: NDArray[Any] | None = None  # arrays that are used as given
     targets: NDArray[Any] | None = None
+    present: NDArray[np.bool_] | None = None  # in a fixed batch, the rows that are not padding
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -42,6 +44,27 @@ class Records:
         arrays = vars(self).values()
         taken: list[Any] = [None if array is None else array.take(rows, 0) for array in arrays]
         return Records(*taken)
+
+    def in_slots(self, rows: RowIndices) -> "Records":
+        """A fixed batch of these rows, with made-up padding wherever `rows` is negative."""
+        batch, present = self.made_up(len(rows)), rows >= 0
+        for slots, array in zip(vars(batch).values(), vars(self).values(), strict=True):
+            if array is not None:
+                slots[present] = array[rows[present]]
+        return replace(batch, present=present)
+
+    def padding(self, rows: int) -> "Records":
+        """A fixed batch with no record in it."""
+        return self.in_slots(np.full(rows, -1))
+
+    def unmarked(self) -> "Records":
+        """The same rows, with padding that counts like a record."""
+        return replace(self, present=None)
+
+    @property
+    def weights(self) -> NDArray[np.float64]:
+        """1 for each record, and 0 for padding."""
+        return np.ones(len(self)) if self.present is None else self.present.astype(np.float64)
 
 
 def code_count(column: Column) -> int:
@@ -93,6 +116,8 @@ def array_records(inputs: Any, targets: Any, study: Study) -> Records:
     if targets.shape[:1] != (size,):
         raise InputError(f"there are {size} inputs, but the targets have shape {targets.shape}")
     labelled = bool(study.classes or study.regression)
+    if labelled and math.prod(targets.shape[1:]) != 1:
+        raise InputError(f"expected one target for each example, not shape {targets.shape}")
     if labelled and size:
         labels = _labels(target_table(targets), "target", study)
     records = Records(numbers, codes, labels, None, inputs, targets if study.raw_targets else None)

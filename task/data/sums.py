@@ -1,15 +1,25 @@
-"""A statistic, and the one way in which a site computes any of them."""
+"""A statistic, and the one wrapper through which a site computes any of them.
 
+No record's content or presence can make a sum fail or stop being finite: such a record adds zero.
+"""
+
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
 
-from hushfed.task.data.records import Records
+from hushfed.dp.mechanisms.randomness import SecureRandom
+from hushfed.task.data.records import Records, RowIndices
 from hushfed.task.model import Vector
 
 Computed = TypeVar("Computed")
+Control = Callable[[Exception], object]
+
+_PADDING = -1
+_ROUNDING = float(np.finfo(np.float64).eps)
 
 
 class Statistic(ABC):
@@ -27,41 +37,118 @@ class Statistic(ABC):
     def total(self, sample: Records) -> Vector:
         """The sum of the rows' vectors. No row's vector may depend on another row."""
 
+    def batch_rows(self, like: Records) -> int:
+        """The most rows to compute at once for a coordinator that is not trusted.
 
-def safe_total(statistic: Statistic, sample: Records) -> Vector:
-    """The statistic's sum, without the records on which it raises or is not finite."""
+        With 1, the site enforces the bound itself. More is faster, and is a promise that `total`
+        adds zero for a row that is not `sample.present`, sums in float64, and does the same work
+        whatever the rows hold. `like` gives the records' shapes.
+        """
+        return 1
 
-    def finite_total(rows: range) -> Vector:
-        total = statistic.total(sample if len(rows) == len(sample) else sample.take(np.array(rows)))
-        if not np.isfinite(total).all():
-            raise FloatingPointError
-        return total
+
+@dataclass(frozen=True)
+class Batches:
+    """`count` batches of `rows` slots each. Both numbers are public."""
+
+    count: int
+    rows: int
+
+    @classmethod
+    def holding(cls, slots: int, most_rows: int) -> "Batches":
+        count = math.ceil(slots / most_rows)
+        return cls(count, math.ceil(slots / count))
+
+
+def plain_total(statistic: Statistic, sample: Records, control: Control) -> Vector:
+    """The sum in whatever way is fastest, for a coordinator that is trusted."""
+
+    def some(rows: range) -> Vector:
+        return _finite(
+            statistic, sample if len(rows) == len(sample) else sample.take(np.array(rows))
+        )
 
     with np.errstate(all="ignore"):
-        parts = surviving(
-            finite_total, [range(len(sample))], lambda: statistic.total(sample.made_up(1))
-        )
+        parts = surviving(some, [range(len(sample))], control)
         total = next(parts, None)
         for part in parts:
             total = np.add(part, 0 if total is None else total, dtype=np.float64)
     return np.zeros(statistic.size) if total is None else total
 
 
+def batched_total(
+    statistic: Statistic,
+    records: Records,
+    sample: RowIndices,
+    batches: Batches,
+    random: SecureRandom,
+    control: Control,
+) -> Vector:
+    """The sum for a coordinator that is not trusted: the same work, however many rows there are.
+
+    BLAS rounds a row by its place in the batch and by the batch's shape, and weights that cancel
+    can turn that rounding into a whole gradient. So the shape is fixed, and each row gets a secret
+    random slot: one more row then fills a slot of padding, and moves no other. A sample too large
+    for the batches, whose chance is part of δ, gets more of them.
+    """
+    size = batches.rows
+    slots = np.full(size * max(batches.count, math.ceil(len(sample) / size)), _PADDING)
+    slots[: len(sample)] = sample
+    random.generator.shuffle(slots)
+
+    def some(kept: range) -> Vector:
+        """The batch that has these slots, with padding in its others: no row changes place."""
+        first = kept.start - kept.start % size
+        rows = np.full(size, _PADDING)
+        rows[kept.start - first : kept.stop - first] = slots[kept.start : kept.stop]
+        if size > 1:
+            return _finite(statistic, records.in_slots(rows))
+        alone = np.asarray(_finite(statistic, records.in_slots(rows).unmarked()), np.float64)
+        length = np.linalg.norm(alone) * (1 + statistic.size * _ROUNDING)
+        factor = statistic.bound / max(float(length), statistic.bound)
+        return alone * (factor * int(rows[0] != _PADDING))
+
+    def after_failure(error: Exception) -> None:
+        control(error)
+        # If padding fails, it takes with it every batch that is not full, so none may count.
+        if size > 1 and not list(
+            surviving(lambda _: _finite(statistic, records.padding(size)), [range(1)], repr)
+        ):
+            total.fill(0)
+
+    total = np.zeros(statistic.size)
+    with np.errstate(all="ignore"):
+        each = (range(first, first + size) for first in range(0, len(slots), size))
+        for part in surviving(some, each, after_failure):
+            total += part
+    # Adding n vectors is off by under n² roundings of one (Higham 2002, section 4.2): within each
+    # batch, and then across them. The constant allows for terms that cancel within one record.
+    total /= 1 + 2.0**-24 + _ROUNDING * (size**2 + batches.count**2 * size)
+    return total
+
+
 def surviving(
-    compute: Callable[[range], Computed], batches: Iterable[range], control: Callable[[], object]
+    compute: Callable[[range], Computed], batches: Iterable[range], control: Control
 ) -> Iterator[Computed]:
     """`compute` on each batch of rows. One that raises is halved, until a lone row is left out.
 
-    After any such failure, `control` does the same work on no real record. What it raises is no
-    record's fault, and is not hidden.
+    After any failure, `control` gets the first error, and should try the work on no real record.
+    What it raises is no record's fault, and is not hidden.
     """
-    pending, failed = list(batches)[::-1], False
+    pending, first_error = list(batches)[::-1], None
     while pending:
         rows = pending.pop()
         try:
             yield compute(rows)
-        except Exception:
-            failed, half = True, len(rows) // 2
+        except Exception as error:
+            first_error, half = first_error or error.with_traceback(None), len(rows) // 2
             pending += [rows[half:], rows[:half]] if half else []
-    if failed:
-        control()
+    if first_error:
+        control(first_error)
+
+
+def _finite(statistic: Statistic, sample: Records) -> Vector:
+    total = statistic.total(sample)
+    if total.shape != (statistic.size,) or not np.isfinite(total).all():
+        raise FloatingPointError("the sum is not finite, or has the wrong size")
+    return total

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from hushfed.task.data.records import Records
 from hushfed.task.data.sums import Statistic
-from hushfed.task.encoding.survey import count_cells, number_columns
+from hushfed.task.encoding.survey import count_cells, histogram_rows, number_columns
 
 MAX_POINTS = 65  # 64 steps, far finer than a centre and a spread need
 
@@ -24,9 +24,14 @@ class Scales(Statistic):
         self.size = len(self._positions) * self._width
         self.bound = math.sqrt(len(self._positions))
 
+    def batch_rows(self, like: Records) -> int:
+        return histogram_rows(like)
+
     def total(self, sample: Records) -> NDArray[np.float64]:
         with np.errstate(over="ignore"):
             cells = np.rint((number_columns(sample, self._positions) - self._lows) / self._steps)
         # Missing values go to one more cell, which is then cut off.
         cells = np.fmin(np.clip(cells + 1, 0, self._width - 1, out=cells), self._width, out=cells)
-        return count_cells(cells, self._width + 1).reshape(-1, self._width + 1)[:, :-1].ravel()
+        return (
+            count_cells(cells, self._width + 1, sample).reshape(-1, self._width + 1)[:, :-1].ravel()
+        )

@@ -47,6 +47,9 @@ class Survey(Statistic):
         self._cuts = np.cumsum(sizes)
         self.size = sum(sizes) + self._classes
 
+    def batch_rows(self, like: Records) -> int:
+        return histogram_rows(like)
+
     def total(self, sample: Records) -> NDArray[np.float64]:
         values = number_columns(sample, self.numbers)
         # ⌈log₄⌉, exactly, from the float's own exponent: a search of the powers is far slower.
@@ -54,12 +57,12 @@ class Survey(Statistic):
         steps = (exponent + (fraction > 0.5)) // 2 - _LOWEST + 1
         cells = np.where(np.isnan(values), NUMBER_CELLS - 1, _ZERO + np.sign(values) * steps)
         parts = [
-            np.array([len(sample)]),
-            count_cells(cells, NUMBER_CELLS),
-            count_cells(sample.codes[:, self.categories], BUCKETS + 1),
+            np.array([sample.weights.sum()]),
+            count_cells(cells, NUMBER_CELLS, sample),
+            count_cells(sample.codes[:, self.categories], BUCKETS + 1, sample),
         ]
         if self._classes:
-            parts.append(count_cells(sample.labels[:, None], self._classes))
+            parts.append(count_cells(sample.labels[:, None], self._classes, sample))
         return np.concatenate(parts, dtype=np.float64)
 
     def split(self, total: NDArray[np.float64]) -> Histograms:
@@ -76,9 +79,16 @@ def number_columns(records: Records, positions: list[int]) -> NDArray[np.float64
     return np.column_stack([records.numbers, records.labels]).take(positions, 1)
 
 
-def count_cells(cells: NDArray[np.number], width: int) -> NDArray[np.float64]:
-    """A histogram of `width` cells for each column of `cells`, end to end."""
-    columns = cells.shape[1]
+def histogram_rows(like: Records) -> int:
+    """A batch of about a million cells. Counts are exact, so its shape cannot change them."""
+    return 2**20 // int(1 + like.numbers.shape[1] + like.codes.shape[1])
+
+
+def count_cells(cells: NDArray[np.number], width: int, sample: Records) -> NDArray[np.float64]:
+    """A histogram of `width` cells for each column of `cells`, end to end, without any padding."""
+    size = width * cells.shape[1]
     flat = cells.astype(np.intp)
-    flat += width * np.arange(columns)
-    return np.bincount(flat.ravel("K"), minlength=width * columns).astype(np.float64)
+    flat += np.arange(0, size, width)
+    if sample.present is not None:
+        flat = np.where(sample.present[:, None], flat, size)
+    return np.bincount(flat.ravel("K"), minlength=size + 1)[:size].astype(np.float64)

@@ -158,6 +158,14 @@ class Job(ABC):
     def rehearse(self, like: Records) -> None:  # noqa: B027
         """At a site, before any charge: try users' code on made-up records of these shapes."""
 
+    def trials(self) -> Mapping[str, Question]:
+        """By stage, a harmless question that is about as slow as the real ones.
+
+        A site tries each on made-up records: to see whether it can meet the deadline, and after a
+        failure, to tell its own faults from those of a record or a query.
+        """
+        return {}
+
     def check_start(self, parameters: Vector) -> None:
         """Raise `InputError` unless the job can start from these parameters."""
         raise InputError(f"the job {self.study.job} takes no initial parameters")

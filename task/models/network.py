@@ -1,6 +1,6 @@
 """The built-in models, in NumPy: linear, or a perceptron with tanh hidden layers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -11,6 +11,22 @@ from hushfed.dp.mechanisms.clipping import clip_factors, squared_norms
 from hushfed.task.errors import InputError
 from hushfed.task.model import Array, Vector
 from hushfed.task.models.losses import logistic_gradient, softmax_gradient, squared_error_gradient
+
+# Adding and taking away this rounds to multiples of about 2^-40, so that no product is subnormal.
+# Some processors take a hundred times as long over those, which would show that a row has them.
+_FLUSH = 2.0**-16
+
+Tidy = Callable[[Array], Array]
+
+
+def _unchanged(values: Array) -> Array:
+    return values
+
+
+def _flushed(values: Array) -> Array:
+    flushed: Array = values + _FLUSH
+    flushed -= _FLUSH
+    return flushed
 
 
 class Network:
@@ -89,30 +105,56 @@ class Network:
         total, factors = self._sum_and_factors(parameters, inputs, targets, clip)
         return total, int(np.count_nonzero(factors == 1))
 
+    def batch_rows(self, inputs: Array, targets: Array) -> int:
+        """As `BatchModel` describes: about 32 MiB of values at the widest layer."""
+        return max(2, 2**22 // max(self.features, self.classes or 1, *self.hidden, 256))
+
+    def batch_sum(
+        self, parameters: Vector, inputs: Array, targets: Array, clip: float, present: Array
+    ) -> tuple[Vector, int]:
+        total, factors = self._sum_and_factors(parameters, inputs, targets, clip, present)
+        return total, int(np.count_nonzero(factors == 1))
+
+    @np.errstate(all="ignore")
+    def batch_predict(self, parameters: Vector, inputs: Array) -> Array:
+        return self._forward(self._layers(parameters, _flushed), inputs, _flushed)[1]
+
     @np.errstate(all="ignore")
     def _sum_and_factors(
-        self, parameters: Vector, inputs: Array, targets: Array, clip: float
+        self,
+        parameters: Vector,
+        inputs: Array,
+        targets: Array,
+        clip: float,
+        present: Array | None = None,
     ) -> tuple[Vector, Vector]:
-        layers = self._layers(parameters)
-        activations, scores = self._forward(layers, inputs)
-        gradient = self._score_gradient(scores, targets)
+        """`present` is given for a fixed batch."""
+        tidy = _unchanged if present is None else _flushed
+        layers = self._layers(parameters, tidy)
+        activations, scores = self._forward(layers, inputs, tidy)
+        gradient = tidy(self._score_gradient(scores, targets))
         gradients = [gradient]
         squares = self._squares(activations[-1], gradient)
         for depth in range(len(layers) - 1, 0, -1):
             slope = np.square(activations[depth])
             gradient = gradient.dot(layers[depth][:-1].T)
             gradient *= np.subtract(self._one, slope, out=slope)
-            gradients.insert(0, gradient)
+            gradients.insert(0, gradient := tidy(gradient))
             squares += self._squares(activations[depth - 1], gradient)
 
         factors = clip_factors(squares, clip, terms=self._terms)
-        if np.count_nonzero(factors) < len(factors):
+        if present is not None:  # no row is taken out, so that the work stays the same
+            factors = (factors * present).astype(np.float64)
+            used, zero = factors[:, None] > 0, np.float64(0)
+            activations = [np.where(used, activation, zero) for activation in activations]
+            gradients = [np.where(used, gradient, zero) for gradient in gradients]
+        elif np.count_nonzero(factors) < len(factors):
             kept = factors > 0
             factors = factors[kept]
             activations = [activation[kept] for activation in activations]
             gradients = [gradient[kept] for gradient in gradients]
 
-        total = np.empty(self.size, self.dtype)
+        total = np.empty(self.size, factors.dtype)
         for depth, (span, shape) in enumerate(self._spans):
             layer, gradient = total[span].reshape(shape), gradients[depth]
             factors.dot(gradient, layer[-1])
@@ -133,14 +175,16 @@ class Network:
         squares: Vector = (own + self._one) * squared_norms(gradient)
         return squares
 
-    def _layers(self, parameters: Vector) -> list[Array]:
+    def _layers(self, parameters: Vector, tidy: Tidy = _unchanged) -> list[Array]:
         """Each layer's matrix: a view, if the parameters have this network's dtype."""
-        flat = np.asarray(parameters, self.dtype)
+        flat = tidy(np.asarray(parameters, self.dtype))
         if flat.shape != (self.size,):
             raise InputError(f"parameters must have shape ({self.size},), not {flat.shape}")
         return [flat[span].reshape(shape) for span, shape in self._spans]
 
-    def _forward(self, layers: list[Array], inputs: Array) -> tuple[list[Array], Array]:
+    def _forward(
+        self, layers: list[Array], inputs: Array, tidy: Tidy = _unchanged
+    ) -> tuple[list[Array], Array]:
         """Each layer's input, and the scores."""
         values = (inputs if _is_sparse(inputs) else np.asarray(inputs)).astype(
             self.dtype, copy=False
@@ -149,8 +193,8 @@ class Network:
             raise InputError(f"inputs must be a matrix with {self.features} columns")
         activations: list[Array] = []
         for layer in layers:
-            activations.append(np.tanh(values, out=values) if activations else values)
-            values = values.dot(layer[:-1])
+            activations.append(tidy(np.tanh(values, out=values) if activations else values))
+            values = activations[-1].dot(layer[:-1])
             values += layer[-1].squeeze()  # A lone bias adds sooner without its axis.
         return activations, values
 

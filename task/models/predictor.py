@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +11,7 @@ from scipy.special import softmax
 from hushfed.task.data.records import Records
 from hushfed.task.encoding.encoder import Encoder, Encoding
 from hushfed.task.errors import InputError
-from hushfed.task.model import Array, CountingModel, Model, Vector
+from hushfed.task.model import Array, BatchModel, CountingModel, Model, Vector
 from hushfed.task.models.network import Network
 from hushfed.task.plugins import allowed_model
 from hushfed.task.study import Study
@@ -31,7 +32,17 @@ class Predictor:
         """How many parameters the model has."""
         return len(self.model.initial_parameters())
 
+    def batch_rows(self, like: Records) -> int:
+        """As `Statistic.batch_rows`. A model that makes no such promise gets one row at a time."""
+        if not isinstance(self.model, BatchModel):
+            return 1
+        zeros = like.made_up(1)
+        rows = self.model.batch_rows(self.encoder.inputs(zeros), self.encoder.targets(zeros))
+        return min(rows, self.encoder.chunk_rows)
+
     def clipped_sum(self, parameters: Vector, records: Records, clip: float) -> Vector:
+        if records.present is not None:
+            return self.clipped_sum_and_count(parameters, records, clip)[0]
         sums = (
             self._model_sum(parameters, self.encoder.inputs(part), self.encoder.targets(part), clip)
             for part in self._chunks(records)
@@ -47,6 +58,9 @@ class Predictor:
         self, parameters: Vector, records: Records, clip: float
     ) -> tuple[Vector, int]:
         """`clipped_sum`, and how many records needed no clipping."""
+        if records.present is not None:
+            batch = self.encoder.inputs(records), self.encoder.targets(records)
+            return cast(BatchModel, self.model).batch_sum(parameters, *batch, clip, records.present)
         total, within = np.zeros(len(parameters)), 0
         for part in self._chunks(records):
             inputs, targets = self.encoder.inputs(part), self.encoder.targets(part)
@@ -65,6 +79,9 @@ class Predictor:
 
     def outputs(self, parameters: Vector, records: Records) -> Array:
         """The model's own outputs, a row for each record."""
+        if records.present is not None:
+            batch = self.encoder.inputs(records)
+            return cast(BatchModel, self.model).batch_predict(parameters, batch)
         parts = [
             np.asarray(self.model.predict(parameters, self.encoder.inputs(part)))
             for part in self._chunks(records)

@@ -104,12 +104,15 @@ class Study(Document):
 
     Attributes:
         format: The version of the study's file format.
+        title: A few words, shown wherever the run is listed.
         job: What the study wants.
         label: The column to predict.
         task, classes, label_range: Whether the label has classes or is a number, and its values.
         unit: The column that ties one person's rows together.
+        rows_are_people: Says that an id which repeats is not a person's, so no `unit` is needed.
         columns: Each input column's kind, range or categories.
         input_shape: For arrays, in place of `columns`: one example's shape.
+        read_from_data: Which public names Hushfed read from data, and no person typed.
         epsilon, delta: The whole run's budget.
         accounting: How ε adds up over releases.
         trust, colluders: Who adds the noise, and how many sites may side with the coordinator.
@@ -133,14 +136,17 @@ class Study(Document):
 
     format: Literal[1] = 1
 
+    title: Annotated[str, StringConstraints(min_length=1, max_length=200)] | None = None
     job: Name = "train"
     label: Name | None = None
     task: Literal["classification", "regression"] | None = None
     classes: Annotated[Values, Field(min_length=2, max_length=MAX_CLASSES)] | None = None
     label_range: Range | None = None
     unit: Name | None = None
+    rows_are_people: bool = False
     columns: Annotated[dict[Name, Column], Field(max_length=MAX_COLUMNS)] = {}
     input_shape: Annotated[tuple[Annotated[Whole, Field(gt=0)], ...], Field(max_length=8)] = ()
+    read_from_data: tuple[Literal["columns", "label", "sites"], ...] = ()
 
     epsilon: Epsilon = 1.0
     delta: Delta = 1e-6

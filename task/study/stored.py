@@ -11,14 +11,17 @@ from hushfed.task.study.keys import Study
 # did without it, whatever its default is.
 BASELINE: dict[str, Any] = {
     "format": 1,
+    "title": None,
     "job": "train",
     "label": None,
     "task": None,
     "classes": None,
     "label_range": None,
     "unit": None,
+    "rows_are_people": False,
     "columns": {},
     "input_shape": [],
+    "read_from_data": [],
     "epsilon": 1.0,
     "delta": 1e-6,
     "accounting": "pld",

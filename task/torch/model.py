@@ -143,7 +143,7 @@ class TorchModel:
             for result in surviving(
                 lambda rows: run(inputs[rows.start : rows.stop], targets[rows.start : rows.stop]),
                 _batches(len(inputs), step),
-                lambda: run(made_up(inputs, 1), made_up(targets, 1)),
+                lambda _: run(made_up(inputs, 1), made_up(targets, 1)),
             ):
                 within += add_clipped(totals, result.gradients, result.losses.isfinite(), clip)
                 del result  # before the next micro-batch is made
@@ -192,7 +192,7 @@ class TorchModel:
                 rows = slice(batch.start, batch.stop)
                 scores[rows] = run(template.inputs(inputs[rows])).cpu().numpy()
 
-            list(surviving(fill, _batches(len(inputs), step), lambda: alone(trial)))
+            list(surviving(fill, _batches(len(inputs), step), lambda _: alone(trial)))
         return scores
 
     def state_dict(self, parameters: Vector) -> dict[str, Tensor]:

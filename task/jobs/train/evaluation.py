@@ -39,14 +39,25 @@ class Estimate:
     high: float | None
 
 
-class ClassScores(Statistic):
+class Scores(Statistic):
+    """A statistic of the model's predictions."""
+
+    def __init__(self, predictor: Predictor, parameters: Vector) -> None:
+        self._predictor, self._parameters = predictor, parameters
+
+    def batch_rows(self, like: Records) -> int:
+        return self._predictor.batch_rows(like)
+
+
+class ClassScores(Scores):
     """For each class, histograms of its score among members and among others; and hits and misses.
 
     With two classes one pair of histograms says everything, and a unit fills a single cell.
     """
 
     def __init__(self, predictor: Predictor, parameters: Vector, bins: int) -> None:
-        self._predictor, self._parameters, self._bins = predictor, parameters, bins
+        super().__init__(predictor, parameters)
+        self._bins = bins
         self._classes = len(predictor.study.classes or ())
         binary = self._classes == 2
         # Even steps in the logit, so that a rare class's scores are still told apart.
@@ -63,10 +74,10 @@ class ClassScores(Statistic):
         chances = self._predictor.probabilities(self._parameters, sample)
         bins = (1 / (1 + np.exp(-self._edges))).searchsorted(chances[:, self._scored])
         member = sample.labels[:, None] == self._scored
-        counts = count_cells(member * self._bins + bins, 2 * self._bins)
+        counts = count_cells(member * self._bins + bins, 2 * self._bins, sample)
         if self._classes > 2:
             hits = chances.argmax(axis=1) == sample.labels
-            counts = np.append(counts, count_cells(hits[:, None], 2))
+            counts = np.append(counts, count_cells(hits[:, None], 2, sample))
         return counts * self._weights
 
     def estimates(self, released: Noised) -> dict[str, Estimate]:
@@ -92,7 +103,7 @@ class ClassScores(Statistic):
         return {"accuracy": _estimate(accuracy, 0, 1), "auc": _estimate(auc, 0, 1, slack)}
 
 
-class Errors(Statistic):
+class Errors(Scores):
     """Sums of 1, the label, its square and the squared error, in the label's spreads.
 
     Labels and errors are capped at 3 spreads. The weights give most of the bound to the errors.
@@ -103,9 +114,6 @@ class Errors(Statistic):
     size = 4
     bound = 1.0
 
-    def __init__(self, predictor: Predictor, parameters: Vector) -> None:
-        self._predictor, self._parameters = predictor, parameters
-
     def total(self, sample: Records) -> Floats:
         standardised = self._predictor.encoder.standardised
         with np.errstate(all="ignore"):
@@ -113,7 +121,9 @@ class Errors(Statistic):
             errors = standardised(self._predictor.values(self._parameters, sample)) - labels
             labels = np.clip(labels / self._CAP, -1, 1)
             errors = np.fmin(np.abs(errors) / self._CAP, 1)
-        sums = [len(sample), labels.sum(), labels @ labels, errors @ errors]
+        weights = sample.weights
+        labels, errors = labels * weights, errors * weights
+        sums = [weights.sum(), labels.sum(), labels @ labels, errors @ errors]
         return np.asarray(self._WEIGHTS * sums)
 
     def estimates(self, released: Noised) -> dict[str, Estimate]:

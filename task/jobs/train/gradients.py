@@ -31,6 +31,9 @@ class ClippedGradients(Statistic):
         self._predictor, self._parameters = predictor, parameters
         self.size, self.bound, self.dtype = len(parameters), clip, parameters.dtype
 
+    def batch_rows(self, like: Records) -> int:
+        return self._predictor.batch_rows(like)
+
     def total(self, sample: Records) -> Vector:
         return self._predictor.clipped_sum(self._parameters, sample, self.bound)
 
@@ -46,4 +49,4 @@ class ClippedGradientsAndCount(ClippedGradients):
     def total(self, sample: Records) -> Vector:
         clip = self._adaptive.clip
         total, within = self._predictor.clipped_sum_and_count(self._parameters, sample, clip)
-        return self._adaptive.joined(total, within - len(sample) / 2)
+        return self._adaptive.joined(total, within - sample.weights.sum() / 2)

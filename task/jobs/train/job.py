@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from hushfed.dp.mechanisms.adaptive import AdaptiveClip
+from hushfed.dp.mechanisms.adaptive import MAX_COUNT_SHARE, AdaptiveClip
 from hushfed.task.data.records import Records
 from hushfed.task.errors import InputError
 from hushfed.task.jobs.encoding_stages import encoding_stages
-from hushfed.task.jobs.job import Job, Outlook, Stage
+from hushfed.task.jobs.job import Job, Outlook, Question, Stage
 from hushfed.task.jobs.result import Arrays
 from hushfed.task.jobs.train.evaluation import EVALUATION, EvaluationQuery, scores
 from hushfed.task.jobs.train.gradients import (
@@ -77,6 +77,19 @@ class TrainJob(Job):
     def rehearse(self, like: Records) -> None:
         if self.model and self.study.custom:
             rehearse(self.study, self.model, like)
+
+    def trials(self) -> dict[str, Question]:
+        predictor = declared_predictor(self.study, self.model)
+        encoding, start = (
+            predictor.encoder.encoding,
+            np.asarray(predictor.model.initial_parameters()),
+        )
+        share = MAX_COUNT_SHARE if self.study.adaptive_clipping else None
+        queries = {
+            TRAINING: TrainingQuery(encoding=encoding, clip=1, count_share=share),
+            EVALUATION: EvaluationQuery(encoding=encoding),
+        }
+        return {s.name: Question(queries[s.name], start) for s in self.stages if s.name in queries}
 
     def check_start(self, parameters: Vector) -> None:
         columns = self.study.columns.values()

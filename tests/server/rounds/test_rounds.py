@@ -14,7 +14,7 @@ from hushfed.protos.messages import Failure, Request, reply_with, sum_in
 from hushfed.protos.vectors import pack, unpack
 from hushfed.server import PrivateStrategy, server_app
 from hushfed.task.data.records import array_records
-from hushfed.task.data.sums import safe_total
+from hushfed.task.data.sums import plain_total
 from hushfed.task.errors import Refused
 from hushfed.task.jobs.train.gradients import ClippedGradients
 from hushfed.task.protocol.plan import make_plan
@@ -140,7 +140,10 @@ def test_a_non_finite_record_adds_zero_even_in_a_careless_custom_model():
     inputs[4] = np.nan
     run = hushfed.simulate((inputs, np.arange(9) % 2), model=Careless(), rounds=1)
     records = array_records(inputs, np.arange(9) % 2, run.study)
-    assert safe_total(ClippedGradients(*run.result.fitted(), 1.0), records).tolist() == [4.0, 2.0]
+    assert plain_total(ClippedGradients(*run.result.fitted(), 1.0), records, repr).tolist() == [
+        4.0,
+        2.0,
+    ]
 
 
 def test_numpy_s_global_seed_changes_nothing():
