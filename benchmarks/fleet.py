@@ -67,7 +67,7 @@ def measure(sites: int) -> list[Measured]:
 
 def _train(hub: Hub, sites: int, width: int) -> Measured:
     folder, start = hub.group.folder / f"run-{width}", time.perf_counter()
-    hub.train(width, ROUNDS, "--out", folder)
+    hub.train(hub.perceptron(width), "--rounds", ROUNDS, "--out", folder)
     seconds, result = time.perf_counter() - start, load(folder)
     check_attendance(result, sites, ROUNDS)
     (kilobytes,) = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{hub.pid}/status").read_text())

@@ -11,7 +11,7 @@ from functools import partial
 from statistics import median
 
 from benchmarks.harness import SCRIPTS, Row, Timing, require, side_by_side, speedup
-from benchmarks.scripts.private_rounds import ROWS, SITES, joined_hub, private_round
+from benchmarks.scripts.private_rounds import CENTRAL, ROWS, SITES, WIDTH, joined_hub, private_round
 from benchmarks.scripts.processes import Processes, free_port, listening, processes
 from benchmarks.scripts.superlink import run_app, start_superlink
 
@@ -22,8 +22,9 @@ SUPERLINK_ROUNDS = 3
 
 def run() -> Iterator[Row]:
     yield from echo_rounds()
-    with joined_hub() as hub:
-        seconds, size = private_round(hub, PRIVATE_ROUNDS)
+    with joined_hub(*CENTRAL) as hub:
+        seconds, result = private_round(hub, hub.perceptron(WIDTH), PRIVATE_ROUNDS)
+    size = len(result.parameters)
     ours = Timing(seconds, "mutual TLS, ledgers on disk")
     case = f"A private round, {SITES} sites of {ROWS:,} rows, {size:,} parameters"
     yield speedup(case, ours, superlink_round(size), 300)

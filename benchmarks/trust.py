@@ -1,45 +1,77 @@
 """What `distributed` trust costs: against `central` trust, and against Flower's SecAgg+."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from benchmarks.harness import Row, Timing, require, side_by_side, speedup, time_call
-from benchmarks.scripts.private_rounds import ROWS, SITES, joined_hub, private_round
+from benchmarks.harness import (
+    Row,
+    Timing,
+    real_table,
+    require,
+    run_process,
+    side_by_side,
+    speedup,
+    time_call,
+)
+from benchmarks.scripts.deployment import Hub
+from benchmarks.scripts.private_rounds import CENTRAL, ROWS, SITES, WIDTH, joined_hub, private_round
 from benchmarks.scripts.secure_sums import flower_round, hushfed_round
 
-ROUNDS = 60
-SLOW_ROUNDS = 6  # at the default `--max-rows`
-MAX_ROWS = 2000
-MOST_SLOWDOWN = 3
+ROUNDS = 200
+MOST_SLOWDOWN = 2
 VALUES = 100_000
 TOLERANCE = 2e-5  # for each site's rounding
 
 
 def run() -> Iterator[Row]:
-    yield from deployed_rounds()
     for sites in (4, 10):
         yield masking(sites)
+    yield deployed_rounds(f"{SITES} sites of {ROWS:,} rows", lambda hub: hub.perceptron(WIDTH))
+    yield on_adult()
 
 
-def deployed_rounds() -> Iterator[Row]:
-    """A site replies on a clock that follows its `--max-rows`, and not its true size."""
-    with joined_hub("--max-rows", MAX_ROWS) as hub:
-        fitting = side_by_side(
-            {
-                "central": lambda: private_round(hub, ROUNDS)[0],
-                "distributed": lambda: private_round(hub, ROUNDS, "distributed")[0],
-            },
-            turns=2,
-        )
-    with joined_hub() as hub:
-        default, size = private_round(hub, SLOW_ROUNDS, "distributed")
-    central = Timing(fitting["central"], "`central`")
-    case = f"A `distributed` round, {SITES} sites of {ROWS:,} rows, {size:,} parameters"
-    ours = Timing(fitting["distributed"], f"`--max-rows {MAX_ROWS}`")
-    yield _slowdown(case, ours, central, MOST_SLOWDOWN)
-    yield _slowdown(case, Timing(default, "default `--max-rows`"), central)
+def on_adult() -> Row:
+    adult = real_table("adult-train.csv")
+    header, *rows = adult.read_text().splitlines(keepends=True)
+    with TemporaryDirectory() as folder:
+        study, tables = Path(folder, "study.toml"), [Path(folder, f"{n}.csv") for n in range(SITES)]
+        for number, table in enumerate(tables):
+            table.write_text("".join([header, *rows[number::SITES]]))
+        run_process("hushfed", "init", adult, "--label", "income", "--out", study)
+        return deployed_rounds(f"Adult on {SITES} sites", lambda _: study, tables)
+
+
+def deployed_rounds(case: str, study: Callable[[Hub], Path], tables: Sequence[Path] = ()) -> Row:
+    """Sites with default options, against sites that accept `central`."""
+    sizes = set()
+
+    def timed(hub: Hub, trust: str) -> float:
+        seconds, run = private_round(hub, study(hub), ROUNDS)
+        if run.study.trust != trust:
+            raise RuntimeError(f"the run's trust was {run.study.trust}, not {trust}")
+        sizes.add(len(run.parameters))
+        return seconds
+
+    with joined_hub(*CENTRAL, tables=tables) as trusting, joined_hub(tables=tables) as default:
+        hubs = {"central": trusting, "distributed": default}
+        times = side_by_side({t: partial(timed, hub, t) for t, hub in hubs.items()}, turns=3)
+    central, ours = (
+        Timing(times["central"], "`central`"),
+        Timing(times["distributed"], "default options"),
+    )
+    ratio = ours.seconds / central.seconds
+    return Row(
+        f"A `distributed` round, {case}, {max(sizes):,} parameters",
+        str(ours),
+        str(central),
+        f"{ratio:.2f}x as long",
+        f"at most {MOST_SLOWDOWN}x",
+        ratio <= MOST_SLOWDOWN,
+    )
 
 
 def masking(sites: int) -> Row:
@@ -56,9 +88,3 @@ def masking(sites: int) -> Row:
     times = side_by_side(trials, turns=3)
     ours, peer = (Timing(seconds, name) for name, seconds in times.items())
     return speedup(f"A masked sum in one process, {sites} sites, {VALUES:,} values", ours, peer, 2)
-
-
-def _slowdown(case: str, ours: Timing, central: Timing, most: float | None = None) -> Row:
-    ratio = ours.seconds / central.seconds
-    shown = (case, str(ours), str(central), f"{ratio:.2f}x as long")
-    return Row(*shown) if most is None else Row(*shown, f"at most {most:g}x", ratio <= most)

@@ -1,6 +1,5 @@
 """The long-running site: read the data, enrol, then serve under the policy."""
 
-import hashlib
 import logging
 from collections.abc import Callable
 from dataclasses import replace
@@ -9,20 +8,16 @@ from typing import Any
 
 from hushfed.client.app import client_app
 from hushfed.client.connection import serve
-from hushfed.client.folder import SiteFolder
-from hushfed.client.identity import Identity, enrol
-from hushfed.client.policy import Guard, Policy
+from hushfed.client.guard import Guard
 from hushfed.client.site import Site
+from hushfed.client.source import open_source
+from hushfed.client.state.folder import SiteFolder
+from hushfed.client.state.identity import Identity, enrol
 from hushfed.protos.channel import split_address
 from hushfed.protos.keys import load_key
 from hushfed.protos.token import Token
-from hushfed.task.data.arrays import is_loader, is_npz, loaded
-from hushfed.task.data.reader import Source, read_apart
-from hushfed.task.data.records import Records
-from hushfed.task.data.sources import source_reader
-from hushfed.task.errors import InputError
+from hushfed.task.errors import InputError, Refused
 from hushfed.task.state import COORDINATOR_FILE, occupied
-from hushfed.task.study import Study
 
 log = logging.getLogger("hushfed.site")
 
@@ -33,7 +28,7 @@ def join(
     *,
     address: str | None = None,
     new_ledger: bool = False,
-    on_ready: Callable[[Policy, Identity], None] = lambda *_: None,
+    on_ready: Callable[[SiteFolder, Identity], None] = lambda *_: None,
     **settings: Any,
 ) -> None:
     """Serve until stopped or turned away. `settings` are keys of the site's `Policy`."""
@@ -51,7 +46,8 @@ def join(
         if credential is None:
             raise InputError(f"{folder.path} is not enrolled; give the token from `hushfed invite`")
         policy = folder.propose(**settings)
-        read = data_reader(policy)
+        source = open_source(policy)
+        policy = folder.with_columns(policy, source.outline, listed=bool(settings.get("columns")))
         with folder.establish(policy, new_ledger=new_ledger) as ledger:
             identity = (
                 _enrolled(folder, stored, credential)
@@ -61,54 +57,34 @@ def join(
             identity = identity.model_copy(update={"address": address or identity.address})
             identity.check_current()
             folder.claim(new_ledger=new_ledger)
-            on_ready(policy, identity)
-            guard = Guard(folder.policy, ledger)
+            on_ready(folder, identity)
+            guard = Guard(folder, ledger)
             site = Site(
-                read,
+                source,
                 guard,
                 key=bytes.fromhex(folder.policy().secret),
                 identity=load_key(identity.key.encode()),
+                coordinator=identity.coordinator_fingerprint,
             )
-            serve(client_app(lambda _: site), identity, folder.keep)
 
+            def welcomed(renewed: Identity, last_receipt: str) -> None:
+                folder.keep(renewed)
+                guard.check_against(last_receipt, renewed.fingerprint)
 
-def data_reader(policy: Policy, pair: tuple[Any, Any] | None = None) -> Callable[[Study], Records]:
-    """Check the policy's data, or else `pair`, now. A table is read again for each new study."""
-    if pair is None and policy.data is None:
-        raise InputError("name this site's data with --data")
-    if pair or is_npz(policy.data) or is_loader(policy.data):
-        rows, reader = source_reader(pair or loaded(policy.data))
-        _check_size(rows, policy)
-        return reader
-    source = Source(**policy.model_dump(include={"data", "unit", "decimal", "date_order"}))
-    # Taken first, so that an edit made during the check counts as a change.
-    checked = _digest(source.data) if source.data.is_file() else b""
-    _check_size(read_apart(source)[0], policy)
+            def stop_on_a_fault() -> None:
+                if site.fault:
+                    raise Refused(
+                        "this site has stopped, as it fails without any record: "
+                        f"{type(site.fault).__name__}: {site.fault}. Mend that, and start it again"
+                    )
 
-    def read(study: Study) -> Records:
-        # Any change gets the same answer, so the answer says nothing of what the change was.
-        if _digest(source.data) != checked:
-            raise InputError(f"{source.data} has changed since it was checked; restart `join`")
-        rows, records = read_apart(source.model_copy(update={"study": study}))
-        if len(records) < rows:
-            log.warning("%s rows have no usable label or unit in this study", rows - len(records))
-        return records
-
-    return read
-
-
-def _check_size(rows: int, policy: Policy) -> None:
-    log.info("read %s rows of %s", rows, policy.data or "arrays")
-    if rows > policy.max_rows:
-        raise InputError(
-            f"the data has over {policy.max_rows:,} rows. Give a round number above its size as "
-            "--max-rows: it is public, and sets the reply clock and the masks' width"
-        )
-
-
-def _digest(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").digest()
+            serve(
+                client_app(lambda _: site),
+                identity,
+                terms=lambda: folder.terms().model_dump_json(),
+                on_welcome=welcomed,
+                after_reply=stop_on_a_fault,
+            )
 
 
 def _enrolled(folder: SiteFolder, stored: Identity | None, token: Token) -> Identity:

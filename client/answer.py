@@ -1,62 +1,119 @@
 """From a request to its reply: check, charge, sum, then the noise and masks that are due."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import numpy as np
 from flwr.app import Message
 
+from hushfed.client.clock import on_the_tick
+from hushfed.client.data import SiteData
+from hushfed.client.schedule import Schedule
 from hushfed.client.site import Site
 from hushfed.dp.cap import Verdict
 from hushfed.dp.gate import Charge
+from hushfed.dp.mechanisms.noise import add_noise
+from hushfed.protos.keys import fingerprint
 from hushfed.protos.messages import Failure, Refusal, Request, accept, reply_receipt, reply_with
+from hushfed.task.model import Vector
 from hushfed.task.protocol.plan import Plan, parse_plan
-from hushfed.task.protocol.roster import Roster, parse_roster
+from hushfed.task.protocol.receipt import TermsUsed
+from hushfed.task.protocol.roster import parse_roster
 
 
 def answer(site: Site, message: Message) -> Message:
     with _refused_as(Failure.BAD_QUERY):
         request = Request.of(message)
         plan = parse_plan(request.plan)
-    if request.receipt and site.guard:
-        return reply_receipt(site.guard.receipt(plan, site.identity).model_dump_json(), message)
+    if request.receipt:
+        return reply_receipt(_receipt(site, plan, request.result), message)
     verdict = site.guard.admit(plan, offer=not request.stage) if site.guard else None
-    study, masked = plan.study, plan.study.trust == "distributed"
-    if study.custom and not site.model:
+    if plan.study.custom and not site.model:
         with _refused_as(Failure.MODEL):
-            site.model_for(study)
-    with _refused_as(Failure.DATA_MISMATCH):
-        data = site.data(study)
-    if not request.stage:
-        if masked and request.roster:
-            _roster(site, plan, request)
-        key = site.masker(plan).signed_key.model_dump_json() if masked else ""
-        return accept(message, closing=verdict is Verdict.FITS_ALONE, masking_key=key)
+            site.model_for(plan.study)
+    if request.stage:
+        return reply_with(_release(site, plan, request), message)
+    masking_key = _consider(site, plan, request) if plan.study.trust else ""
+    return accept(
+        message,
+        closing=verdict is Verdict.FITS_ALONE,
+        terms=site.terms().model_dump_json(),
+        fingerprint="" if plan.study.trust else fingerprint(site.identity.public_key()),
+        masking_key=masking_key,
+    )
 
+
+def _consider(site: Site, plan: Plan, offer: Request) -> str:
+    """Refuse an offer that the site could not answer. Under masks, give its signed key."""
+    schedule = _prepared(site, plan)[1]
+    if offer.roster:
+        _enter_roster(site, plan, offer)
+    elif schedule:
+        schedule.check_deadline()
+    masked = plan.study.trust == "distributed"
+    return site.masker(plan).signed_key.model_dump_json() if masked else ""
+
+
+def _release(site: Site, plan: Plan, request: Request) -> Vector:
+    """Every refusal comes before the charge, and none depends on a record."""
+    if (trust := plan.study.trust) is None:
+        raise Refusal(Failure.BAD_QUERY, "the plan does not say who adds the noise")
+    data, schedule = _prepared(site, plan)
     with _refused_as(Failure.BAD_QUERY):
         stage, statistic = data.statistic(request.stage, request.query, request.parameters)
-    release = plan.release(stage.name)
-    roster = _roster(site, plan, request) if masked and not stage.by_site else None
-    with _refused_as(Failure.BAD_QUERY):
-        noise, bound = release.noise_multiplier, statistic.bound
-        ring = roster.ring(noise, bound) if roster else None
+    release, bound = plan.release(stage.name), statistic.bound
+    masker, terms = None, TermsUsed(trust=trust)
+    if trust == "distributed" and not stage.by_site:
+        masker, terms = site.masker(plan), _enter_roster(site, plan, request)
+        with _refused_as(Failure.BAD_QUERY):
+            ring = masker.roster.ring(release.noise_multiplier, bound)
+
+    def masked(noised: Vector) -> Vector:
+        return (
+            masker.masked(noised, request, release.noise_multiplier, bound, ring)
+            if masker
+            else noised
+        )
+
+    batches, tick = None, 0.0
+    if schedule:
+        batches, tick = schedule.of(
+            stage,
+            statistic,
+            lambda: masked(add_noise(np.zeros(statistic.size), 1, site.random).total),
+            (getattr(request.parameters, "size", 0), len(request.roster)),
+        )
     if site.guard:
-        charge = site.guard.charge(plan, stage.name, request.attempt)
+        charge = site.guard.charge(plan, stage.name, request.attempt, terms)
     else:
         charge = Charge(release, request.attempt)
-    total = site.total(data, stage, request.query, statistic)
-    if study.trust == "central":
-        return reply_with(total.astype(statistic.dtype, copy=False), message)
-    total = charge.release(total, bound, site.random, shares=roster.honest if roster else 1).total
-    if ring:
-        total = site.masker(plan).masked(total, request, noise, bound, ring)
-    return reply_with(total, message)
+    with on_the_tick(tick):
+        try:
+            total = data.total(stage, statistic, site.random, batches)
+        except Exception as fault:  # no record caused it, so zeros in its place would be wrong
+            site.fault = fault
+            raise
+        if trust == "central":
+            return total.astype(statistic.dtype, copy=False)
+        return masked(charge.release(total, bound, site.random, shares=terms.honest).total)
 
 
-def _roster(site: Site, plan: Plan, request: Request) -> Roster:
+def _prepared(site: Site, plan: Plan) -> tuple[SiteData, Schedule | None]:
+    with _refused_as(Failure.DATA_MISMATCH):
+        return site.prepared(plan)
+
+
+def _enter_roster(site: Site, plan: Plan, request: Request) -> TermsUsed:
     with _refused_as(Failure.ROSTER):
         roster = parse_roster(request.roster)
-        site.masker(plan).enter(roster, site.policy)
-    return roster
+        return site.masker(plan).enter(roster, site.terms, plan.study.colluders)
+
+
+def _receipt(site: Site, plan: Plan, result: str) -> str:
+    if not site.guard or not re.fullmatch("([0-9a-f]{64})?", result):
+        raise Refusal(Failure.BAD_QUERY, "there is no such receipt")
+    return site.guard.receipt(plan, site.identity, site.coordinator, result).model_dump_json()
 
 
 @contextmanager

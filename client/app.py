@@ -30,11 +30,13 @@ def client_app(site_of: Callable[[Context], Site], *, local: bool = False) -> Cl
     def handle(message: Message, context: Context) -> Message:
         # Flower would send an escaping exception's text to the coordinator. Details stay here.
         try:
-            return answer(site_of(context), message)
+            site = site_of(context)
+            return Failure.SITE_ERROR.reply_to(message) if site.fault else answer(site, message)
         except Refusal as refusal:
             if local:
                 raise InputError(str(refusal)) from None
-            log.warning("refused a request: %s", refusal)
+            if refusal.failure is not Failure.WAITING:  # asked again and again, and logged once
+                log.warning("refused a request: %s", refusal)
             return refusal.failure.reply_to(message)
         except LedgerError as error:
             log.error("%s", error)

@@ -1,46 +1,59 @@
-"""Replies on a fixed clock, since the time that a sum takes would give away its sample's size."""
+"""Replies on a tick, so that their time tells nothing of the records.
+
+The work on fixed batches is already the same whatever the sample. The tick covers what is left:
+fetching the sampled rows, a record that fails, and the time that noise takes to draw.
+"""
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from hushfed.task.data.records import Records
-from hushfed.task.data.sums import Statistic
+from hushfed.task.data.sums import Batches
 from hushfed.task.study import Study
 
-_TRIAL_ROWS = 512
-_MARGIN = 2.0
-# Generous costs of what the trial leaves out.
-_SAMPLING_PER_ROW, _FETCHING_PER_ROW, _READING_PER_CELL = 1e-8, 2e-7, 1e-6
-_LEAST_TICK, _LEAST_READING = 0.002, 1.5
+_LEAST_TICK = 0.001
+_MARGIN = 1.25  # over the fastest of the trials
+_TRIALS, _LONG_TRIAL = 3, 0.05  # one that takes this many seconds is steady enough
+_STEP = 2**0.25  # after an overrun, which a busy machine causes
+# Generous costs of what a trial leaves out, in seconds.
+_SAMPLING_PER_UNIT, _FETCHING_PER_SLOT = 2e-8, 3e-7
+_LEAST_READING, _READING_PER_CELL, _READING_PER_CATEGORY = 1.5, 1e-6, 2e-5
 
 
-def sum_tick(statistic: Statistic, rate: float, like: Records, max_rows: int) -> float:
-    """Seconds in which a site of `max_rows` would finish, from a trial on made-up records."""
-    expected = rate * max_rows
-    largest = min(expected + 6 * math.sqrt(expected) + 1, max_rows)
-    zeros, trials = like.made_up(min(math.ceil(largest), _TRIAL_ROWS)), []
-    for _ in range(3):
-        start = time.perf_counter()
-        statistic.total(zeros)
-        trials.append(time.perf_counter() - start)
-    work = largest * (min(trials) / len(zeros) + _FETCHING_PER_ROW) + max_rows * _SAMPLING_PER_ROW
+def reply_tick(
+    batch: Callable[[], object], finish: Callable[[], object], batches: Batches, units: int
+) -> float:
+    """Seconds for a whole reply, from trials of one `batch` and of the noise and masks."""
+    work = batches.count * _fastest(batch) + _fastest(finish)
+    work += units * _SAMPLING_PER_UNIT + batches.count * batches.rows * _FETCHING_PER_SLOT
     return _LEAST_TICK + _MARGIN * work
 
 
-def reading_tick(study: Study, max_rows: int) -> float:
+def reading_tick(study: Study, rows: int) -> float:
+    """Seconds for reading at most `rows` rows as the study declares."""
     cells = 2 + (math.prod(study.input_shape) / 50 if study.input_shape else len(study.columns))
-    return _LEAST_READING + max_rows * cells * _READING_PER_CELL
+    categories = sum(len(column.categories or ()) for column in study.columns.values())
+    return _LEAST_READING + rows * cells * _READING_PER_CELL + categories * _READING_PER_CATEGORY
 
 
 @contextmanager
 def on_the_tick(tick: float) -> Iterator[None]:
-    """The block ends after `tick` seconds. If it overruns, after twice that, or four times..."""
+    """The block ends after `tick` seconds or, if it overruns, at the next of some longer ticks."""
     start = time.perf_counter()
     try:
         yield
     finally:
         if tick:
             taken = time.perf_counter() - start
-            time.sleep(max(tick * 2 ** math.ceil(math.log2(max(taken / tick, 1))) - taken, 0))
+            steps = math.ceil(math.log(max(taken / tick, 1), _STEP))
+            time.sleep(max(tick * _STEP**steps - taken, 0))
+
+
+def _fastest(work: Callable[[], object]) -> float:
+    times: list[float] = []
+    while len(times) < _TRIALS and (len(times) < 2 or times[-1] < _LONG_TRIAL):
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return min(times)

@@ -12,35 +12,51 @@ import grpc
 from flwr.app import Context, RecordDict
 from flwr.clientapp import ClientApp
 
-from hushfed.client.identity import Identity, open_channel, refusal_in
+from hushfed.client.state.identity import Identity, refusal_in
+from hushfed.client.state.peers import Peers
 from hushfed.protos.channel import PROTOCOL
 from hushfed.protos.flower import COORDINATOR_NODE, FIRST_SITE_NODE
 from hushfed.protos.frames import FrameError, chunks, to_frames, to_message
 from hushfed.protos.site_pb2 import Frame, Hello
 from hushfed.protos.site_pb2_grpc import SitesStub
+from hushfed.task.errors import InputError, Refused
+from hushfed.task.validation import explained
 
 log = logging.getLogger("hushfed.site")
 
 _FIRST_WAIT, _LONGEST_WAIT = 0.1, 5.0
+_ASK_SECONDS = 15
 
 
-def serve(app: ClientApp, identity: Identity, keep: Callable[[Identity], None]) -> None:
-    """Answer the coordinator until it turns this site away. `keep` gets each renewed identity."""
+def serve(
+    app: ClientApp,
+    identity: Identity,
+    *,
+    terms: Callable[[], str] = str,
+    on_welcome: Callable[[Identity, str], None] = lambda *_: None,
+    after_reply: Callable[[], None] = lambda: None,
+) -> None:
+    """Answer the coordinator until it turns this site away, or a callback raises.
+
+    `terms` are told at each connection. `on_welcome` gets the renewed identity, and the site's last
+    receipt as the coordinator has it.
+    """
     context = Context(0, FIRST_SITE_NODE, {}, RecordDict(), {})
     wait, complaint = _FIRST_WAIT, ""
     while True:
         try:
-            with _stream(identity) as (incoming, send):
+            with _stream(identity, terms()) as (incoming, send):
                 for frame in incoming:
                     if frame.HasField("welcome"):
                         identity = identity.welcomed(frame.welcome)
-                        keep(identity)
+                        on_welcome(identity, frame.welcome.receipt)
                         log.info("connected to %s as %s", identity.address, identity.name)
                         wait, complaint = _FIRST_WAIT, ""
                         continue
                     body = chunks(frame, incoming)
                     message = to_message(frame.header, body, COORDINATOR_NODE, FIRST_SITE_NODE)
                     send(to_frames(app(message, context)))
+                    after_reply()
             problem = "it closed the stream"
         except grpc.RpcError as error:
             if refusal := refusal_in(error):
@@ -56,15 +72,38 @@ def serve(app: ClientApp, identity: Identity, keep: Callable[[Identity], None]) 
 
 @contextmanager
 def _stream(
-    identity: Identity,
+    identity: Identity, terms: str
 ) -> Iterator[tuple[Iterator[Frame], Callable[[Iterator[Frame] | None], None]]]:
     outgoing: queue.SimpleQueue[Iterator[Frame] | None] = queue.SimpleQueue()
     frames = chain(
-        [Frame(hello=Hello(protocol=PROTOCOL))], chain.from_iterable(iter(outgoing.get, None))
+        [Frame(hello=Hello(protocol=PROTOCOL, terms=terms))],
+        chain.from_iterable(iter(outgoing.get, None)),
     )
-    credentials = identity.authority, identity.key, identity.certificate
-    with open_channel(identity.address, *(pem.encode() for pem in credentials)) as channel:
+    with identity.channel() as channel:
         try:
             yield SitesStub(channel).Connect(frames), outgoing.put
         finally:
             outgoing.put(None)
+
+
+def enrolled_sites(identity: Identity, terms: str) -> Peers:
+    """Tell the coordinator this site's terms, and ask which sites it has enrolled."""
+    with identity.channel() as channel:
+        try:
+            found = SitesStub(channel).Roster(
+                Hello(protocol=PROTOCOL, terms=terms), timeout=_ASK_SECONDS
+            )
+        except grpc.RpcError as error:
+            if error.code() == grpc.StatusCode.UNIMPLEMENTED:
+                raise InputError(
+                    "the coordinator has no roster to show: upgrade the coordinator"
+                ) from None
+            raise refusal_in(error) or InputError(
+                f"the coordinator does not answer at {identity.address}: {error.details()}"
+            ) from None
+    with explained("the coordinator's roster"):
+        peers = Peers(sites=dict(found.fingerprints))
+    listed = list(peers.sites.values())
+    if peers.sites.get(identity.name) != identity.fingerprint or len(set(listed)) < len(listed):
+        raise Refused("the coordinator's roster leaves this site out, or has a site twice")
+    return peers

@@ -21,7 +21,6 @@ class SiteData:
     """The records, with the study's job and the units that each of its stages covers."""
 
     def __init__(self, job: Job, records: Records, key: bytes) -> None:
-        job.rehearse(records)
         self.job, self.study, self.records = job, job.study, records
         self.held_out = unit_draws(records, key) < job.study.holdout
         self._samplers: dict[Units, Sampler] = {
@@ -62,22 +61,23 @@ class SiteData:
         asked = [(self._stages[name], question) for name, question in self.job.trials().items()]
         return [(stage, stage.statistic(q.query, q.parameters)) for stage, q in asked]
 
-    def try_on_padding(self, statistic: Statistic, rows: int) -> None:
+    def total_of_padding(self, statistic: Statistic, rows: int) -> None:
         """Compute one batch that holds no record."""
         batch = self.records.padding(rows)
-        statistic.total(batch if rows > 1 else batch.unmarked())
+        with np.errstate(all="ignore"):
+            statistic.total(batch if rows > 1 else batch.unmarked())
 
     def _after_failure(
         self, stage: Stage[Any], statistic: Statistic, rows: int, error: Exception
     ) -> None:
         """Raise if the site itself is at fault. No record or choice of weights decides that."""
         try:
-            self.try_on_padding(statistic, rows)
+            self.total_of_padding(statistic, rows)
         except Exception as again:
             harmless = next((trial for s, trial in self.trials() if s is stage), None)
             if harmless is None or isinstance(again, MemoryError):
                 raise
-            self.try_on_padding(harmless, rows)
+            self.total_of_padding(harmless, rows)
         if stage.name not in self._told:
             self._told.add(stage.name)
             log.warning("in the stage %s, records that fail add nothing: %r", stage.name, error)

@@ -5,10 +5,10 @@ import weakref
 from pathlib import Path
 from typing import Any
 
-from hushfed.client.agent import data_reader
-from hushfed.client.folder import SiteFolder
-from hushfed.client.policy import Guard
+from hushfed.client.guard import Guard
 from hushfed.client.site import Site
+from hushfed.client.source import open_source
+from hushfed.client.state.folder import SiteFolder
 from hushfed.task.data.arrays import is_pair
 from hushfed.task.errors import InputError
 from hushfed.task.model import Model
@@ -30,7 +30,7 @@ def open_site(
         data: A table's path, or `(inputs, targets)`, in which each example is a unit.
         max_epsilon: The cap on all runs together. A later call cannot change it.
         model: The model, for a study whose model is "custom".
-        **settings: Other terms, named as the options of `hushfed join`, such as `unit`.
+        **settings: Other terms, named as the options of `hushfed join`, such as `trust` or `unit`.
 
     Returns:
         The site, for `client_app`.
@@ -47,10 +47,11 @@ def open_site(
     folder = SiteFolder(Path(state).expanduser())
     with occupied(folder.path, other_role=COORDINATOR_FILE):
         policy = folder.propose(data=table, max_epsilon=max_epsilon, **settings)
-        read = data_reader(policy, data if isinstance(data, tuple) else None)
+        source = open_source(policy, data if isinstance(data, tuple) else None)
+        policy = folder.with_columns(policy, source.outline, listed=bool(settings.get("columns")))
         ledger = folder.establish(policy)
         folder.claim()
-    key = bytes.fromhex(policy.secret)
-    site = Site(read, Guard(folder.policy, ledger), model=model, key=key)
+    key = bytes.fromhex(folder.policy().secret)
+    site = Site(source, Guard(folder, ledger), model=model, key=key)
     weakref.finalize(site, ledger.close)
     return site

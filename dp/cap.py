@@ -4,6 +4,7 @@ Later runs depend on earlier results, so neither PLD nor a best order is valid a
 divergences at one order, fixed beforehand, still add up (Feldman and Zrnic, NeurIPS 2021).
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -18,6 +19,10 @@ _ORDERS = [1.1, 1.25, 1.5, 1.75, 2.5, *np.unique(np.geomspace(2, 16_384, 120).ro
 
 # PLD alone would admit almost no noise at a rate below δ, which now and then shows a whole record.
 _LEAST_NOISE = 0.3
+
+# The part of δ that pays for a sample that overflows a site's fixed batches. It is too small to
+# show in any ε.
+OVERFLOW_SHARE = 2.0**-30
 
 
 class Verdict(Enum):
@@ -36,7 +41,7 @@ class RenyiFilter:
         if self._filtered([*earlier, plan]) <= self.epsilon:
             return Verdict.FITS
         noised = all(release.noise_multiplier >= _LEAST_NOISE for release in plan)
-        if not earlier and noised and epsilon_of(plan, self.delta) <= self.epsilon:
+        if not earlier and noised and epsilon_of(plan, self._noise_delta) <= self.epsilon:
             return Verdict.FITS_ALONE
         return Verdict.TOO_COSTLY
 
@@ -50,11 +55,29 @@ class RenyiFilter:
 
     def share_left(self, runs: Plans) -> float:
         """How much of the divergence that the cap allows is still free."""
-        allowed = renyi_budget(self.epsilon, self.delta, self.order)
+        allowed = self.divergence_allowed
         return max(0.0, 1 - self._divergence(runs) / allowed) if allowed > 0 else 0.0
 
+    def room_for(self, runs: Plans, plan: Sequence[Release]) -> int:
+        """How many more runs like `plan` would be admitted."""
+        left, each = self.divergence_allowed - self._divergence(runs), self._divergence([plan])
+        return int(min(left / max(each, 1e-300), 1e9)) if left > 0 else 0
+
+    @property
+    def divergence_allowed(self) -> float:
+        return renyi_budget(self.epsilon, self._noise_delta, self.order)
+
+    @property
+    def log_overflow_odds(self) -> float:
+        """−ln of the chance allowed for overflow, in all. A chance p adds (1 + e^ε) p to δ."""
+        return float(np.logaddexp(0, self.epsilon)) - math.log(self.delta * OVERFLOW_SHARE)
+
+    @property
+    def _noise_delta(self) -> float:
+        return self.delta * (1 - OVERFLOW_SHARE)
+
     def _filtered(self, runs: Plans) -> float:
-        return renyi_epsilon(self._divergence(runs), self.delta, self.order)
+        return renyi_epsilon(self._divergence(runs), self._noise_delta, self.order)
 
     def _divergence(self, runs: Plans) -> float:
         return renyi_divergence(composed(release for run in runs for release in run), self.order)

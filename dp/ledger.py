@@ -143,6 +143,21 @@ class Ledger:
             self._database.execute(f"INSERT INTO entries VALUES {rows}", values)
         self._length, self._head = self._length + len(entries), head
 
+    @property
+    def head(self) -> tuple[int, str]:
+        """How many entries there are, and the last one's hash, which covers them all."""
+        return self._length, self._head
+
+    def holds(self, length: int, head: str) -> bool:
+        """Tell whether the ledger once had this head, and so has lost nothing up to it.
+
+        Args:
+            length, head: An earlier value of `head`.
+        """
+        with self._as_ledger_error():
+            query = "SELECT hash FROM entries WHERE number = ?"
+            return not length or self._database.execute(query, [length]).fetchone() == (head,)
+
     def probe(self) -> None:
         """Check that the ledger can be written, without adding an entry.
 

@@ -65,11 +65,16 @@ def sites_to_await(state: Path) -> int | None:
     return len(invited)
 
 
-def submit(state: Path, plan_text: str) -> None:
-    """Once the coordinator is reached the plan may be with it, so a restart is waited out."""
+def submit(state: Path, plan_text: str) -> list[str]:
+    """Returns the coordinator's advice on the run.
+
+    Once the coordinator is reached the plan may be with it, so a restart is waited out.
+    """
     with administration(state):
         pass
-    _through_restarts(state, lambda stub: stub.Submit(Submission(plan=plan_text)))
+    return list(
+        _through_restarts(state, lambda stub: stub.Submit(Submission(plan=plan_text))).notes
+    )
 
 
 def follow(state: Path, run: str, show: Callable[[RunStatus], None]) -> RunStatus:

@@ -104,20 +104,30 @@ class SiteStatus(_message.Message):
     NAME_FIELD_NUMBER: _builtins.int
     STATE_FIELD_NUMBER: _builtins.int
     FINGERPRINT_FIELD_NUMBER: _builtins.int
+    TRUST_FIELD_NUMBER: _builtins.int
+    CONFIRMED_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     state: _builtins.str
     """invited, connected, offline or revoked"""
     fingerprint: _builtins.str
+    trust: _builtins.str
+    """These two are empty until the site has connected since the coordinator started.
+    the most that it accepts
+    """
+    confirmed: _builtins.str
+    """which roster it has pinned: current, earlier or none"""
     def __init__(
         self,
         *,
         name: _builtins.str = ...,
         state: _builtins.str = ...,
         fingerprint: _builtins.str = ...,
+        trust: _builtins.str = ...,
+        confirmed: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["fingerprint", b"fingerprint", "name", b"name", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["confirmed", b"confirmed", "fingerprint", b"fingerprint", "name", b"name", "state", b"state", "trust", b"trust"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -181,6 +191,26 @@ class Submission(_message.Message):
 Global___Submission: _TypeAlias = Submission  # noqa: Y015
 
 @_typing.final
+class Advice(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NOTES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        notes: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["notes", b"notes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Advice: _TypeAlias = Advice  # noqa: Y015
+
+@_typing.final
 class RunId(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -214,6 +244,7 @@ class RunStatus(_message.Message):
     DELTA_FIELD_NUMBER: _builtins.int
     HAS_RESULT_FIELD_NUMBER: _builtins.int
     NOTES_FIELD_NUMBER: _builtins.int
+    TITLE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     state: _builtins.str
     """queued, waiting, running or blocked; then finished, cancelled, refused or failed"""
@@ -226,6 +257,7 @@ class RunStatus(_message.Message):
     planned_epsilon: _builtins.float
     delta: _builtins.float
     has_result: _builtins.bool
+    title: _builtins.str
     @_builtins.property
     def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
@@ -242,10 +274,11 @@ class RunStatus(_message.Message):
         delta: _builtins.float = ...,
         has_result: _builtins.bool = ...,
         notes: _abc.Iterable[_builtins.str] | None = ...,
+        title: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["delta", b"delta", "detail", b"detail", "epsilon", b"epsilon", "has_result", b"has_result", "id", b"id", "notes", b"notes", "planned_epsilon", b"planned_epsilon", "purpose", b"purpose", "round", b"round", "rounds", b"rounds", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["delta", b"delta", "detail", b"detail", "epsilon", b"epsilon", "has_result", b"has_result", "id", b"id", "notes", b"notes", "planned_epsilon", b"planned_epsilon", "purpose", b"purpose", "round", b"round", "rounds", b"rounds", "state", b"state", "title", b"title"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

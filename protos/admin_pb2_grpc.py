@@ -52,7 +52,7 @@ class AdministrationStub:
         self.Submit = channel.unary_unary(
                 '/hushfed.v1.Administration/Submit',
                 request_serializer=hushfed_dot_protos_dot_admin__pb2.Submission.SerializeToString,
-                response_deserializer=hushfed_dot_protos_dot_admin__pb2.Nothing.FromString,
+                response_deserializer=hushfed_dot_protos_dot_admin__pb2.Advice.FromString,
                 _registered_method=True)
         self.Watch = channel.unary_stream(
                 '/hushfed.v1.Administration/Watch',
@@ -138,7 +138,7 @@ def add_AdministrationServicer_to_server(servicer, server):
             'Submit': grpc.unary_unary_rpc_method_handler(
                     servicer.Submit,
                     request_deserializer=hushfed_dot_protos_dot_admin__pb2.Submission.FromString,
-                    response_serializer=hushfed_dot_protos_dot_admin__pb2.Nothing.SerializeToString,
+                    response_serializer=hushfed_dot_protos_dot_admin__pb2.Advice.SerializeToString,
             ),
             'Watch': grpc.unary_stream_rpc_method_handler(
                     servicer.Watch,
@@ -263,7 +263,7 @@ class Administration:
             target,
             '/hushfed.v1.Administration/Submit',
             hushfed_dot_protos_dot_admin__pb2.Submission.SerializeToString,
-            hushfed_dot_protos_dot_admin__pb2.Nothing.FromString,
+            hushfed_dot_protos_dot_admin__pb2.Advice.FromString,
             options,
             channel_credentials,
             insecure,

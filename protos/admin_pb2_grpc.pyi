@@ -34,7 +34,7 @@ class AdministrationStub:
     Invite: _grpc.UnaryUnaryMultiCallable[_admin_pb2.InviteRequest, _admin_pb2.Token]
     Revoke: _grpc.UnaryUnaryMultiCallable[_admin_pb2.SiteName, _admin_pb2.Nothing]
     Describe: _grpc.UnaryUnaryMultiCallable[_admin_pb2.Nothing, _admin_pb2.Overview]
-    Submit: _grpc.UnaryUnaryMultiCallable[_admin_pb2.Submission, _admin_pb2.Nothing]
+    Submit: _grpc.UnaryUnaryMultiCallable[_admin_pb2.Submission, _admin_pb2.Advice]
     """Submitting one plan twice makes one run, so a caller can safely retry."""
     Watch: _grpc.UnaryStreamMultiCallable[_admin_pb2.RunId, _admin_pb2.RunStatus]
     Cancel: _grpc.UnaryUnaryMultiCallable[_admin_pb2.RunId, _admin_pb2.Nothing]
@@ -46,7 +46,7 @@ class AdministrationAsyncStub(AdministrationStub):
     Invite: _aio.UnaryUnaryMultiCallable[_admin_pb2.InviteRequest, _admin_pb2.Token]  # type: ignore[assignment]
     Revoke: _aio.UnaryUnaryMultiCallable[_admin_pb2.SiteName, _admin_pb2.Nothing]  # type: ignore[assignment]
     Describe: _aio.UnaryUnaryMultiCallable[_admin_pb2.Nothing, _admin_pb2.Overview]  # type: ignore[assignment]
-    Submit: _aio.UnaryUnaryMultiCallable[_admin_pb2.Submission, _admin_pb2.Nothing]  # type: ignore[assignment]
+    Submit: _aio.UnaryUnaryMultiCallable[_admin_pb2.Submission, _admin_pb2.Advice]  # type: ignore[assignment]
     """Submitting one plan twice makes one run, so a caller can safely retry."""
     Watch: _aio.UnaryStreamMultiCallable[_admin_pb2.RunId, _admin_pb2.RunStatus]  # type: ignore[assignment]
     Cancel: _aio.UnaryUnaryMultiCallable[_admin_pb2.RunId, _admin_pb2.Nothing]  # type: ignore[assignment]
@@ -79,7 +79,7 @@ class AdministrationServicer(metaclass=_abc_1.ABCMeta):
         self,
         request: _admin_pb2.Submission,
         context: _ServicerContext,
-    ) -> _typing.Union[_admin_pb2.Nothing, _abc.Awaitable[_admin_pb2.Nothing]]:
+    ) -> _typing.Union[_admin_pb2.Advice, _abc.Awaitable[_admin_pb2.Advice]]:
         """Submitting one plan twice makes one run, so a caller can safely retry."""
 
     @_abc_1.abstractmethod

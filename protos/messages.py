@@ -9,7 +9,15 @@ from numpy.typing import NDArray
 
 from hushfed.protos.vectors import pack, unpack
 
-_FIELDS = {"plan": str, "stage": str, "query": str, "attempt": int, "roster": str, "receipt": bool}
+_FIELDS = {
+    "plan": str,
+    "stage": str,
+    "query": str,
+    "attempt": int,
+    "roster": str,
+    "receipt": bool,
+    "result": str,
+}
 
 
 class Failure(IntEnum):
@@ -24,6 +32,10 @@ class Failure(IntEnum):
     LEDGER = 106
     TRUST = 107
     ROSTER = 108
+    COLUMN = 109
+    DEADLINE = 110
+    WAITING = 111
+    DECLINED = 112
 
     @property
     def reason(self) -> str:
@@ -45,8 +57,12 @@ _REASONS = {
     Failure.UNIT: "the study's unit is not the one in its policy",
     Failure.MODEL: "it does not allow the study's model",
     Failure.LEDGER: "its ledger is damaged, or its disk is full",
-    Failure.TRUST: "it does not accept the study's trust mode",
+    Failure.TRUST: "it does not accept the study's trust mode; leave `trust` out",
     Failure.ROSTER: "it does not trust enough of the roster, or the roster is too small",
+    Failure.COLUMN: "the study uses a column that it does not offer; its operator has the list",
+    Failure.DEADLINE: "it cannot answer in time; raise round_deadline, or choose a smaller model",
+    Failure.WAITING: "its operator has yet to approve the study",
+    Failure.DECLINED: "its operator declined the study",
 }
 
 
@@ -72,6 +88,7 @@ class Request:
     parameters: NDArray[Any] | None = None
     roster: str = ""  # under masks, the sites that take part
     receipt: bool = False  # asks for the site's receipt instead
+    result: str = ""  # for a final receipt, the hash of the run's result
 
     def content(self) -> RecordDict:
         fields = ConfigRecord({key: getattr(self, key) for key in _FIELDS})
@@ -92,31 +109,27 @@ class Request:
         return cls(parameters=parameters, **fields)
 
 
-def accept(offer: Message, *, closing: bool, masking_key: str) -> Message:
+def accept(offer: Message, *, closing: bool, **texts: str) -> Message:
     """`closing` says that the plan will use up the site's budget."""
-    terms = ConfigRecord({"closing": closing, "masking_key": masking_key})
-    return Message(RecordDict({"accepted": terms}), reply_to=offer)
-
-
-def closes_ledger(acceptance: Message) -> bool:
-    return _terms(acceptance).get("closing") is True
-
-
-def masking_key_in(acceptance: Message) -> str:
-    return str(_terms(acceptance).get("masking_key"))
-
-
-def _terms(acceptance: Message) -> ConfigRecord:
-    terms = acceptance.content.get("accepted")
-    return terms if isinstance(terms, ConfigRecord) else ConfigRecord()
+    return _reply_fields(offer, {"closing": closing, **texts})
 
 
 def reply_receipt(receipt: str, message: Message) -> Message:
-    return Message(RecordDict({"accepted": ConfigRecord({"receipt": receipt})}), reply_to=message)
+    return _reply_fields(message, {"receipt": receipt})
 
 
-def receipt_in(reply: Message) -> str:
-    return str(_terms(reply).get("receipt"))
+def closes_ledger(acceptance: Message) -> bool:
+    return text_in(acceptance, "closing") == "True"
+
+
+def text_in(reply: Message, name: str) -> str:
+    """A field of an acceptance or of a receipt's reply. It is empty if there is none."""
+    fields = reply.content.get("accepted") if reply.has_content() else None
+    return str(fields.get(name, "")) if isinstance(fields, ConfigRecord) else ""
+
+
+def _reply_fields(message: Message, fields: dict[str, Any]) -> Message:
+    return Message(RecordDict({"accepted": ConfigRecord(fields)}), reply_to=message)
 
 
 def reply_with(total: NDArray[Any], message: Message) -> Message:

@@ -44,6 +44,11 @@ class SitesStub:
                 request_serializer=hushfed_dot_protos_dot_site__pb2.Frame.SerializeToString,
                 response_deserializer=hushfed_dot_protos_dot_site__pb2.Frame.FromString,
                 _registered_method=True)
+        self.Roster = channel.unary_unary(
+                '/hushfed.v1.Sites/Roster',
+                request_serializer=hushfed_dot_protos_dot_site__pb2.Hello.SerializeToString,
+                response_deserializer=hushfed_dot_protos_dot_site__pb2.EnrolledSites.FromString,
+                _registered_method=True)
 
 
 class SitesServicer:
@@ -63,6 +68,13 @@ class SitesServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Roster(self, request, context):
+        """An enrolled site tells its terms, and is shown the sites that its operator may pin.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_SitesServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -75,6 +87,11 @@ def add_SitesServicer_to_server(servicer, server):
                     servicer.Connect,
                     request_deserializer=hushfed_dot_protos_dot_site__pb2.Frame.FromString,
                     response_serializer=hushfed_dot_protos_dot_site__pb2.Frame.SerializeToString,
+            ),
+            'Roster': grpc.unary_unary_rpc_method_handler(
+                    servicer.Roster,
+                    request_deserializer=hushfed_dot_protos_dot_site__pb2.Hello.FromString,
+                    response_serializer=hushfed_dot_protos_dot_site__pb2.EnrolledSites.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -131,6 +148,33 @@ class Sites:
             '/hushfed.v1.Sites/Connect',
             hushfed_dot_protos_dot_site__pb2.Frame.SerializeToString,
             hushfed_dot_protos_dot_site__pb2.Frame.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Roster(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hushfed.v1.Sites/Roster',
+            hushfed_dot_protos_dot_site__pb2.Hello.SerializeToString,
+            hushfed_dot_protos_dot_site__pb2.EnrolledSites.FromString,
             options,
             channel_credentials,
             insecure,

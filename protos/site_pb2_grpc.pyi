@@ -35,6 +35,8 @@ class SitesStub:
     """Called with an invite's guest certificate, which is good for nothing else."""
     Connect: _grpc.StreamStreamMultiCallable[_site_pb2.Frame, _site_pb2.Frame]
     """The site says Hello and is welcomed. After that it answers each message with one message."""
+    Roster: _grpc.UnaryUnaryMultiCallable[_site_pb2.Hello, _site_pb2.EnrolledSites]
+    """An enrolled site tells its terms, and is shown the sites that its operator may pin."""
 
 @_typing.type_check_only
 class SitesAsyncStub(SitesStub):
@@ -43,6 +45,8 @@ class SitesAsyncStub(SitesStub):
     """Called with an invite's guest certificate, which is good for nothing else."""
     Connect: _aio.StreamStreamMultiCallable[_site_pb2.Frame, _site_pb2.Frame]  # type: ignore[assignment]
     """The site says Hello and is welcomed. After that it answers each message with one message."""
+    Roster: _aio.UnaryUnaryMultiCallable[_site_pb2.Hello, _site_pb2.EnrolledSites]  # type: ignore[assignment]
+    """An enrolled site tells its terms, and is shown the sites that its operator may pin."""
 
 class SitesServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -60,5 +64,13 @@ class SitesServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_site_pb2.Frame], _abc.AsyncIterator[_site_pb2.Frame]]:
         """The site says Hello and is welcomed. After that it answers each message with one message."""
+
+    @_abc_1.abstractmethod
+    def Roster(
+        self,
+        request: _site_pb2.Hello,
+        context: _ServicerContext,
+    ) -> _typing.Union[_site_pb2.EnrolledSites, _abc.Awaitable[_site_pb2.EnrolledSites]]:
+        """An enrolled site tells its terms, and is shown the sites that its operator may pin."""
 
 def add_SitesServicer_to_server(servicer: SitesServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

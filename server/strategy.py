@@ -4,9 +4,8 @@ import logging
 import sys
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from functools import cached_property
 from itertools import count
 from pathlib import Path
@@ -17,15 +16,16 @@ from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
 
-from hushfed.dp.ledger import Ledger, LedgerError, exported
+from hushfed.dp.ledger import Ledger, LedgerError
 from hushfed.dp.mechanisms.noise import Noised
 from hushfed.dp.mechanisms.randomness import SecureRandom
 from hushfed.dp.mechanisms.trust import noise_factor
-from hushfed.protos.keys import Key, fingerprint, signed
+from hushfed.protos.keys import Key
 from hushfed.protos.vectors import pack
 from hushfed.server.rounds.attempt import Attempt
 from hushfed.server.rounds.attendance import Attendance
 from hushfed.server.rounds.checkpoint import Checkpoint, SavedProgress
+from hushfed.server.rounds.closing import finished_run
 from hushfed.server.rounds.receipts import collect_receipts
 from hushfed.server.rounds.spending import Spending
 from hushfed.task.errors import InputError
@@ -33,10 +33,10 @@ from hushfed.task.jobs.job import Learner, Outlook, Question, Stage
 from hushfed.task.jobs.result import Arrays
 from hushfed.task.jobs.table import job_for
 from hushfed.task.model import Model, Vector
-from hushfed.task.protocol.observers import observer_epsilons
 from hushfed.task.protocol.plan import Plan, make_plan
-from hushfed.task.protocol.receipt import Receipt, Signature
-from hushfed.task.results.record import Round, RunRecord, versions
+from hushfed.task.protocol.receipt import Receipt
+from hushfed.task.results.folder import result_hash
+from hushfed.task.results.record import Round
 from hushfed.task.results.run import Run
 from hushfed.task.study import Study
 
@@ -60,7 +60,8 @@ class PrivateStrategy(Strategy):
     Flower's rounds are the job's rounds; its other stages run before, between and after them.
 
     Args:
-        study: What to learn, or a plan that was already made for it.
+        study: What to learn, or a plan that was already made for it. If it names no `trust`, it
+            gets the mode with the least noise that all its sites accept.
         ledger: Where each attempt is charged.
         model: The study's custom model, if it has one.
         checkpoint: A file for the run's progress. With the same plan and ledger, the run resumes.
@@ -68,6 +69,7 @@ class PrivateStrategy(Strategy):
         pause: Called again and again, with the reason, while too few sites are there.
         on_progress: Called after each attempt.
         on_release: Called with the stage's name and each noised total.
+        on_receipts: Called with new receipts, by node id.
         key: The coordinator's key. With it, the run holds the sites' receipts and is signed.
         random: The source of noise. By default, the operating system keys a new one.
 
@@ -87,29 +89,35 @@ class PrivateStrategy(Strategy):
         pause: Callable[[str], None] = lambda _: time.sleep(0.2),
         on_progress: Callable[[Progress], None] = lambda _: None,
         on_release: Callable[[str, Noised], None] = lambda *_: None,
+        on_receipts: Callable[[Mapping[int, Receipt]], None] = lambda _: None,
         key: Key | None = None,
         random: SecureRandom | None = None,
     ) -> None:
-        self.plan = study if isinstance(study, Plan) else make_plan(study)
-        self.job = job_for(self.plan.study, model)
-        self.gate = self.plan.gate(ledger)
+        plan = study if isinstance(study, Plan) else make_plan(study)
+        self._checkpoint = Checkpoint(checkpoint) if checkpoint else None
+        saved = self._checkpoint.load() if self._checkpoint else None
+        self._ledger, self._model = ledger, model
+        self._adopt(plan.with_trust(saved[0].trust) if saved else plan)
         self.attendance = Attendance(self.plan, enrolled, pause)
         self.history: list[Round] = []
         self.stopped: str | None = None
-        self._on_progress, self._on_release = on_progress, on_release
+        self._on_progress, self._on_release, self._on_receipts = (
+            on_progress,
+            on_release,
+            on_receipts,
+        )
         self._key, self._random = key, random or SecureRandom()
         self._fewest = sys.maxsize  # sites in any release so far
         self._receipts: dict[int, Receipt] = {}
+        self._answered: set[int] = set()
+        self._asked_for_receipts: set[int] = set()
         self._attempt: Attempt | None = None
         self._start: Vector | None = None
         self._spending, self._timeout = Spending(), self.plan.study.round_deadline
         self._metrics_due = False
-        self._checkpoint = Checkpoint(checkpoint) if checkpoint else None
-        if self._checkpoint and (saved := self._checkpoint.load()):
+        self._noise_factor: float | None = None
+        if saved:
             self._restore(*saved)
-        # A stage is over for good once a later one has been charged.
-        begun = [n for n, s in enumerate(self.job.stages) if self.gate.used(s.name)]
-        self._ahead = deque(self.job.stages[max(begun, default=0) :])
 
     def summary(self) -> None:
         """Log the run's id and budget."""
@@ -227,27 +235,15 @@ class PrivateStrategy(Strategy):
         Raises:
             InputError: If the job has nothing to show yet.
         """
-        result, study, names = self._learner.result(), self.plan.study, self.attendance.names
-        fewest = min(self._fewest, study.min_sites or len(names))
-        record = RunRecord(
-            run=self.plan.run,
-            plan=self.plan.key,
-            attempts=self.gate.attempt,
-            finished=datetime.now(UTC).isoformat(timespec="seconds"),
-            versions=versions(),
-            coordinator=fingerprint(self._key.public_key()) if self._key else None,
-            receipts={names[node]: self._receipts[node] for node in sorted(self._receipts)},
-            study=study,
-            epsilon=self.gate.planned_epsilon,
-            observers=observer_epsilons(study, self.plan.releases, fewest, len(names)),
-            releases=self.plan.releases,
-            sites=tuple(names.values()),
-            history=tuple(self.history),
+        return finished_run(
+            self.plan,
+            self.gate,
+            self._progress(),
+            self._learner.result(),
             stopped=self.stopped,
             seeded=self._random.seed is not None,
+            key=self._key,
         )
-        run, key = Run(record, result, exported(self.gate.entries())), self._key
-        return run.signed(lambda statement: Signature(**signed(key, statement))) if key else run
 
     def save(self, *, now: bool = True) -> None:
         """Write the checkpoint, if there is one.
@@ -256,7 +252,7 @@ class PrivateStrategy(Strategy):
             now: If false, write it only if that would not slow the run.
         """
         if self._checkpoint and self.attendance.names:
-            self._checkpoint.save(self._state, now=now)
+            self._checkpoint.save(lambda: (self._progress(), self._learner.state()), now=now)
 
     @property
     def rounds_used(self) -> int:
@@ -272,13 +268,32 @@ class PrivateStrategy(Strategy):
     @cached_property
     def _made_learner(self) -> Learner:
         study, sites = self.plan.study, tuple(self.attendance.names.values())
-        factor = noise_factor(study.trust, len(sites), study.colluders)
+        factor = self._noise_factor or noise_factor(
+            study.trust or "central", len(sites), study.colluders
+        )
         by_site = {stage.name for stage in self.job.stages if stage.by_site}
         noise = {
             r.purpose: r.noise_multiplier * (1 if r.purpose in by_site else factor)
             for r in self.plan.releases
         }
         return self.job.learner(Outlook(sites, noise))
+
+    def _adopt(self, plan: Plan) -> None:
+        self.plan, self.gate = plan, plan.gate(self._ledger)
+        self.job = job_for(plan.study, self._model)
+        # A stage is over for good once a later one has been charged.
+        begun = [n for n, stage in enumerate(self.job.stages) if self.gate.used(stage.name)]
+        self._ahead = deque(self.job.stages[max(begun, default=0) :])
+
+    def _begin(self, grid: Grid) -> None:
+        self.plan.check_stages()
+        self.attendance.form(grid, self._timeout)
+        offers = self.attendance.offers
+        if offers.plan is not self.plan:
+            self._adopt(offers.plan)
+        self._noise_factor = offers.roster.noise_factor if offers.roster else None
+        self.save()
+        self._on_progress(Progress(self._ahead[0].name, 0, self.plan.rounds, 0.0))
 
     def _start_from(self, arrays: ArrayRecord | None) -> None:
         if arrays and not self.rounds_used:
@@ -289,8 +304,6 @@ class PrivateStrategy(Strategy):
     def _next_round(self, grid: Grid, *, expected: bool) -> Iterable[Message] | None:
         """The next round's messages. If the caller `expected` one and there is none, note why."""
         if due := self._advance(grid):
-            if not self._receipts:  # for the sake of a site that is gone by the end
-                self._collect_receipts(grid)
             return self._ask(*due, grid)
         if expected and self.rounds_used == self.plan.rounds:
             self.stopped = "the budget ran out: the plan has no round left"
@@ -305,10 +318,7 @@ class PrivateStrategy(Strategy):
         if not self._ahead:
             return None
         if not self.attendance.names:
-            self.plan.check_stages()
-            self.attendance.form(grid, self._timeout)  # offers cost nothing
-            self.save()
-            self._on_progress(Progress(self._ahead[0].name, 0, self.plan.rounds, 0.0))
+            self._begin(grid)
         self._learner.start = self._start
         while self._ahead:
             stage = self._ahead[0]
@@ -320,12 +330,16 @@ class PrivateStrategy(Strategy):
             else:
                 messages = self._ask(stage, question, grid)
                 self._aggregate(grid.send_and_receive(messages, timeout=self._timeout))
-        self._collect_receipts(grid)
+        if self._key:
+            self._collect_receipts(grid, self.attendance.names, self._result_hash())
         self._metrics_due = True
         return None
 
     def _ask(self, stage: Stage[Any], question: Question, grid: Grid) -> Iterable[Message]:
         statistic = stage.statistic(question.query, question.parameters)
+        # For the sake of a site that is gone by the end.
+        self._collect_receipts(grid, self._answered - self._asked_for_receipts)
+        self._asked_for_receipts |= self._answered
         nodes = self.attendance.present(grid, self._timeout)
         charge, roster = self.gate.charge(stage.name), self.attendance.offers.roster
         self._attempt = Attempt(self.plan, stage, question, statistic, charge, nodes, roster)
@@ -340,6 +354,7 @@ class PrivateStrategy(Strategy):
             self._on_release(stage.name, release)
             self._learner.absorb(stage.name, release)
             self._fewest = min(self._fewest, 1 if stage.by_site else len(attempt.present))
+        self._answered = attempt.present
         self.attendance.note(attempt.present, attempt.failures)
         self._spending.update(self.gate, stage.name, stage.attempts if stage.has_rounds else None)
         epsilon = self._spending.epsilon
@@ -349,26 +364,36 @@ class PrivateStrategy(Strategy):
         self.save(now=not stage.has_rounds)
         self._on_progress(Progress(stage.name, self.rounds_used, self.plan.rounds, epsilon))
 
-    def _collect_receipts(self, grid: Grid) -> None:
-        if self._key and self.gate.attempt:
-            nodes = self.attendance.names.keys() & set(grid.get_node_ids())
-            self._receipts |= collect_receipts(grid, self.plan, nodes, self._timeout)
+    def _collect_receipts(self, grid: Grid, nodes: Collection[int], result: str = "") -> None:
+        if self._key and (nodes := set(nodes) & set(grid.get_node_ids())):
+            receipts = collect_receipts(grid, self.plan, nodes, self._timeout, result)
+            self._receipts |= receipts
+            self._on_receipts(receipts)
 
-    def _state(self) -> tuple[SavedProgress, Arrays]:
-        progress = SavedProgress(
+    def _result_hash(self) -> str:
+        self.save()  # a site signs one result only, so a crash must lead to the same one
+        try:
+            return result_hash(self._learner.result())
+        except InputError:
+            return ""
+
+    def _progress(self) -> SavedProgress:
+        return SavedProgress(
             attempts=self.gate.attempt,
             fewest=self._fewest,
             receipts=self._receipts,
             sites=self.attendance.names,
             history=tuple(self.history),
+            trust=self.plan.study.trust,
+            noise_factor=self._noise_factor,
         )
-        return progress, self._learner.state()
 
     def _restore(self, progress: SavedProgress, arrays: Arrays) -> None:
         if progress.attempts > self.gate.attempt:
             raise LedgerError("the ledger has lost entries, so nothing is released")
         self.attendance.names, self.history = dict(progress.sites), list(progress.history)
         self._fewest, self._receipts = progress.fewest, dict(progress.receipts)
+        self._noise_factor = progress.noise_factor
         self._learner.restore(arrays)
 
     def _arrays(self) -> ArrayRecord:

@@ -1,4 +1,5 @@
 import os
+import secrets
 import shutil
 from pathlib import Path
 
@@ -20,6 +21,12 @@ def real_tables():
     if not folder:
         pytest.skip("set HUSHFED_TABLES to the folder of real tables (see docs/benchmarks.md)")
     return Path(folder).resolve()
+
+
+@pytest.fixture(autouse=True)
+def own_data_folder(tmp_path_factory, monkeypatch):
+    """Sites keep their claims and their ledgers' heads there."""
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path_factory.getbasetemp() / secrets.token_hex(8)))
 
 
 @pytest.fixture

@@ -5,11 +5,16 @@ import subprocess
 import sys
 
 import numpy as np
+from flwr.app import Context, RecordDict
 
 from hushfed.client import Site, client_app
+from hushfed.client.source import Source
 from hushfed.dp.ledger import Ledger
+from hushfed.protos.flower import received
 from hushfed.server import LocalGrid, PrivateStrategy
+from hushfed.task.data.reader import Outline
 from hushfed.task.data.records import table_records
+from hushfed.task.protocol.plan import make_plan
 from hushfed.task.study import Study
 from hushfed.task.tables import read_table
 
@@ -31,13 +36,28 @@ def study(**settings):
             "columns": DECLARED,
             "rounds": 10,
             "min_sites": 1,
+            "trust": "central",
         }
         | settings
     )
 
 
 def site(columns, guard=None, **keywords):
-    return Site(lambda s: table_records(read_table(columns), s)[0], guard, **keywords)
+    table = read_table(columns)
+    outline = Outline(rows=len(table), units=len(table))
+    source = Source(lambda s: table_records(table, s)[0], outline, "unchanged")
+    return Site(source, guard, **keywords)
+
+
+def site_data(member, declared):
+    """A site's records as a study reads them."""
+    return member.prepared(make_plan(declared))[0]
+
+
+def deliver(member, request):
+    """The site's reply to one request."""
+    message = received(request.content(), "query", "", 1, 2)
+    return client_app(lambda _: member)(message, Context(0, 2, {}, RecordDict(), {}))
 
 
 class Tap(LocalGrid):

@@ -39,14 +39,18 @@ class Hub:
                 lambda: sum(s.state == "connected" for s in stub.Describe(Nothing()).sites) == sites
             )
 
-    def train(self, width: int, rounds: int, *options: object, trust: str = "central") -> str:
-        """What `hushfed train` prints, for a perceptron of about `width`² parameters."""
+    def perceptron(self, width: int) -> Path:
+        """A study of the made-up tables, with about `width`² parameters."""
         study = self.group.folder / "study.toml"
         columns = {name: {"range": [-1, 1]} for name in FEATURES}
-        model = {"model": "mlp", "hidden": [width, width], "rounds": rounds, "trust": trust}
+        model = {"model": "mlp", "hidden": [width, width]}
         study.write_text(
             tomli_w.dumps({"label": "y", "classes": ["0", "1"], "columns": columns} | model)
         )
+        return study
+
+    def train(self, study: Path, *options: object) -> str:
+        """What `hushfed train` prints."""
         return self.group.output("hushfed", "train", study, "--state", self.state, *options)
 
 

@@ -11,7 +11,7 @@ from statistics import median
 from benchmarks.scripts.echo_app.echo import client, time_rounds
 from benchmarks.scripts.processes import HOST
 from hushfed.client.connection import serve
-from hushfed.client.identity import Identity, enrol
+from hushfed.client.state.identity import Identity, enrol
 from hushfed.protos.token import Token
 from hushfed.server.service.coordinator import coordinator
 
@@ -26,7 +26,7 @@ def run_server(sites: int, state: Path) -> None:
 
 
 def run_client(token: Token) -> None:
-    serve(client, enrol(Identity.for_token(token), token), keep=lambda _: None)
+    serve(client, enrol(Identity.for_token(token), token))
 
 
 if __name__ == "__main__":

@@ -10,20 +10,25 @@ from threading import Thread
 from benchmarks.scripts.deployment import MAX_EPSILON
 from hushfed.client.app import client_app
 from hushfed.client.connection import serve
-from hushfed.client.folder import SiteFolder
-from hushfed.client.identity import Identity, enrol
-from hushfed.client.policy import Guard
+from hushfed.client.guard import Guard
 from hushfed.client.site import Site
+from hushfed.client.source import Source
+from hushfed.client.state.folder import SiteFolder
+from hushfed.client.state.identity import Identity, enrol
 from hushfed.protos.token import Token
+from hushfed.task.data.reader import Outline
 from hushfed.task.data.records import table_records
 from hushfed.task.tables import Table, read_table
 
 
 def run_site(identity: Identity, table: Table, folder: SiteFolder) -> None:
     folder.path.mkdir()
-    with folder.establish(folder.propose(max_epsilon=MAX_EPSILON)) as ledger:
-        site = Site(lambda study: table_records(table, study)[0], Guard(folder.policy, ledger))
-        serve(client_app(lambda _: site), identity, folder.keep)
+    with folder.establish(folder.propose(trust="central", max_epsilon=MAX_EPSILON)) as ledger:
+        outline = Outline(rows=len(table), units=len(table))
+        site = Site(
+            Source(lambda study: table_records(table, study)[0], outline, ""), Guard(folder, ledger)
+        )
+        serve(client_app(lambda _: site), identity, terms=folder.terms().model_dump_json)
 
 
 def main(*words: str) -> None:

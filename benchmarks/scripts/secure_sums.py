@@ -25,7 +25,7 @@ from numpy.typing import NDArray
 from hushfed.client.masking import Masker
 from hushfed.protos.keys import new_key
 from hushfed.protos.messages import Request
-from hushfed.task.protocol.roster import Roster
+from hushfed.task.protocol.roster import Roster, SiteTerms
 
 Values = NDArray[np.float32]
 Round = Callable[[], NDArray[Any]]
@@ -35,9 +35,11 @@ _NOISE, _BOUND, _MAX_ROWS = 0.01, 1.0, 2000  # a grid about as fine as Flower's,
 def hushfed_round(values: Values) -> Round:
     """Keys are agreed once a run. Each round hashes parameters as large as a site's values."""
     maskers = [Masker("run", new_key(), secrets.token_bytes(32), _MAX_ROWS) for _ in values]
-    roster = Roster(keys=tuple(masker.signed_key for masker in maskers), honest=len(values) - 1)
+    roster = Roster(
+        keys=tuple(masker.signed_key for masker in maskers), honest=(len(values) - 1,) * len(values)
+    )
     for masker in maskers:
-        masker.enter(roster, None)
+        masker.enter(roster, SiteTerms, 1)
     attempts = itertools.count(1)
 
     def total() -> NDArray[Any]:

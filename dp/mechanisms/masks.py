@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from numpy.typing import NDArray
 
-_FINENESS = 256
+_FINENESS = 256  # steps in a share's deviation: rounding adds 1/(12 × 256²) to its variance
 _TAIL = 40  # deviations that the total's noise never reaches
 
 
@@ -26,10 +26,10 @@ class Ring:
     bits: int
 
     @classmethod
-    def holding(cls, units: int, bound: float, share: float, sites: int) -> "Ring":
-        """The smallest in which the total of `units` bounds and of `sites` noise shares fits."""
+    def holding(cls, units: int, bound: float, share: float, noise: float, sites: int) -> "Ring":
+        """The smallest that holds `units` bounds plus `noise`, far finer than the least `share`."""
         step = math.ldexp(1.0, math.frexp(share / _FINENESS)[1] - 1)
-        largest = (units * bound * 1.001 + _TAIL * share * math.sqrt(sites)) / step + sites
+        largest = (units * bound * 1.001 + _TAIL * noise) / step + sites
         if not largest < 2.0**63:
             raise ValueError("the sites' largest total does not fit in 64 bits at this noise")
         return cls(step, 32 if largest < 2.0**31 else 64)

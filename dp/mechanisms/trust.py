@@ -1,6 +1,8 @@
 """Who adds how much of the noise. The trust modes differ only in that, and in masks."""
 
 import math
+from collections import Counter
+from collections.abc import Iterable
 from typing import Literal, get_args
 
 Trust = Literal["central", "distributed", "local"]
@@ -8,12 +10,17 @@ TRUSTS: tuple[Trust, ...] = get_args(Trust)  # from the most trust in the coordi
 
 
 def honest_sites(trust: Trust, sites: int, colluders: int) -> int:
-    """m: each site adds a variance of σ²C²/m, so that any m of them make up the whole."""
+    """m, if all count on each other: each adds 1/m of the variance, and any m make it whole."""
     return max(sites - colluders, 1) if trust == "distributed" else 1
 
 
-def noise_factor(trust: Trust, sites: int, colluders: int, *, known: int = 0) -> float:
-    """The total's noise over the planned noise, for someone who knows `known` sites' shares."""
-    if trust == "central":
-        return 1.0
-    return math.sqrt(max(sites - known, 1) / honest_sites(trust, sites, colluders))
+def total_noise(honest: Iterable[int]) -> float:
+    """The noise in a total over the planned noise, given each site's m."""
+    return math.sqrt(sum(sites / m for m, sites in Counter(honest).items()))
+
+
+def noise_factor(trust: Trust, sites: int, colluders: int) -> float:
+    """`total_noise`, if all the sites count on each other."""
+    return (
+        1.0 if trust == "central" else total_noise([honest_sites(trust, sites, colluders)] * sites)
+    )

@@ -59,7 +59,7 @@ def plan(
     }
     most = sites or declared.min_sites or 3
     fewest = min(declared.min_sites or most, most)
-    observers = observer_epsilons(declared, chosen.releases, fewest, most)
+    observers = observer_epsilons(chosen, [most] * most, fewest)
     modes = {mode: noise_factor(mode, most, declared.colluders) for mode in TRUSTS}
     if plot:
         if plot.suffix.lower() != ".svg":
@@ -88,8 +88,12 @@ def plan(
     total = rounded_up(chosen.epsilon())
     say(f"Together, by {declared.accounting}: ε = {total}, δ = {declared.delta:g}.")
     say(observers_text(observers))
+    if declared.trust is None:
+        say(
+            "That is under central trust, as in a simulation. Deployed sites may insist on another."
+        )
     say_table(
-        ["trust", f"noise in the total of {most:,} sites"],
+        ["trust", f"noise in the total of {most:,} sites that have pinned each other"],
         ([mode, f"{factor:.2f}x"] for mode, factor in modes.items()),
     )
     say_table(

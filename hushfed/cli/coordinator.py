@@ -96,17 +96,18 @@ def revoke(name: Name, state: options.State = None, as_json: options.Json = Fals
 
 
 def sites(state: options.State = None, as_json: options.Json = False) -> None:
-    """List the sites."""
+    """List the sites, and who has confirmed the roster."""
     found = _overview(state)["sites"]
     if as_json:
         say_json({"sites": found})
     else:
-        keys = ["name", "state", "fingerprint"]
-        say_table(keys, ([site[key] for key in keys] for site in found))
+        keys = ["name", "state", "trust", "confirmed", "fingerprint"]
+        header = ["name", "state", "accepts", "roster confirmed", "fingerprint"]
+        say_table(header, ([site[key] for key in keys] for site in found))
 
 
 def status(state: options.State = None, as_json: options.Json = False) -> None:
-    """At a coordinator, list the runs. At a site, show its enrolment."""
+    """At a coordinator, list the runs. At a site, show its terms and any study that waits."""
     from hushfed.task.state import SITE_FILE
 
     if (options.state_folder(state) / SITE_FILE).exists():
@@ -122,10 +123,11 @@ def status(state: options.State = None, as_json: options.Json = False) -> None:
     if found["page"]:
         say(f"Its page is at {found['page']}")
     say_table(
-        ["run", "state", "round", "ε spent", "ε planned", ""],
+        ["run", "title", "state", "round", "ε spent", "ε planned", ""],
         (
             [
                 run["id"],
+                run["title"],
                 run["state"],
                 f"{run['round']}/{run['rounds']}",
                 rounded_up(run["epsilon"]),

@@ -10,7 +10,7 @@ from hushfed.cli.output import REFUSED, say, say_json, say_table
 from hushfed.task.figures import rounded_up
 
 if TYPE_CHECKING:
-    from hushfed.evidence.verify import Findings
+    from hushfed.evidence.findings import Findings
 
 
 def report(folder: options.RunFolder, as_json: options.Json = False) -> None:

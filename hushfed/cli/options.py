@@ -47,8 +47,14 @@ Accounting = Annotated[
     Option(case_sensitive=False, help="How ε adds up. [default: pld]"),
 ]
 TrustMode = Annotated[
-    Trust | None, Option(case_sensitive=False, help="Who adds noise. [default: central]")
+    Trust | None,
+    Option(
+        case_sensitive=False,
+        help="Who adds noise. [default: the least noise that all sites accept]",
+    ),
 ]
+MaxEpsilon = Annotated[float | None, Option(help="The cap on ε, over all runs on this data.")]
+MaxDelta = Annotated[float | None, Option(help="The cap's δ. [default: 1e-6]")]
 State = Annotated[
     Path | None,
     Option(

@@ -1,4 +1,4 @@
-"""Commands for a site's operator."""
+"""Running a site, and showing its terms."""
 
 import signal
 import sys
@@ -9,16 +9,13 @@ from typer import Argument, Option
 
 from hushfed.cli import options
 from hushfed.cli.logs import start_logging
-from hushfed.cli.output import say, say_json, say_table
+from hushfed.cli.output import say, say_json
+from hushfed.cli.steward import offer_facts, say_offer
 from hushfed.dp.mechanisms.trust import Trust
-from hushfed.task.figures import rounded_up
 
 if TYPE_CHECKING:
-    from hushfed.client.identity import Identity
-    from hushfed.client.policy import Policy
-
-MaxEpsilon = Annotated[float | None, Option(help="The cap on ε, over all runs on this data.")]
-MaxDelta = Annotated[float | None, Option(help="The cap's δ. [default: 1e-6]")]
+    from hushfed.client.state.folder import SiteFolder
+    from hushfed.client.state.identity import Identity
 
 
 def join(
@@ -29,11 +26,21 @@ def join(
     data: Annotated[
         Path | None, Option(metavar="FILE", help="A table, an .npz file or module:function.")
     ] = None,
-    max_epsilon: MaxEpsilon = None,
-    max_delta: MaxDelta = None,
+    max_epsilon: options.MaxEpsilon = None,
+    max_delta: options.MaxDelta = None,
     unit: options.Unit = None,
+    rows_are_people: Annotated[
+        bool, Option("--rows-are-people", help="An id that repeats is not a person's.")
+    ] = False,
+    column: Annotated[
+        list[str] | None,
+        Option(metavar="COL", help="Offer only these. Repeatable. [default: all but identifiers]"),
+    ] = None,
+    ask: Annotated[
+        bool | None, Option("--ask/--no-ask", help="Hold each study until you approve it.")
+    ] = None,
     trust: Annotated[
-        Trust | None, Option(help="Refuse modes that need more trust. [default: central]")
+        Trust | None, Option(help="Refuse modes that need more trust. [default: distributed]")
     ] = None,
     colluders: Annotated[
         int | None, Option(help="Peers that may side with the coordinator. [default: 1]")
@@ -42,7 +49,7 @@ def join(
         int | None, Option(help="The fewest sites to mask with. [default: 1]")
     ] = None,
     peer: Annotated[
-        list[str] | None, Option(metavar="FINGERPRINT", help="Count only on these. Repeatable.")
+        list[str] | None, Option(metavar="FINGERPRINT", help="Pin a peer; see `peers`. Repeatable.")
     ] = None,
     max_rows: Annotated[
         int | None, Option(help="A public bound on the data's size. [default: 100000]")
@@ -62,11 +69,8 @@ def join(
     from hushfed.client.agent import join as serve
     from hushfed.task.data.arrays import is_loader
 
-    def announce(policy: "Policy", identity: "Identity") -> None:
-        if as_json:
-            say_json(_facts(policy, identity))
-        else:
-            _say_terms(policy, identity)
+    def announce(folder: "SiteFolder", identity: "Identity") -> None:
+        say_json(_facts(folder, identity)) if as_json else _say_terms(folder, identity)
 
     start_logging()
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -82,6 +86,9 @@ def join(
         max_epsilon=max_epsilon,
         max_delta=max_delta,
         unit=unit,
+        rows_are_people=rows_are_people or None,
+        columns=column,
+        ask=ask,
         trust=trust,
         colluders=colluders,
         min_roster=min_roster,
@@ -92,61 +99,25 @@ def join(
     )
 
 
-def budget(
-    state: options.State = None,
-    max_epsilon: MaxEpsilon = None,
-    max_delta: MaxDelta = None,
-    as_json: options.Json = False,
-) -> None:
-    """At a site: show what each run cost and what is left, or change the cap."""
-    from hushfed.client.folder import SiteFolder, revised
-    from hushfed.client.policy import reservations
-    from hushfed.dp.release import epsilon_of
-
-    folder = SiteFolder(options.state_folder(state))
-    policy = folder.policy()
-    with folder.ledger() as ledger:
-        plans = reservations(ledger)
-    changes = {"max_epsilon": max_epsilon, "max_delta": max_delta}
-    if changes := {key: value for key, value in changes.items() if value is not None}:
-        policy = revised(dict(policy) | changes)
-        folder.keep(policy)
-    costs = [(key.partition(":")[0], epsilon_of(r, policy.max_delta)) for key, r in plans.items()]
-    cap, reserved = policy.cap, list(plans.values())
-    spent, left = cap.spent(reserved), cap.share_left(reserved)
-    if as_json:
-        limits = policy.model_dump(include={"max_epsilon", "max_delta", "order"})
-        runs = [{"run": run, "epsilon": cost} for run, cost in costs]
-        say_json(
-            limits | {"spent_epsilon": spent, "share_left": left, "closed": not left, "runs": runs}
-        )
-        return
-    say_table(["run", "ε on its own"], ([run, rounded_up(cost)] for run, cost in costs))
-    say(
-        f"Counted so far: ε = {rounded_up(spent)} of the cap of {cap.epsilon:g}, δ = {cap.delta:g}."
-    )
-    if left:
-        say(f"{left:.0%} of the budget is left. A run's share grows about as the square of its ε.")
-    else:
-        say("The ledger is closed: no run fits until you raise the cap with --max-epsilon.")
-
-
 def site_status(state: Path, as_json: bool) -> None:
-    from hushfed.client.folder import SiteFolder
-    from hushfed.task.errors import InputError
+    from hushfed.client.state.folder import SiteFolder
 
     folder = SiteFolder(state)
-    identity = folder.identity()
-    if not (identity and identity.certificate):
-        raise InputError(f"the site in {state} is not enrolled")
+    identity = folder.enrolment()
+    waiting = [offer_facts(folder, offer) for offer in folder.studies.waiting()]
     if as_json:
-        say_json(_facts(folder.policy(), identity))
-    else:
-        _say_terms(folder.policy(), identity)
+        say_json(_facts(folder, identity) | {"waiting": waiting})
+        return
+    _say_terms(folder, identity)
+    for facts in waiting:
+        say()
+        say_offer(facts)
+        say(f"It waits for `hushfed approve {facts['run']}` or `hushfed decline {facts['run']}`.")
 
 
-def _facts(policy: "Policy", identity: "Identity") -> dict[str, object]:
-    return policy.model_dump(mode="json", exclude={"secret", "format", "first_cap"}) | {
+def _facts(folder: "SiteFolder", identity: "Identity") -> dict[str, object]:
+    return folder.policy().model_dump(mode="json", exclude={"secret", "format", "first_cap"}) | {
+        "pinned": _pinned(folder, identity),
         "name": identity.name,
         "fingerprint": identity.fingerprint,
         "coordinator": identity.address,
@@ -154,19 +125,36 @@ def _facts(policy: "Policy", identity: "Identity") -> dict[str, object]:
     }
 
 
-def _say_terms(policy: "Policy", identity: "Identity") -> None:
+def _pinned(folder: "SiteFolder", identity: "Identity") -> list[str]:
+    return sorted((folder.terms().pinned or frozenset()) - {identity.fingerprint})
+
+
+def _say_terms(folder: "SiteFolder", identity: "Identity") -> None:
+    policy, pinned = folder.policy(), len(_pinned(folder, identity))
     unit = f"all rows with one {policy.unit}" if policy.unit else "each row"
+    cap = f"{unit}, up to ε = {policy.max_epsilon:g}, δ = {policy.max_delta:g} in all"
     say(f"Site {identity.name}, serving {policy.data}")
     say(f"  Fingerprint: {identity.fingerprint}")
-    say(f"  Protected: {unit}, up to ε = {policy.max_epsilon:g}, δ = {policy.max_delta:g} in all.")
+    say(f"  Coordinator: {identity.address}, fingerprint {identity.coordinator_fingerprint}")
+    if policy.trust == "central":
+        say(f"  Protected from everyone but the coordinator: {cap}.")
+        say(
+            "  This site accepts central trust, so its cap does not bind the coordinator, which "
+            "sees exact sums and could read single records. To end that: --trust distributed"
+        )
+    else:
+        say(f"  Protected: {cap}, whatever the coordinator sends.")
+        if policy.trust == "distributed" and pinned > policy.colluders:
+            peers = f"{pinned} pinned peers, all but {policy.colluders},"
+            say(f"  Whom you trust: {peers} to add their shares of the noise.")
+        else:
+            hint = " To share it with other sites, see `hushfed peers`." * (policy.trust != "local")
+            say(f"  Whom you trust: no one, as this site adds all the noise itself.{hint}")
+    if policy.columns is None:
+        say("  Columns that studies may use: all. To offer fewer, list them with --column.")
+    elif policy.columns:
+        say(f"  Columns that studies may use: {', '.join(policy.columns)}")
     if policy.models:
         say(f"  Code that a study may load: {', '.join(policy.models)}")
-    say("  What leaves: sums of clipped gradients and of histograms, and fixed failure codes.")
-    say(f"  Coordinator: {identity.address}, fingerprint {identity.coordinator_fingerprint}")
-    peers = f"{len(policy.peers)} pinned peers" if policy.peers else "the sites that it enrols"
-    trusted = {
-        "central": "the coordinator, which may see those sums exactly and add the noise itself",
-        "distributed": f"{peers}, all but {policy.colluders}, to add their shares of the noise",
-        "local": "no one, as this site adds all the noise itself",
-    }
-    say(f"  Whom you trust: {trusted[policy.trust]}.")
+    if policy.ask:
+        say("  Each study waits until you approve it; `hushfed status` shows those waiting.")

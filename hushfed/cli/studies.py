@@ -1,15 +1,12 @@
 """Commands that prepare a study. None of them spends any budget."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from hushfed.cli import options
 from hushfed.cli.output import note, say, say_json, say_table
-
-if TYPE_CHECKING:
-    from hushfed.task.study import Study
 
 
 def init(
@@ -50,20 +47,16 @@ def check(
     as_json: options.Json = False,
 ) -> None:
     """At a site: show how its file will be read. Nothing leaves the machine."""
-    from hushfed.task.data.check import describe
-    from hushfed.task.data.sources import open_table
+    from hushfed.task.data.check import reading
     from hushfed.task.jobs.table import job_for
     from hushfed.task.study.file import read_study
 
     declared = job_for(read_study(study)).study
-    if declared.input_shape:
-        found = _describe_arrays(data, declared)
-    else:
-        table = open_table(data, declared, units=True, decimal=decimal, date_order=date_order)
-        found = describe(table, declared)
-    if as_json:
-        say_json(found)
-        return
+    found = reading(data, declared, decimal=decimal, date_order=date_order)
+    say_json(found) if as_json else say_reading(found)
+
+
+def say_reading(found: dict[str, Any]) -> None:
     say(f"{found['usable_rows']:,} of {found['rows']:,} rows are usable: {found['units']:,} units.")
     if found["classes"]:
         say("Classes: " + ", ".join(f"{name} {n:,}" for name, n in found["classes"].items()))
@@ -72,24 +65,6 @@ def check(
     if found["unused_columns"]:
         say(f"Not used: {', '.join(found['unused_columns'])}")
     say("These figures are exact. Keep them at the site.")
-
-
-def _describe_arrays(data: Path, study: "Study") -> dict[str, Any]:
-    from hushfed.task.data.arrays import loaded
-    from hushfed.task.data.check import check_labels
-    from hushfed.task.data.sources import source_reader
-
-    rows, read = source_reader(loaded(data))
-    records = read(study)
-    check_labels(records, study, str(data))
-    return {
-        "rows": rows,
-        "usable_rows": len(records),
-        "units": len(records),
-        "classes": {c: int((records.labels == k).sum()) for k, c in enumerate(study.classes or ())},
-        "columns": [],
-        "unused_columns": [],
-    }
 
 
 def example(

@@ -71,7 +71,8 @@ def train(
     )
     if not detach:
         check_free(out or Path("runs", plan.run))
-    submit(hub, plan.text)
+    for advice in submit(hub, plan.text):
+        note(advice)
     note(f"Run {plan.run} is submitted. To come back to it: hushfed train --attach {plan.run}")
     if not detach:
         _see_through(hub, plan.run, out or Path("runs", plan.run), as_json)

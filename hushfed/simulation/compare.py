@@ -21,7 +21,7 @@ MOST_SITES_ALONE = 20
 
 def compare(simulation: Simulation, run: Run) -> dict[str, dict[str, float]]:
     """Metrics of each model on the same rows: the test set, or else all held-out units."""
-    sites = {name: site.data(run.study) for name, site in simulation.sites.items()}
+    sites = {name: site.prepared(simulation.plan)[0] for name, site in simulation.sites.items()}
     rows = simulation.test or _held_out(list(sites.values()))
     results = {
         "private, all sites": exact_metrics(*run.result.fitted(), rows),

@@ -112,6 +112,7 @@ def prepare(
             "model must be a name, or have initial_parameters, clipped_sum and predict"
         )
     declared = as_study(study).replace(**settings, model="custom" if custom else model)
+    declared = declared.replace(trust=declared.trust or "central")  # it holds all the data anyway
     if data is None:
         data, declared = _example(declared)
     if seed is not None:

@@ -80,7 +80,7 @@ class Attempt:
             total, factor = np.array([tally.sums.get(n, absent) for n in sites], np.float64), 1.0
         else:
             total = ring.decode(tally.total) if ring else tally.total.astype(np.float64, copy=False)
-            factor = math.sqrt(len(tally.present) / (self._roster.honest if self._roster else 1))
+            factor = self._roster.noise_factor if self._roster else math.sqrt(len(tally.present))
         if self._plan.study.trust == "central":
             return self._charge.release(total, bound, random)
         return self._charge.received(total, bound, factor)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Mapping
 
 from flwr.serverapp import Grid
 
+from hushfed.protos.messages import Failure
 from hushfed.server.rounds.offers import Offers
 from hushfed.task.errors import Refused
 from hushfed.task.protocol.plan import Plan
@@ -13,6 +14,7 @@ from hushfed.task.protocol.plan import Plan
 log = logging.getLogger("hushfed.coordinator")
 
 _GRACE_SECONDS = 5.0  # for enrolled sites that are about to connect, when not all are needed
+_ASK_AGAIN_SECONDS = 1.0  # of a site whose operator has yet to decide
 _LONGEST_REST = 60.0
 
 
@@ -42,13 +44,25 @@ class Attendance:
         return [name for node, name in self.names.items() if node in self.offers.closing]
 
     def form(self, grid: Grid, timeout: float) -> None:
+        """Find the run's sites. If the plan leaves the trust open, settle it by their terms."""
+        if self.offers.plan.study.trust is None:
+            self._gather(grid, timeout)
+            self.offers = Offers(self.offers.plan.with_trust(self.offers.trust()))
+        self.names = self._gather(grid, timeout)
+
+    def _gather(self, grid: Grid, timeout: float) -> dict[int, str]:
         """Offer the plan until enough sites accept it, or too many refuse."""
         began = time.monotonic()
         refused: dict[int, str] = {}
-        while not self.names:
+        ask_again = 0.0
+        while True:
             connected, known = set(grid.get_node_ids()), self._known(grid)
             needed = self._least or max(len(known), 1)
             unasked = (connected & known.keys()) - self.offers.ready - refused.keys()
+            if time.monotonic() < ask_again:
+                unasked -= self.offers.undecided
+            else:
+                ask_again = time.monotonic() + _ASK_AGAIN_SECONDS
             refused |= self.offers.make(grid, unasked, timeout)
             if not self._enrolled and self._known(grid).keys() - known.keys():
                 continue  # an offer takes seconds on Flower's runtime, and more nodes have come
@@ -66,9 +80,14 @@ class Attendance:
             if len(accepted) >= needed and not patient and not self.offers.agreed():
                 refused |= self.offers.agree(grid, timeout)
             elif len(accepted) >= needed and not patient:
-                self.names = {node: known[node] for node in sorted(accepted, key=known.__getitem__)}
+                return {node: known[node] for node in sorted(accepted, key=known.__getitem__)}
             else:
-                self._wait(len(accepted), needed, {known[node]: "offline" for node in unheard})
+                undecided = self.offers.undecided & connected
+                away = {
+                    known[n]: Failure.WAITING.reason if n in undecided else "offline"
+                    for n in unheard
+                }
+                self._wait(len(accepted), needed, away)
 
     def present(self, grid: Grid, timeout: float) -> list[int]:
         """Wait until enough sites are there. One that failed must accept the plan again first."""

@@ -7,6 +7,7 @@ from typing import Literal
 
 import safetensors.numpy
 
+from hushfed.dp.mechanisms.trust import Trust
 from hushfed.task.errors import InputError
 from hushfed.task.files import replace_file
 from hushfed.task.jobs.result import Arrays
@@ -18,12 +19,16 @@ _WORK_PER_SAVE = 4  # saving takes at most a fifth of a run
 
 
 class SavedProgress(Document):
-    format: Literal[1] = 1
+    """The engine's part of a checkpoint. Format 1 lacks the last two keys."""
+
+    format: Literal[1, 2] = 2
     attempts: int
-    fewest: int
+    fewest: int  # sites in any release so far
     receipts: dict[int, Receipt]
     sites: dict[int, str]
     history: tuple[Round, ...]
+    trust: Trust | None = None  # as settled, if the plan left it open
+    noise_factor: float | None = None  # in the first roster's total, over the plan's noise
 
 
 class Checkpoint:

@@ -7,21 +7,22 @@ from flwr.app import Message, MessageType
 from flwr.serverapp import Grid
 
 from hushfed.protos.keys import signed_by
-from hushfed.protos.messages import Request, receipt_in
+from hushfed.protos.messages import Request, text_in
 from hushfed.task.protocol.plan import Plan
 from hushfed.task.protocol.receipt import Receipt
 
 
 def collect_receipts(
-    grid: Grid, plan: Plan, nodes: Collection[int], timeout: float
+    grid: Grid, plan: Plan, nodes: Collection[int], timeout: float, result: str = ""
 ) -> dict[int, Receipt]:
-    content, receipts = Request(plan.text, receipt=True).content(), {}
+    """With the hash of the run's `result`, these are the final ones."""
+    content, receipts = Request(plan.text, receipt=True, result=result).content(), {}
     requests = [Message(content, node, MessageType.QUERY, ttl=timeout) for node in nodes]
     for reply in grid.send_and_receive(requests, timeout=timeout):
         with suppress(ValueError):  # a run is still good without one, and `verify` says so
-            receipt = Receipt.model_validate_json(receipt_in(reply))
+            receipt = Receipt.model_validate_json(text_in(reply, "receipt"))
             check_receipt(receipt, plan.key)
-            if receipt.releases == plan.releases:
+            if receipt.releases == plan.releases and reply.metadata.src_node_id in nodes:
                 receipts[reply.metadata.src_node_id] = receipt
     return receipts
 

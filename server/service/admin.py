@@ -27,15 +27,20 @@ class Administration(AdministrationServicer):
         self._listen, self._address, self._page = listen, address, page
 
     def overview(self) -> admin.Overview:
-        book, links = self._gateway.registry.book, dict(self._gateway.grid.links)
-        sites = {}
-        for member in book.members:
+        known, links = self._gateway.registry.sites, dict(self._gateway.grid.links)
+        terms, sites = self._gateway.terms, {}
+        confirmed = terms.confirmations()
+        for member in known.members:
             connected = member.node in links and not links[member.node].closed
             state = "revoked" if member.revoked else "connected" if connected else "offline"
             sites[member.name] = admin.SiteStatus(
-                name=member.name, state=state, fingerprint=member.fingerprint
+                name=member.name,
+                state=state,
+                fingerprint=member.fingerprint,
+                trust=terms.told[member.node].trust if member.node in confirmed else "",
+                confirmed=confirmed.get(member.node, ""),
             )
-        for name, invitation in book.invitations.items():
+        for name, invitation in known.invitations.items():
             if invitation.expires > time.time():
                 sites[name] = admin.SiteStatus(name=name, state="invited")
         return admin.Overview(
@@ -60,10 +65,10 @@ class Administration(AdministrationServicer):
             self._gateway.revoke(request.name)
         return admin.Nothing()
 
-    def Submit(self, request: admin.Submission, context: Context) -> admin.Nothing:
+    def Submit(self, request: admin.Submission, context: Context) -> admin.Advice:
         with _reported(context), explained("the plan"):
-            self._queue.submit(Plan.model_validate_json(request.plan))
-        return admin.Nothing()
+            self._queue.submit(plan := Plan.model_validate_json(request.plan))
+        return admin.Advice(notes=self._gateway.terms.advice(plan.study))
 
     def Cancel(self, request: admin.RunId, context: Context) -> admin.Nothing:
         with _reported(context):

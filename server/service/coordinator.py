@@ -18,6 +18,7 @@ from hushfed.server.service.authority import Authority
 from hushfed.server.service.gateway import Gateway
 from hushfed.server.service.queue import RunQueue
 from hushfed.server.service.registry import Registry
+from hushfed.server.service.terms import LatestReceipts
 from hushfed.task.errors import InputError
 from hushfed.task.state import COORDINATOR_FILE, SITE_FILE, occupied
 
@@ -55,12 +56,14 @@ def coordinator(
     with ExitStack() as stack:
         stack.enter_context(occupied(state, other_role=SITE_FILE))
         registry = Registry(state / "sites.json")
-        if registry.book.members and not (state / COORDINATOR_FILE).exists():
+        if registry.sites.members and not (state / COORDINATOR_FILE).exists():
             raise InputError(
                 f"{state / COORDINATOR_FILE} is missing, and the sites need it: restore it"
             )
-        gateway = Gateway(Authority(state / COORDINATOR_FILE), registry)
-        runs = RunQueue(state / "runs", gateway.grid, registry.names, models, gateway.authority.key)
+        gateway = Gateway(
+            Authority(state / COORDINATOR_FILE), registry, LatestReceipts(state / "receipts.json")
+        )
+        runs = RunQueue(state / "runs", gateway, models)
         port = gateway.start(f"{host}:{port}")
         stack.callback(gateway.stop)
         public = public or ("localhost" if host in ("0.0.0.0", "[::]") else host, port)

@@ -17,12 +17,13 @@ from cryptography.hazmat.primitives.asymmetric.types import CertificatePublicKey
 from hushfed.protos.channel import COORDINATOR_OPTIONS, PROTOCOL, split_address
 from hushfed.protos.frames import FrameError
 from hushfed.protos.keys import CURVE, certificate_pem, fingerprint, key_pem, new_key
-from hushfed.protos.site_pb2 import EnrolRequest, Frame, Welcome
+from hushfed.protos.site_pb2 import EnrolledSites, EnrolRequest, Frame, Hello, Welcome
 from hushfed.protos.site_pb2_grpc import SitesServicer, add_SitesServicer_to_server
 from hushfed.protos.token import Token
 from hushfed.server.grids.network import GrpcGrid, Link
 from hushfed.server.service.authority import Authority
 from hushfed.server.service.registry import MAX_SITES, Member, Registry
+from hushfed.server.service.terms import LatestReceipts, PublishedTerms
 from hushfed.task.errors import InputError, Refused
 
 log = logging.getLogger("hushfed.coordinator")
@@ -33,7 +34,8 @@ _MOST_CALLS = 2 * MAX_SITES + 100
 
 
 class Gateway(SitesServicer):
-    def __init__(self, authority: Authority, registry: Registry) -> None:
+    def __init__(self, authority: Authority, registry: Registry, receipts: LatestReceipts) -> None:
+        self.terms, self.receipts = PublishedTerms(registry), receipts
         self.authority, self.registry, self.grid = authority, registry, GrpcGrid()
         self._server = grpc.server(
             ThreadPoolExecutor(_MOST_CALLS),
@@ -91,7 +93,7 @@ class Gateway(SitesServicer):
     def Connect(self, incoming: Iterator[Frame], context: grpc.ServicerContext) -> Iterator[Frame]:
         key = _caller(context)
         member = self._member(key, context)
-        _check_protocol(next(incoming, Frame()).hello.protocol, context)
+        self._hear(member, next(incoming, Frame()).hello, context)
         link, site = Link(member.node, context.cancel), {"site": member.name}
         context.add_callback(link.close)
         try:
@@ -109,6 +111,14 @@ class Gateway(SitesServicer):
             link.close()
             log.info("%s disconnected", member.name, extra=site)
 
+    def Roster(self, hello: Hello, context: grpc.ServicerContext) -> EnrolledSites:
+        self._hear(self._member(_caller(context), context), hello, context)
+        return EnrolledSites(fingerprints={m.name: m.fingerprint for m in self.registry.members()})
+
+    def _hear(self, member: Member, hello: Hello, context: grpc.ServicerContext) -> None:
+        _check_protocol(hello.protocol, context)
+        self.terms.note(member.node, hello.terms)
+
     def _member(self, key: CertificatePublicKeyTypes, context: grpc.ServicerContext) -> Member:
         try:
             return self.registry.member(fingerprint(key))
@@ -116,7 +126,10 @@ class Gateway(SitesServicer):
             context.abort(grpc.StatusCode.PERMISSION_DENIED, str(refusal))
 
     def _welcome(self, member: Member, key: CertificatePublicKeyTypes) -> Welcome:
-        return Welcome(name=member.name, certificate=certificate_pem(self.authority.for_site(key)))
+        certificate = certificate_pem(self.authority.for_site(key))
+        return Welcome(
+            name=member.name, certificate=certificate, receipt=self.receipts.text(member.node)
+        )
 
     def _renewal(self) -> Any:
         """gRPC asks at every handshake, and keeps its certificate on `None`."""

@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
@@ -11,8 +11,7 @@ from typing import Any, Literal
 from hushfed.dp.errors import PrivacyBudgetExhausted
 from hushfed.dp.ledger import Ledger, LedgerError
 from hushfed.protos.admin_pb2 import RunStatus
-from hushfed.protos.keys import Key
-from hushfed.server.grids.network import GrpcGrid
+from hushfed.server.service.gateway import Gateway
 from hushfed.server.strategy import PrivateStrategy, Progress
 from hushfed.task.errors import InputError, Refused
 from hushfed.task.files import replace_file
@@ -58,7 +57,9 @@ class QueuedRun:
         submitted = read_document(SubmittedPlan, folder / "plan.json")
         self.submitted_at, plan = submitted.submitted, submitted.plan
         self.plan = plan
-        self.status = RunStatus(id=plan.run, state="queued", rounds=plan.rounds)
+        self.status = RunStatus(
+            id=plan.run, title=plan.study.title or "", state="queued", rounds=plan.rounds
+        )
         self.status.planned_epsilon, self.status.delta = plan.epsilon(), plan.study.delta
         self.ended, self.cancelled = False, (folder / "cancel").exists()
         if (folder / "outcome.json").exists():
@@ -88,16 +89,13 @@ def _opened(folder: Path) -> QueuedRun | None:
 class RunQueue:
     """Works through the runs one at a time, oldest first."""
 
-    def __init__(
-        self,
-        folder: Path,
-        grid: GrpcGrid,
-        enrolled: Callable[[], Mapping[int, str]],
-        models: Collection[str],
-        key: Key,
-    ) -> None:
-        self._folder, self._grid, self._enrolled = folder, grid, enrolled
-        self._models, self._key = models, key
+    def __init__(self, folder: Path, gateway: Gateway, models: Collection[str]) -> None:
+        self._folder, self._gateway, self._grid, self._models = (
+            folder,
+            gateway,
+            gateway.grid,
+            models,
+        )
         folder.mkdir(exist_ok=True)
         found = filter(None, (_opened(path.parent) for path in folder.glob("*/plan.json")))
         self.runs = {
@@ -213,9 +211,10 @@ class RunQueue:
                 ledger,
                 model=self._model(entry.plan),
                 checkpoint=entry.folder / "checkpoint.safetensors",
-                enrolled=self._enrolled,
+                enrolled=self._gateway.registry.names,
                 pause=pause,
-                key=self._key,
+                key=self._gateway.authority.key,
+                on_receipts=self._gateway.receipts.keep,
                 on_progress=progress,
             )
             entry.show(round=strategy.rounds_used, epsilon=strategy.gate.spent_epsilon())

@@ -38,14 +38,18 @@ class SiteList(Document):
 class Registry:
     def __init__(self, path: Path) -> None:
         self._path, self._lock = path, threading.Lock()
-        self.book = read_document(SiteList, path) if path.exists() else SiteList()
+        self.sites = read_document(SiteList, path) if path.exists() else SiteList()
+
+    def members(self) -> list[Member]:
+        """The sites in good standing."""
+        return [member for member in self.sites.members if not member.revoked]
 
     def names(self) -> dict[int, str]:
-        """The sites in good standing, by node id."""
-        return {member.node: member.name for member in self.book.members if not member.revoked}
+        """Their names, by node id."""
+        return {member.node: member.name for member in self.members()}
 
     def member(self, fingerprint: str) -> Member:
-        found = next((m for m in self.book.members if m.fingerprint == fingerprint), None)
+        found = next((m for m in self.sites.members if m.fingerprint == fingerprint), None)
         if found is None or found.revoked:
             raise Refused("this site was revoked" if found else "this site is not enrolled")
         return found
@@ -58,16 +62,16 @@ class Registry:
             if name in self.names().values():
                 raise InputError(f"{name} is enrolled; revoke it first to enrol it again")
             invitations = {
-                n: i for n, i in self.book.invitations.items() if i.expires > time.time()
+                n: i for n, i in self.sites.invitations.items() if i.expires > time.time()
             }
             invitations[name] = Invitation(guest=guest, expires=time.time() + seconds)
             if len(invitations) + len(self.names()) > MAX_SITES:
                 raise InputError(f"a coordinator takes at most {MAX_SITES:,} sites")
-            self._write(invitations, self.book.members)
+            self._write(invitations, self.sites.members)
 
     def enrol(self, guest: str, fingerprint: str) -> Member:
         with self._lock:
-            members, invitations = self.book.members, dict(self.book.invitations)
+            members, invitations = self.sites.members, dict(self.sites.invitations)
             if any((m.guest, m.fingerprint) == (guest, fingerprint) for m in members):
                 return self.member(fingerprint)  # the site is asking again after a lost answer
             name = next((name for name, i in invitations.items() if i.guest == guest), None)
@@ -86,7 +90,7 @@ class Registry:
     def revoke(self, name: str) -> list[int]:
         """The node ids that the name has had."""
         with self._lock:
-            members, invitations = self.book.members, dict(self.book.invitations)
+            members, invitations = self.sites.members, dict(self.sites.invitations)
             nodes = [member.node for member in members if member.name == name]
             if invitations.pop(name, None) is None and not nodes:
                 raise InputError(f"there is no site named {name!r}")
@@ -95,6 +99,6 @@ class Registry:
             return nodes
 
     def _write(self, invitations: dict[str, Invitation], members: tuple[Member, ...]) -> None:
-        book = SiteList(invitations=invitations, members=members)
-        write_document(self._path, book)
-        self.book = book
+        sites = SiteList(invitations=invitations, members=members)
+        write_document(self._path, sites)
+        self.sites = sites

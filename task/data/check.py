@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from hushfed.task.data.arrays import loaded
 from hushfed.task.data.records import Records, code_count, table_features, table_records
+from hushfed.task.data.sources import open_table, source_reader
 from hushfed.task.errors import InputError
 from hushfed.task.study import Study
 from hushfed.task.tables import Kind, Table, fold
@@ -39,7 +41,32 @@ def _unreadable(table: Table, name: str, kind: Kind) -> str:
     return f"{bad.count:,} unreadable and so missing, such as {bad.example!r:.60} in row {bad.row}"
 
 
-def describe(table: Table, study: Study) -> dict[str, Any]:
+def reading(data: Any, study: Study, **spelling: Any) -> dict[str, Any]:
+    """How a site's data reads under a study: its usable rows, classes and columns."""
+    if study.input_shape:
+        return _array_reading(loaded(data), study, str(data))
+    return _table_reading(open_table(loaded(data), study, units=True, **spelling), study)
+
+
+def _array_reading(pair: Any, study: Study, name: str) -> dict[str, Any]:
+    rows, read = source_reader(pair)
+    records = read(study)
+    check_labels(records, study, name)
+    return {
+        "rows": rows,
+        "usable_rows": len(records),
+        "units": len(records),
+        "classes": _class_counts(records, study),
+        "columns": [],
+        "unused_columns": [],
+    }
+
+
+def _class_counts(records: Records, study: Study) -> dict[str, int]:
+    return {name: int((records.labels == k).sum()) for k, name in enumerate(study.classes or ())}
+
+
+def _table_reading(table: Table, study: Study) -> dict[str, Any]:
     features, (records, _) = table_features(table, study), table_records(table, study)
     check_labels(records, study, table.name)
     columns = []
@@ -59,16 +86,11 @@ def describe(table: Table, study: Study) -> dict[str, Any]:
             problem = f"{len(unlisted):,} not listed, such as {cells.spellings[unlisted[0]]!r}"
         columns.append(ColumnReading(name, column.kind, int(unknown.sum()), problem))
     used = {fold(name) for name in (study.label, study.unit, *study.columns) if name}
-    counts = (
-        np.bincount(records.labels.astype(int), minlength=len(study.classes)).tolist()
-        if study.classes
-        else []
-    )
     return {
         "rows": len(table),
         "usable_rows": len(records),
         "units": len(records if records.units is None else np.unique(records.units)),
-        "classes": dict(zip(study.classes or (), counts, strict=True)),
+        "classes": _class_counts(records, study),
         "columns": [vars(column) for column in columns],
         "unused_columns": [name for name in table.columns if fold(name) not in used],
     }

@@ -15,57 +15,75 @@ from hushfed.task.data.records import Records, table_records
 from hushfed.task.data.sources import study_table
 from hushfed.task.errors import InputError
 from hushfed.task.study import Study
-from hushfed.task.tables import DateOrder, DecimalMark, Kind, LeftOut, infer_kind, read_table
+from hushfed.task.tables import DateOrder, DecimalMark, Kind, LeftOut, Table, infer_kind, read_table
 from hushfed.task.validation import Document
 
 _BAD_INPUT = 2
 
 
-class Source(Document):
+class TableFile(Document):
+    """A site's table, and how to read it."""
+
     data: Path
     unit: str | None = None
+    rows_are_people: bool = False
     decimal: DecimalMark | None = None
     date_order: DateOrder | None = None
     study: Study | None = None
 
 
-def read_apart(source: Source) -> tuple[int, Records]:
-    """The table's number of rows, and its records for the study; none without a study."""
+class Outline(Document):
+    """Exact facts about a site's data. The counts must stay at the site."""
+
+    rows: int
+    units: int = 0
+    columns: tuple[str, ...] = ()
+    identifiers: tuple[str, ...] = ()
+
+
+def read_apart(file: TableFile) -> tuple[Outline, Records]:
+    """With a study, the table's rows and its records. Without one, its whole outline."""
     command = [sys.executable, "-P", "-X", "utf8", "-m", "hushfed.task.data.reader"]
-    done = subprocess.run(command, input=source.model_dump_json().encode(), capture_output=True)
+    done = subprocess.run(command, input=file.model_dump_json().encode(), capture_output=True)
     if done.returncode:
         kind = InputError if done.returncode == _BAD_INPUT else RuntimeError
         raise kind(done.stderr.decode(errors="replace").strip())
     arrays = dict(np.load(io.BytesIO(done.stdout)))
-    return int(arrays.pop("rows")), Records(**arrays)
+    return Outline.model_validate_json(str(arrays.pop("outline"))), Records(**arrays)
 
 
-def _read(source: Source) -> tuple[int, Records]:
-    """Cells are checked when the site starts and never for a study, so that no study can find a
-    record by making the site fail."""
-    expect = [source.unit] if source.unit else []
-    table = read_table(
-        source.data, expect=expect, decimal=source.decimal, date_order=source.date_order
-    )
-    if source.study:
-        return len(table), table_records(
-            study_table(table, source.study, units=True), source.study
-        )[0]
+def outline_of(table: Table, unit: str | None, rows_are_people: bool) -> Outline:
+    """Check a site's table. This is done when the site starts and never for a study, so that no
+    study can find a record by making the site fail."""
     for column in table.columns:
         if not isinstance(kind := infer_kind(table, column), LeftOut):
             for reading in get_args(Kind) if kind == "category" else [kind]:
                 table.check(column, reading)
-    return len(table), Records(np.empty((0, 0)), np.empty((0, 0), np.int16), np.empty(0))
+    return Outline(
+        rows=len(table),
+        units=len(table.identifiers(unit).keys) if unit else len(table),
+        columns=table.columns,
+    )
+
+
+def _read(file: TableFile) -> tuple[Outline, Records]:
+    expect = [file.unit] if file.unit else []
+    table = read_table(file.data, expect=expect, decimal=file.decimal, date_order=file.date_order)
+    if file.study:
+        records = table_records(study_table(table, file.study, units=True), file.study)[0]
+        return Outline(rows=len(table)), records
+    nothing = Records(np.empty((0, 0)), np.empty((0, 0), np.int16), np.empty(0))
+    return outline_of(table, file.unit, file.rows_are_people), nothing
 
 
 def _main() -> None:
     try:
-        rows, records = _read(Source.model_validate_json(sys.stdin.buffer.read()))
+        outline, records = _read(TableFile.model_validate_json(sys.stdin.buffer.read()))
     except InputError as error:
         print(error, file=sys.stderr)
         sys.exit(_BAD_INPUT)
     arrays = {name: array for name, array in vars(records).items() if array is not None}
-    np.savez(sys.stdout.buffer, rows=rows, **arrays)
+    np.savez(sys.stdout.buffer, outline=outline.model_dump_json(), **arrays)
 
 
 if __name__ == "__main__":

@@ -1,27 +1,50 @@
 """What each kind of observer can learn from a run."""
 
-from collections.abc import Sequence
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
 
-from hushfed.dp.mechanisms.trust import noise_factor
-from hushfed.dp.release import Release, epsilon_of, scaled
-from hushfed.task.study import Study
+from hushfed.dp.mechanisms.trust import Trust, honest_sites
+from hushfed.dp.release import epsilon_of, scaled
+from hushfed.task.protocol.plan import Plan
+from hushfed.task.protocol.receipt import Receipt
+
+Observers = dict[str, float | None]
 
 
-def observer_epsilons(
-    study: Study, releases: Sequence[Release], fewest: int, most: int
-) -> dict[str, float | None]:
-    """ε for each, if every release sums `fewest` to `most` sites. `None` is no guarantee.
+def observer_epsilons(plan: Plan, honest: Sequence[int], fewest: int) -> Observers:
+    """ε for each, if each site's m is at most its `honest`, and a release has `fewest` or more.
 
-    The coordinator can choose the sites, so it gets no credit for more noise than they insist on.
+    `None` is no guarantee. The coordinator can choose the sites, so it gets no credit for more
+    noise than each of them insists on.
     """
+    study, planned = plan.study, plan.epsilon()
+    trust: Trust = study.trust or "central"
+    if trust == "central":
+        return {"public": planned, "another_site": planned, "coordinator": None}
+    smallest_first = sorted(Counter(honest).items(), reverse=True)
+
+    def variance(sites: int, known: int) -> float:
+        """The least in a total of that many sites, to someone who knows `known` of their shares."""
+        total, left, most = 0.0, max(sites - known, 1), honest_sites(trust, sites, study.colluders)
+        for m, count in smallest_first:
+            total, left = total + min(count, left) / min(m, most), left - min(count, left)
+        return total if known and not study.colluders else max(total, 1.0)
 
     def epsilon(known: int) -> float:
-        sizes = range(fewest, most + 1)
-        factor = min(noise_factor(study.trust, k, study.colluders, known=known) for k in sizes)
+        factor = math.sqrt(min(variance(k, known) for k in range(fewest, len(honest) + 1)))
         if factor == 1:
             return planned
-        return epsilon_of(scaled(releases, factor), study.delta, study.accounting)
+        return epsilon_of(scaled(plan.releases, factor), study.delta, study.accounting)
 
-    planned = epsilon_of(releases, study.delta, study.accounting)
-    coordinator = None if study.trust == "central" else planned
-    return {"public": epsilon(0), "another_site": epsilon(1), "coordinator": coordinator}
+    return {"public": epsilon(0), "another_site": epsilon(1), "coordinator": planned}
+
+
+def attested_epsilons(
+    plan: Plan, sites: Sequence[str], receipts: Mapping[str, Receipt], fewest: int
+) -> Observers:
+    """As the sites' receipts bear out. Against the coordinator, only their word can count."""
+    terms = [receipts[site].terms if site in receipts else None for site in sites]
+    epsilons = observer_epsilons(plan, [t.honest if t else len(sites) for t in terms], fewest)
+    attested = all(t and t.trust == plan.study.trust for t in terms)
+    return epsilons if attested else epsilons | {"coordinator": None}

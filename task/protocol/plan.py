@@ -14,8 +14,10 @@ from pydantic_core import from_json, to_json
 from hushfed.dp.accounting.method_names import Method
 from hushfed.dp.accounting.methods import ACCOUNTANTS
 from hushfed.dp.calibration import LowerEndpointAndGuess, calibrate_dp_mechanism
+from hushfed.dp.cap import OVERFLOW_SHARE
 from hushfed.dp.gate import Gate
 from hushfed.dp.ledger import Ledger
+from hushfed.dp.mechanisms.trust import Trust
 from hushfed.dp.release import Release, composed, epsilon_of, scaled
 from hushfed.task.errors import InputError
 from hushfed.task.jobs.table import job_for
@@ -47,6 +49,10 @@ class Plan(Document):
         planned = [(r.purpose, r.sampling_rate, r.count) for r in self.releases]
         if planned != [(s.name, s.sampling_rate, s.attempts) for s in job_for(self.study).stages]:
             raise InputError(f"the plan's stages are not those of the job {self.study.job}")
+
+    def with_trust(self, trust: Trust | None) -> "Plan":
+        """The same releases under a mode of trust, which changes who adds their noise."""
+        return Plan(run=self.run, study=self.study.replace(trust=trust), releases=self.releases)
 
     def release(self, stage: str) -> Release:
         return next(release for release in self.releases if release.purpose == stage)
@@ -117,6 +123,9 @@ def make_plan(study: Study) -> Plan:
         releases = _calibrated(
             lambda factor: scaled(tightest, factor), study.epsilon, study.delta, 2, study.accounting
         )
+    # So that the run fits a site whose cap is just the study's budget.
+    while epsilon_of(releases, study.delta * (1 - OVERFLOW_SHARE)) > study.epsilon:
+        releases = scaled(releases, 1 + 1e-6)
     return Plan(run=secrets.token_hex(8), study=study, releases=tuple(releases))
 
 

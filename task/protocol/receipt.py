@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, StringConstraints
 
+from hushfed.dp.mechanisms.trust import Trust
 from hushfed.dp.release import Release
 from hushfed.task.validation import Document
 
@@ -18,17 +19,57 @@ class Signature(Document):
     value: Hex
 
 
+class TermsUsed(Document):
+    """How a site answered a run. Under masks, `roster` is the hash of the latest roster.
+
+    `honest` is the largest m that it used: it added at least 1/m of the noise's variance itself.
+    For the rest it counted on its pinned peers, all but `colluders` of them.
+    """
+
+    trust: Trust
+    roster: Hex | None = None
+    honest: Annotated[int, Field(ge=1)] = 1
+    colluders: int | None = None
+
+    def after(self, later: "TermsUsed") -> "TermsUsed":
+        """The weakest of the terms in both."""
+        allowed = [terms.colluders for terms in (self, later) if terms.colluders is not None]
+        return TermsUsed(
+            trust=self.trust,
+            roster=later.roster or self.roster,
+            honest=max(self.honest, later.honest),
+            colluders=min(allowed, default=None),
+        )
+
+
+class LedgerHead(Document):
+    """How far a site's ledger had got. `ledger` names it."""
+
+    ledger: Hex
+    entries: Annotated[int, Field(ge=0, lt=2**63)]
+    hash: Annotated[str, Field(max_length=64)]
+
+
 class Receipt(Document):
-    """A site's own account, at the time of signing, of a plan that it reserved."""
+    """A site's own account, at the time of signing, of a plan that it reserved.
+
+    A receipt from 0.1.0 has `lifetime_epsilon`, and none of the keys after it.
+    """
 
     plan: Annotated[str, Field(max_length=100)]
     releases: Annotated[tuple[Release, ...], Field(max_length=10)]
     answered: int
-    lifetime_epsilon: float
     max_epsilon: float
     max_delta: float
     fingerprint: Hex
     signature: Signature | None = None
+    lifetime_epsilon: float | None = None
+    share_left: Annotated[float, Field(ge=0, le=1)] | None = None
+    room_for: int | None = None  # more runs like this one
+    terms: TermsUsed | None = None
+    head: LedgerHead | None = None
+    coordinator: Hex | None = None  # the fingerprint of the one that the site is enrolled with
+    result: Hex | None = None  # in a final receipt, the hash of the run's result
 
     def statement(self) -> bytes:
         return _statement("receipt", self)
@@ -46,5 +87,5 @@ class Seal(Document):
 
 
 def _statement(kind: str, document: Document) -> bytes:
-    content = document.model_dump(exclude={"signature"})
+    content = document.model_dump(exclude={"signature"}, exclude_none=True)
     return f"hushfed {kind} {json.dumps(content, sort_keys=True)}".encode()

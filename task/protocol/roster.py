@@ -1,16 +1,86 @@
-"""The sites of one masked attempt, as each of them is told it."""
+"""The sites of one masked attempt, and the share of the noise that each of them adds.
 
+A site with the number m adds 1/m of the planned variance. A coordinator can invent sites, so a site
+counts only on the shares of peers that its operator has pinned.
+"""
+
+import hashlib
+import math
+from collections import Counter
+from collections.abc import Mapping
+from fractions import Fraction
 from functools import cached_property, lru_cache
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field, StringConstraints, model_validator
 
 from hushfed.dp.mechanisms.masks import Ring
-from hushfed.task.protocol.receipt import Hex, Signature
+from hushfed.dp.mechanisms.trust import TRUSTS, Trust, total_noise
+from hushfed.task.protocol.receipt import Hex, Signature, TermsUsed
 from hushfed.task.validation import Document
 
 MAX_ROWS = 10**9
+MAX_ROSTER = 10_000
 MaxRows = Annotated[int, Field(gt=0, le=MAX_ROWS)]
+Fingerprint = Annotated[
+    str,
+    StringConstraints(pattern="^[0-9a-f]{64}$"),
+    BeforeValidator(lambda text: "".join(str(text).lower().replace(":", "").split())),
+]
+
+
+class SiteTerms(Document):
+    """What a site tells a coordinator of its policy. By default, those of a simulated site."""
+
+    trust: Trust = "central"
+    pinned: Annotated[frozenset[Fingerprint], Field(max_length=MAX_ROSTER)] | None = None  # or all
+    colluders: Annotated[int, Field(ge=0)] = 0
+    min_roster: Annotated[int, Field(ge=1)] = 1
+
+    def check_shares(self, own: int, peers: Mapping[str, int], colluders: int) -> TermsUsed:
+        """Raise `ValueError` unless the honest sites' shares make up the whole of the noise.
+
+        `own` and `peers` have each site's m. The colluders, who give their shares away, are taken
+        to be the pinned peers that add the most.
+        """
+        if len(peers) + 1 < self.min_roster:
+            raise ValueError(f"the roster has {len(peers) + 1} sites, fewer than {self.min_roster}")
+        colluders = max(colluders, self.colluders)
+        pinned = sorted(
+            m for peer, m in peers.items() if self.pinned is None or peer in self.pinned
+        )
+        honest = Counter([own, *pinned[colluders:]])
+        if sum(Fraction(sites, m) for m, sites in honest.items()) < 1:
+            raise ValueError(
+                f"this site would add 1/{own} of the noise, and its {len(pinned)} pinned peers, "
+                f"less {colluders} that may collude, would not add the rest; see `hushfed peers`"
+            )
+        return TermsUsed(trust="distributed", honest=own, colluders=colluders if own > 1 else None)
+
+
+def honest_counts(sites: Mapping[str, SiteTerms], colluders: int) -> dict[str, int]:
+    """Each site's m, by fingerprint: as large as it and all that count on it will accept."""
+    most = {}
+    for site, terms in sites.items():
+        trusted = len(sites) if terms.pinned is None else len(sites.keys() & terms.pinned | {site})
+        most[site] = max(trusted - max(colluders, terms.colluders), 1)
+    # With m = 1 a site's own share is the whole noise, and it counts on no one.
+    counting = [(sites[site].pinned, m) for site, m in most.items() if m > 1]
+    on_all = min((m for pinned, m in counting if pinned is None), default=MAX_ROSTER)
+    on_some = [(pinned, m) for pinned, m in counting if pinned is not None]
+    return {
+        site: min(own, on_all, *(m for pinned, m in on_some if site in pinned))
+        for site, own in most.items()
+    }
+
+
+def least_noise(sites: Mapping[str, SiteTerms], colluders: int) -> Trust:
+    """The mode with the least noise that all these sites accept."""
+    trust = max((terms.trust for terms in sites.values()), key=TRUSTS.index)
+    # If no site can count on another, masks save no noise, and `local` survives a dropout.
+    if trust == "distributed" and max(honest_counts(sites, colluders).values()) == 1:
+        return "local"
+    return trust
 
 
 class MaskingKey(Document):
@@ -26,20 +96,39 @@ class MaskingKey(Document):
 
 
 class Roster(Document):
-    keys: Annotated[tuple[MaskingKey, ...], Field(min_length=1, max_length=10_000)]
-    honest: Annotated[int, Field(ge=1, le=10_000)]
+    """`honest` has the m of each key's site."""
+
+    keys: Annotated[tuple[MaskingKey, ...], Field(min_length=1, max_length=MAX_ROSTER)]
+    honest: tuple[Annotated[int, Field(ge=1, le=MAX_ROSTER)], ...]
+
+    @model_validator(mode="after")
+    def _one_each(self) -> Self:
+        if len(self.honest) != len(self.keys):
+            raise ValueError("the roster must give each site's share")
+        return self
 
     @cached_property
     def text(self) -> str:
         return self.model_dump_json()
 
-    def ring(self, noise_multiplier: float, bound: float) -> Ring:
-        share = noise_multiplier * bound / self.honest**0.5
-        return Ring.holding(self._rows, bound, share, len(self.keys))
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(self.text.encode()).hexdigest()
 
     @cached_property
-    def _rows(self) -> int:
-        return sum(key.max_rows for key in self.keys)
+    def noise_factor(self) -> float:
+        """The noise in the total, over the plan's."""
+        return total_noise(self.honest)
+
+    def ring(self, noise_multiplier: float, bound: float) -> Ring:
+        rows, largest_m = self._extremes
+        noise = noise_multiplier * bound
+        shares = noise / math.sqrt(largest_m), noise * self.noise_factor
+        return Ring.holding(rows, bound, *shares, len(self.keys))
+
+    @cached_property
+    def _extremes(self) -> tuple[int, int]:
+        return sum(key.max_rows for key in self.keys), max(self.honest)
 
 
 @lru_cache(maxsize=2)

@@ -25,7 +25,7 @@ MAX_FILE_BYTES = 1 << 30
 RECORD, ARRAYS, LEDGER, STUDY, SEAL = (
     "run.json", "model.safetensors", "ledger.jsonl", "study.toml", "seal.json"
 )  # fmt: skip
-REPORTS = ("report.html", "report.json")
+HISTORY, REPORTS = "history.csv", ("report.html", "report.json")
 
 Files = Mapping[str, bytes]
 
@@ -48,7 +48,7 @@ def csv_files(record: RunRecord, result: JobResult) -> dict[str, bytes]:
         (r.number, r.epsilon, r.clip, sites - len(r.absent), "; ".join(r.absent))
         for r in record.history
     )
-    return {"history.csv": _csv(["round", "epsilon", "clip", "sites", "absent"], history)} | {
+    return {HISTORY: _csv(["round", "epsilon", "clip", "sites", "absent"], history)} | {
         f"{name}.csv": _csv(list(rows[0]) if rows else [], (row.values() for row in rows))
         for name, rows in result.tables().items()
     }
@@ -56,6 +56,22 @@ def csv_files(record: RunRecord, result: JobResult) -> dict[str, bytes]:
 
 def hashes(files: Files) -> dict[str, str]:
     return {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
+
+
+def result_hash(result: JobResult) -> str:
+    """What a site's final receipt names: the hash of the job's facts and arrays."""
+    return _result_hash(
+        json.loads(result.facts.model_dump_json()), safetensors.numpy.save(result.arrays())
+    )
+
+
+def stored_result_hash(files: Files) -> str:
+    facts = {k: v for k, v in json.loads(files[RECORD]).items() if k not in RunRecord.model_fields}
+    return _result_hash(facts, files[ARRAYS])
+
+
+def _result_hash(facts: object, arrays: bytes) -> str:
+    return hashlib.sha256(json.dumps(facts).encode() + b"\n" + arrays).hexdigest()
 
 
 def read_folder(folder: Path) -> tuple[Seal, dict[str, bytes]]:

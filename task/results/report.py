@@ -11,7 +11,7 @@ import jinja2
 
 from hushfed.dp.accounting.method_names import METHODS
 from hushfed.dp.release import epsilon_of
-from hushfed.task.figures import ceiling, figure
+from hushfed.task.figures import budget_left, ceiling, figure
 from hushfed.task.jobs.result import JobResult
 from hushfed.task.results.chart import line_chart
 from hushfed.task.results.epsilon_chart import epsilon_chart
@@ -84,7 +84,12 @@ def rendered(facts: dict[str, Any], folder: str, **extras: Any) -> dict[str, byt
         lstrip_blocks=True,
         optimized=False,  # rendered once, so folding constants costs more than it saves
     )
-    templates.filters |= {"bound": _bound, "figure": figure, "percent": _percent}
+    templates.filters |= {
+        "bound": _bound,
+        "figure": figure,
+        "percent": _percent,
+        "budget_left": budget_left,
+    }
     style = (
         files("hushfed.task.results").joinpath(f"templates/{folder}style.css").read_text("utf-8")
     )
@@ -98,13 +103,9 @@ def rendered(facts: dict[str, Any], folder: str, **extras: Any) -> dict[str, byt
 def _declared(record: RunRecord) -> dict[str, Any]:
     """What the study or a site states, and nothing here can check."""
     receipts = {
-        site: {
-            "fingerprint": receipt.fingerprint,
-            "answered": receipt.answered,
-            "lifetime_epsilon": ceiling(receipt.lifetime_epsilon),
-            "max_epsilon": receipt.max_epsilon,
-            "max_delta": receipt.max_delta,
-        }
+        site: receipt.model_dump(
+            mode="json", exclude={"plan", "releases", "signature", "lifetime_epsilon"}
+        )
         for site, receipt in sorted(record.receipts.items())
     }
     return {"study": record.study.model_dump(mode="json"), "receipts": receipts}

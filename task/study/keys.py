@@ -151,7 +151,7 @@ class Study(Document):
     epsilon: Epsilon = 1.0
     delta: Delta = 1e-6
     accounting: Method = "pld"
-    trust: Trust = "central"
+    trust: Trust | None = None
     colluders: Annotated[Whole, Field(ge=0)] = 1
 
     model: Annotated[Name, AfterValidator(_model_name)] = "linear"
@@ -227,6 +227,11 @@ class Study(Document):
     def categories(self) -> dict[str, Column]:
         """The columns that hold categories."""
         return {name: c for name, c in self.columns.items() if c.kind == "category"}
+
+    @property
+    def columns_used(self) -> list[str]:
+        """Every column whose values can reach a release. The unit's only ties rows together."""
+        return [*self.columns, *([self.label] if self.label and not self.input_shape else [])]
 
     @property
     def regression(self) -> bool:

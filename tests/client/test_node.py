@@ -8,12 +8,13 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from flwr.app import Context, RecordDict
-from support import people, site, study
+from support import people, site, site_data, study
 
 import hushfed
 from hushfed.client import client_app, open_site
 from hushfed.dp.ledger import Ledger
 from hushfed.server import LocalGrid, PrivateStrategy, server_app
+from hushfed.task.data import reader
 from hushfed.task.errors import InputError, Refused
 
 INPUTS = np.random.default_rng(0).normal(size=(4000, 3))
@@ -103,7 +104,10 @@ def test_the_cap_holds_when_each_message_opens_the_site_anew(tmp_path):
 
 def test_a_folder_always_holds_out_the_same_units(tmp_path):
     first, again, other = (
-        open_site(tmp_path / name, ARRAYS, max_epsilon=1).data(ON_ARRAYS).held_out for name in "aab"
+        site_data(
+            open_site(tmp_path / name, ARRAYS, max_epsilon=1, trust="central"), ON_ARRAYS
+        ).held_out
+        for name in "aab"
     )
     assert (first == again).all()
     assert (first != other).any()
@@ -166,11 +170,8 @@ def run_snippet(number, home):
 
 def test_the_manual_s_app_for_tables_runs(tmp_path, monkeypatch):
     # Read in this process: the example's test covers the reader, which starts two a message.
-    from hushfed.task.data.sources import source_reader
-
-    monkeypatch.setattr(
-        "hushfed.client.node.data_reader", lambda policy, _: source_reader(policy.data)[1]
-    )
+    monkeypatch.setattr("hushfed.client.source.read_apart", reader._read)
+    monkeypatch.setattr("hushfed.client.site.reading_tick", lambda *_: 0)
     for number in range(2):
         rows = (f"{age},no,{'yes' if age > 50 else 'no'}\n" for age in [*range(20, 80)] * 50)
         (tmp_path / f"{number}.csv").write_text("age,smoker,readmitted\n" + "".join(rows))
@@ -179,6 +180,7 @@ def test_the_manual_s_app_for_tables_runs(tmp_path, monkeypatch):
 
 
 def test_the_manual_s_app_for_arrays_runs(tmp_path, monkeypatch):
+    monkeypatch.setattr("hushfed.client.site.reading_tick", lambda *_: 0)
     own = SimpleNamespace(load_arrays=lambda _: ARRAYS, make_model=LeastSquares)
     monkeypatch.setitem(sys.modules, "task", own)
     assert np.abs(run_snippet(1, tmp_path).parameters - SLOPES).max() < 0.3

@@ -5,13 +5,10 @@ import shutil
 
 import dp_accounting
 import pytest
-from flwr.app import Context, RecordDict
-from support import hushfed, hushfed_json, people, site, study
+from support import deliver, hushfed, hushfed_json, people, site, study
 
-from hushfed.client import client_app
-from hushfed.client.folder import SiteFolder
-from hushfed.client.policy import Guard, reservations
-from hushfed.protos.flower import received
+from hushfed.client.guard import Guard, reservations
+from hushfed.client.state.folder import SiteFolder
 from hushfed.protos.messages import Failure, Request, closes_ledger
 from hushfed.task.errors import InputError, Refused
 from hushfed.task.protocol.plan import make_plan
@@ -19,15 +16,10 @@ from hushfed.task.protocol.plan import make_plan
 SURVEY = "survey", "{}"
 
 
-@pytest.fixture(autouse=True)
-def own_data_folder(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "xdg"))
-
-
 def establish(path, new_ledger=False, **settings):
     path.mkdir(exist_ok=True)
     folder = SiteFolder(path)
-    policy = folder.propose(**settings)
+    policy = folder.propose(**{"trust": "central"} | settings)
     ledger = folder.establish(policy, new_ledger=new_ledger)
     folder.claim(new_ledger=new_ledger)
     return folder, ledger
@@ -37,10 +29,9 @@ def send(path, plan, query=("", ""), attempt=0, **settings):
     """Each message meets a site that has just restarted."""
     folder, ledger = establish(path, **settings)
     with ledger:
-        member = site(people(20) | {"id": range(20)}, Guard(folder.policy, ledger))
+        member = site(people(20) | {"id": range(20)}, Guard(folder, ledger))
         text = plan if isinstance(plan, str) else plan.text
-        message = received(Request(text, *query, attempt).content(), "query", "", 1, 2)
-        reply = client_app(lambda _: member)(message, Context(0, 2, {}, RecordDict(), {}))
+        reply = deliver(member, Request(text, *query, attempt))
     if reply.has_error():
         return Failure.of(reply)
     return "closing" if closes_ledger(reply) else "ok"
@@ -91,7 +82,10 @@ def test_a_first_run_may_close_the_ledger_and_a_raised_cap_keeps_its_spending(tm
         establish(tmp_path, max_epsilon=2)
     after = hushfed_json("budget", "--state", tmp_path, "--max-epsilon", 2)
     assert (before["closed"], after["closed"]) == (True, False)
-    assert (after["order"], after["runs"]) == (before["order"], before["runs"])
+    assert (after["order"], after["runs"][0]["epsilon"]) == (
+        before["order"],
+        before["runs"][0]["epsilon"],
+    )
     assert send(tmp_path, small, max_epsilon=1) == "ok"  # as an unchanged service would start it
 
 

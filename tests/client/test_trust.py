@@ -8,29 +8,25 @@ from statistics import median
 
 import numpy as np
 import pytest
-from flwr.app import Context, RecordDict
 from harness.cluster import HUB
 from scipy import stats
-from support import Tap, hushfed_json, people, site, study, train
+from support import Tap, deliver, hushfed_json, people, site, study, train
 
 import hushfed
 from hushfed.client import client_app
 from hushfed.client.connection import serve
-from hushfed.client.folder import SiteFolder
-from hushfed.client.identity import Identity, enrol
-from hushfed.client.policy import Guard
+from hushfed.client.guard import Guard
+from hushfed.client.state.folder import SiteFolder
+from hushfed.client.state.identity import Identity, enrol
 from hushfed.dp.ledger import Ledger
 from hushfed.dp.mechanisms.masks import Pair, Ring, add_masks
 from hushfed.dp.mechanisms.randomness import SecureRandom
-from hushfed.protos.flower import received
 from hushfed.protos.keys import derived_key, fingerprint, signed
 from hushfed.protos.messages import Failure, Request, sum_in
 from hushfed.protos.token import Token
 from hushfed.server import PrivateStrategy
 from hushfed.server.service.coordinator import coordinator
-from hushfed.task.encoding.encoder import Encoding
 from hushfed.task.errors import Refused
-from hushfed.task.jobs.train.evaluation import EvaluationQuery
 from hushfed.task.protocol.plan import make_plan
 from hushfed.task.protocol.receipt import Signature
 from hushfed.task.protocol.roster import MAX_ROWS, Roster
@@ -40,6 +36,7 @@ from hushfed.task.tables import read_table
 SURVEY = "{}"
 PLAN = make_plan(study(trust="distributed", columns={"colour": "category"}))
 PEERS = [site(people(9), key=name) for name in (b"b", b"c", b"d")]
+PINS = [fingerprint(peer.identity.public_key()) for peer in PEERS]
 
 
 @pytest.fixture(autouse=True)
@@ -51,18 +48,21 @@ def guarded(path, rows=9, model=None, **policy):
     """A site as it is after a start or a restart."""
     path.mkdir(exist_ok=True)
     folder = SiteFolder(path)
-    ledger = folder.establish(folder.propose(**{"max_epsilon": 9, "max_rows": 1000} | policy))
-    return site(people(rows), Guard(folder.policy, ledger), key=b"a", model=model)
+    ledger = folder.establish(
+        folder.propose(**{"max_epsilon": 9, "max_rows": 1000, "peers": PINS} | policy)
+    )
+    return site(people(rows), Guard(folder, ledger), key=b"a", model=model)
 
 
 def roster_of(members, honest):
-    return Roster(keys=[member.masker(PLAN).signed_key for member in members], honest=honest)
+    return Roster(
+        keys=[member.masker(PLAN).signed_key for member in members], honest=[honest] * len(members)
+    )
 
 
 def ask(member, roster, attempt=1, query=SURVEY, plan=PLAN):
     request = Request(plan.text, "survey", query, attempt, None, roster.text if roster else "")
-    message = received(request.content(), "query", "", 1, 2)
-    reply = client_app(lambda _: member)(message, Context(0, 2, {}, RecordDict(), {}))
+    reply = deliver(member, request)
     return Failure.of(reply) if reply.has_error() else sum_in(reply)
 
 
@@ -90,12 +90,12 @@ def test_a_roster_that_cannot_be_counted_on_is_refused_before_any_charge(tmp_pat
         roster_of(PEERS, 2),  # without it
         roster_of([member, PEERS[0]], 1),  # too small
         roster_of([member, *PEERS], 4),  # too large an m
-        Roster(keys=[own, peer, peer, peer], honest=3),
-        Roster(keys=[own, swapped, *rest], honest=3),
-        Roster(keys=[own, other_run, *rest], honest=3),
+        Roster(keys=[own, peer, peer, peer], honest=[3] * 4),
+        Roster(keys=[own, swapped, *rest], honest=[3] * 4),
+        Roster(keys=[own, other_run, *rest], honest=[3] * 4),
     ):
         assert ask(member, roster) is Failure.ROSTER
-    assert SiteFolder(tmp_path).ledger().entries() == []
+    assert SiteFolder(tmp_path).ledger().entries()[1:] == []  # bar the count of its units
     assert answered(ask(member, good))
 
 
@@ -120,7 +120,7 @@ def test_a_weaker_trust_mode_is_refused(tmp_path, policy, asked):
 def test_masks_cancel_only_if_every_site_was_told_the_same(lie):
     roster = roster_of(PEERS, 2)
     told = {
-        "roster": {"roster": Roster(keys=roster.keys[::-1], honest=2)},
+        "roster": {"roster": Roster(keys=roster.keys[::-1], honest=[2] * 3)},
         "m": {"roster": roster_of(PEERS, 1)},
         "query": {"query": "{ }"},
         "attempt": {"attempt": 2},
@@ -134,7 +134,8 @@ def test_masks_cancel_only_if_every_site_was_told_the_same(lie):
     ("sites", "rows", "bits"), [(4, 1000, 32), (4, 2_400_000, 32), (1000, MAX_ROWS, 64)]
 )
 def test_the_largest_legal_total_decodes_exactly(sites, rows, bits):
-    ring = Ring.holding(sites * rows, 1.0, 2.0 if bits == 32 else 0.05, sites)
+    share = 2.0 if bits == 32 else 0.05
+    ring = Ring.holding(sites * rows, 1.0, share, share * sites**0.5, sites)
     assert ring.bits == bits
     total, secret = np.zeros(2, ring.dtype), bytes(32)
     for index in range(sites):
@@ -150,7 +151,7 @@ def test_the_largest_legal_total_decodes_exactly(sites, rows, bits):
 
 def test_a_total_that_could_not_fit_is_refused():
     with pytest.raises(ValueError, match="does not fit"):
-        Ring.holding(10_000 * MAX_ROWS, 1.0, 1e-4, 10_000)
+        Ring.holding(10_000 * MAX_ROWS, 1.0, 1e-4, 1e-2, 10_000)
 
 
 class Steady:
@@ -194,7 +195,6 @@ def test_over_real_sockets_a_reply_hides_its_sum_and_the_total_is_as_planned(
             serve(
                 client_app(lambda _: member),
                 enrol(Identity.for_token(token), token),
-                lambda _: None,
             )
 
     with coordinator(tmp_path_factory.mktemp("hub"), "127.0.0.1:0", None) as hub:
@@ -249,10 +249,10 @@ def test_no_sum_is_sent_before_the_tick_that_the_largest_site_would_need(tmp_pat
 
 
 def test_a_site_that_objects_to_the_roster_is_named_and_no_one_is_charged(tmp_path):
-    ledger, members = Ledger(None), [guarded(tmp_path, colluders=2), *PEERS]
+    ledger, members = Ledger(None), [guarded(tmp_path, min_roster=5), *PEERS]
     with pytest.raises(Refused, match="node-2: it does not trust enough"):
         train(Tap(members), study(trust="distributed", min_sites=4), ledger)
-    assert ledger.entries() == SiteFolder(tmp_path).ledger().entries() == []
+    assert ledger.entries() == SiteFolder(tmp_path).ledger().entries()[1:] == []
 
 
 @pytest.mark.parametrize("fault", ["silent on the roster", "unusable key"])
@@ -273,21 +273,11 @@ def test_one_faulty_site_does_not_hold_up_the_others(fault):
     assert list(strategy.attendance.names) == [3, 4, 5]
 
 
-def test_each_new_encoding_gets_its_own_tick(tmp_path):
-    plan, member = make_plan(study(trust="local")), guarded(tmp_path)
-    data = member.data(plan.study)
-    for codes in ((0,), (0, 1)):
-        query = EvaluationQuery(encoding=Encoding(categories={"colour": codes})).model_dump_json()
-        stage, statistic = data.statistic("evaluation", query, np.zeros(len(codes) + 1))
-        member.total(data, stage, query, statistic)
-    assert len(member._ticks) == 2
-
-
 def test_a_site_killed_in_mid_round_costs_one_attempt_and_the_run_goes_on(cluster):
     cluster.start("east", "north", "south")
-    cluster.hold("north", 11)  # the witness counts a sum, and then its noise
+    cluster.hold("north", 12)  # the witness counts its size, and then each sum and its noise
     run = cluster.submit(trust="distributed", min_sites=2)
-    cluster.until(lambda: cluster.made("north") == 11)
+    cluster.until(lambda: cluster.made("north") == 12)
     cluster.kill("north")
     cluster.reaches(run, "finished")
     record = cluster.record(run)

@@ -97,7 +97,7 @@ def test_a_rewritten_study_even_under_the_coordinator_s_signature(deployed, fold
 
 
 def test_a_forged_receipt(deployed, folder):
-    edit(folder, lambda record: record["receipts"]["north"].update(lifetime_epsilon=0.1))
+    edit(folder, lambda record: record["receipts"]["north"].update(share_left=0.999))
     reseal(folder, deployed[1])
     assert "the receipt of north fails" in problems(folder)
 

@@ -67,7 +67,7 @@ class Cluster:
                 umask=0,  # so that only the product's own care keeps a file private
             )
 
-    def start(self, *sites, cap=10, data=None):
+    def start(self, *sites, cap=10, data=None, terms=("--trust", "central")):
         """Start the coordinator, and enrol sites that hold `data[name]` or made-up people."""
         self.restart(HUB)
         self.address = self.overview().listen
@@ -79,7 +79,7 @@ class Cluster:
             with self.administration() as hub:
                 self.tokens[name] = hub.Invite(InviteRequest(name=name, hours=1)).text
             limit = cap[name] if isinstance(cap, dict) else cap
-            options = "--data", f"{name}.csv", "--max-epsilon", limit
+            options = "--data", f"{name}.csv", "--max-epsilon", limit, *terms
             self.spawn(name, "join", self.tokens[name], *options)
         self.until(lambda: self.connected() == set(sites))
 

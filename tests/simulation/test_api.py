@@ -14,8 +14,9 @@ PAIR = np.zeros((6, 2)), np.arange(6) % 2
 
 def site_labels(data, **settings):
     simulation = prepare(data, label="y", seed=0, **settings)
-    study = simulation.plan.study
-    return {name: site.data(study).records for name, site in simulation.sites.items()}
+    return {
+        name: site.prepared(simulation.plan)[0].records for name, site in simulation.sites.items()
+    }
 
 
 def test_a_saved_run_predicts_the_same_and_is_never_overwritten(tmp_path):

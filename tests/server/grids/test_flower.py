@@ -47,13 +47,13 @@ def check_run_and_ledgers(folder):
     (saved,) = (folder / "runs").iterdir()
     run = hushfed.load(saved)
     assert 0.99 < run.epsilon <= 1
-    assert len(run.record.sites) == 2
+    assert (len(run.record.sites), run.study.trust) == (2, "local")  # no node has pinned another
     assert [r.absent for r in run.record.history] == [()] * ROUNDS
     assert np.abs(run.parameters).max() > 0
     planned = {"survey": 3, "training": ROUNDS}
     assert counts(folder / "ledger.sqlite", "charge") == planned
     for site in ("site-0", "site-1"):
-        assert counts(folder / site / "ledger.sqlite", "reserve") == planned
+        assert counts(folder / site / "ledger.sqlite", "reserve") == planned | {"count": 1}
         assert counts(folder / site / "ledger.sqlite", "charge") == planned
 
 

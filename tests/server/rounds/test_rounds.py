@@ -8,16 +8,18 @@ from flwr.serverapp.strategy import Strategy
 from support import Tap, people, site, study, train
 
 import hushfed
+from hushfed.client import Site
 from hushfed.dp.ledger import Ledger, LedgerError
 from hushfed.dp.mechanisms.randomness import SecureRandom
 from hushfed.protos.messages import Failure, Request, reply_with, sum_in
 from hushfed.protos.vectors import pack, unpack
 from hushfed.server import PrivateStrategy, server_app
-from hushfed.task.data.records import array_records
+from hushfed.task.data.records import array_records, table_records
 from hushfed.task.data.sums import plain_total
 from hushfed.task.errors import Refused
 from hushfed.task.jobs.train.gradients import ClippedGradients
 from hushfed.task.protocol.plan import make_plan
+from hushfed.task.tables import read_table
 
 
 class Still:
@@ -232,9 +234,8 @@ def test_a_run_with_no_answered_round_gives_no_model():
 
 
 def test_a_site_reads_its_data_once():
-    member, reads = site(people(30)), []
-    read = member._read
-    member._read = lambda declared: (reads.append(1), read(declared))[1]
+    reads = []
+    member = Site(lambda s: (reads.append(1), table_records(read_table(people(30)), s)[0])[1], None)
     train(Tap([member]), study())
     assert reads == [1]
 

@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hushfed.client.connection import serve
-from hushfed.client.identity import Identity, enrol, open_channel
+from hushfed.client.state.identity import Identity, enrol, open_channel
 from hushfed.protos.admin_pb2 import Nothing
 from hushfed.protos.admin_pb2_grpc import AdministrationStub
 from hushfed.protos.channel import CHUNK_BYTES, PROTOCOL, SITE_OPTIONS
@@ -144,7 +144,7 @@ def test_a_site_refuses_a_coordinator_with_another_authority(hub, tmp_path):
 def test_a_revoked_site_is_cut_off_at_once_and_for_good(hub):
     identity = use(invite(hub, "a"))
     with pytest.raises(Refused, match="revoked"):
-        serve(None, identity, lambda _: hub.gateway.revoke("a"))
+        serve(None, identity, on_welcome=lambda *_: hub.gateway.revoke("a"))
     token = invite(hub, "a")
     with pytest.raises(Refused, match="new key"):
         enrol(identity, token)

@@ -4,14 +4,16 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import site, study
+from support import site, site_data, study
 
+from hushfed.dp.release import Release
 from hushfed.task.data.units import unit_draws
 from hushfed.task.encoding.encoder import Encoding, Scale
 from hushfed.task.jobs.encoding_stages import ScalesQuery, SurveyQuery
 from hushfed.task.jobs.train.evaluation import EvaluationQuery
 from hushfed.task.jobs.train.gradients import TrainingQuery
 from hushfed.task.models.predictor import Predictor
+from hushfed.task.protocol.plan import Plan
 
 LABELS = {
     "binary": {"classes": ["0", "1"], "class_weights": "balanced"},
@@ -32,9 +34,14 @@ def table(extra=()):
     return dict(zip(["id", "x", "colour", "y"], map(list, zip(*rows, strict=True)), strict=True))
 
 
+def plan_for(declared):
+    """Calibrating a real one for every example would be slow, and its noise is not used."""
+    return Plan(run="0" * 16, study=declared, releases=[Release("unused", 1, 1, 1)])
+
+
 def totals(columns, declared, clip):
     member = site(columns, key=b"fixed")
-    data = member.data(declared)
+    data = member.prepared(plan_for(declared))[0]
     parameters = np.random.default_rng(0).normal(size=Predictor(declared, ENCODING).size)
     for name, query in (
         ("survey", SurveyQuery()),
@@ -80,7 +87,7 @@ def test_a_unit_with_many_rows_brings_one_drawn_at_random():
         "y": ["no"] * 4,
     }
     member = site(columns)
-    data = member.data(study(unit="id", columns={"x": "number"}))
+    data = site_data(member, study(unit="id", columns={"x": "number"}))
     stage, survey = data.statistic("survey", "{}", None)
     seen = [data.total(stage, survey, member.random) for _ in range(100)]
     assert all(total[0] == 1 for total in seen)
@@ -91,7 +98,9 @@ def test_a_unit_with_many_rows_brings_one_drawn_at_random():
 def test_a_new_row_changes_no_other_rows_draw(values, position, new):
     def draws(xs):
         columns = {"x": xs, "colour": ["red"] * len(xs), "y": ["no"] * len(xs)}
-        return set(zip(xs, unit_draws(site(columns).data(study()).records, b"k"), strict=True))
+        return set(
+            zip(xs, unit_draws(site_data(site(columns), study()).records, b"k"), strict=True)
+        )
 
     before, after = draws(values), draws([*values[:position], new, *values[position:]])
     assert before < after

@@ -11,7 +11,7 @@ import hushfed
 from hushfed.dp.release import Release
 from hushfed.task.jobs.train.result import TrainedModel
 from hushfed.task.protocol.plan import make_plan
-from hushfed.task.protocol.receipt import Receipt
+from hushfed.task.protocol.receipt import Receipt, TermsUsed
 from hushfed.task.results.record import Round
 from hushfed.task.results.report import report_files
 from hushfed.task.results.tradeoff import trade_off
@@ -39,7 +39,9 @@ def deployed(run, name="north", **fields):
         plan=run.record.plan,
         releases=run.record.releases,
         answered=14,
-        lifetime_epsilon=2.50001,
+        share_left=0.62599,
+        room_for=3,
+        terms=TermsUsed(trust="distributed", honest=3, colluders=1),
         max_epsilon=4,
         max_delta=1e-5,
         fingerprint="ab" * 32,
@@ -152,7 +154,11 @@ def test_a_seeded_run_promises_nothing(run, show):
 def test_a_deployment_shows_attendance_and_receipts(run, show):
     page = show(deployed(run))
     north, south = page.locator("#sites tbody tr").all_inner_texts()
-    assert re.fullmatch(r"north\s+(ab){32}\s+3 of 3\s+14\s+ε = 2.501 of 4, at δ = 1e-05", north)
+    assert re.fullmatch(
+        r"north\s+(ab){32}\s+3 of 3\s+14\s+Added 1/3 of the noise, .* all but 1, for the rest\s+"
+        r"62.5% of the budget is left: room for 3 more like this run. The cap is ε = 4, δ = 1e-05.",
+        north,
+    )
     assert re.fullmatch(r"south\s+1 of 3\s+no receipt", south)
     assert "cd" * 32 in page.inner_text("#provenance")
     assert "simulat" not in page.inner_text("body").lower()

@@ -42,7 +42,7 @@ def test_a_setting_out_of_range_is_named(key, value):
 def test_studies_survive_being_written(tmp_path):
     odd = 'a "b"\n[c] = é'
     declared = study(columns={odd: "number"}, label="# y", unit="who").model_copy(
-        update={"min_sites": None}
+        update={"min_sites": None, "trust": None}
     )
     for text in (study_toml(declared), commented_study(declared, ["a\nnote"])):
         (tmp_path / "study.toml").write_text("\ufeff" + text)

@@ -48,6 +48,10 @@ class Identity(Document):
     def coordinator_fingerprint(self) -> str:
         return fingerprint(x509.load_pem_x509_certificate(self.authority.encode()).public_key())
 
+    def channel(self) -> grpc.Channel:
+        pems = self.authority, self.key, self.certificate
+        return open_channel(self.address, *(pem.encode() for pem in pems))
+
     def check_current(self) -> None:
         if x509.load_pem_x509_certificate(
             self.certificate.encode()

@@ -4,20 +4,33 @@ import hashlib
 import os
 import secrets
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from filelock import FileLock
-from platformdirs import user_data_path
 
-from hushfed.client.identity import Identity
-from hushfed.client.policy import LEDGER_FILE, Policy
+from hushfed.client.state.head import HeadFile, LedgerBehind, data_folder, site_id
+from hushfed.client.state.identity import Identity
+from hushfed.client.state.peers import Peers
+from hushfed.client.state.policy import Policy, revised
+from hushfed.client.state.size import NoisedSize
+from hushfed.client.state.studies import StudyLog
 from hushfed.dp.cap import best_order
 from hushfed.dp.ledger import Ledger
+from hushfed.task.data.reader import Outline
 from hushfed.task.errors import InputError, Refused
+from hushfed.task.protocol.roster import SiteTerms
 from hushfed.task.state import SITE_FILE, read_document, write_document
 from hushfed.task.tables import fold
-from hushfed.task.validation import Document, explained
+from hushfed.task.validation import Document, suggestion
 
+LEDGER_FILE = "ledger.sqlite"
+_FILES = {
+    Policy: SITE_FILE,
+    Identity: "identity.json",
+    Peers: "peers.json",
+    NoisedSize: "size.json",
+}
+Kept = TypeVar("Kept", Identity, Peers, NoisedSize)
 _HINT = "--new-ledger starts its budget afresh"
 
 
@@ -33,7 +46,8 @@ class Claim(Document):
 class SiteFolder:
     def __init__(self, path: Path) -> None:
         self.path = path.resolve()
-        self._policy, self._identity = self.path / SITE_FILE, self.path / "identity.json"
+        self._policy, self._identity = self.path / SITE_FILE, self.path / _FILES[Identity]
+        self.studies = StudyLog(self.path)
 
     def policy(self) -> Policy:
         if not self._policy.exists():
@@ -41,13 +55,42 @@ class SiteFolder:
         return read_document(Policy, self._policy)
 
     def identity(self) -> Identity | None:
-        return read_document(Identity, self._identity) if self._identity.exists() else None
+        return self._kept(Identity)
 
-    def keep(self, document: Identity | Policy) -> None:
-        write_document(self._policy if isinstance(document, Policy) else self._identity, document)
+    def enrolment(self) -> Identity:
+        self.policy()
+        if not ((identity := self.identity()) and identity.certificate):
+            raise InputError(f"the site in {self.path} is not enrolled")
+        return identity
+
+    def confirmed(self) -> Peers:
+        """The roster that the operator last confirmed."""
+        return self._kept(Peers) or Peers()
+
+    def size(self) -> NoisedSize | None:
+        return self._kept(NoisedSize)
+
+    def terms(self) -> SiteTerms:
+        policy = self.policy()
+        pinned = frozenset([*policy.peers, *self.confirmed().sites.values()])
+        return SiteTerms(
+            pinned=pinned, **policy.model_dump(include={"trust", "colluders", "min_roster"})
+        )
+
+    def keep(self, document: Identity | Policy | Peers | NoisedSize) -> None:
+        write_document(self.path / _FILES[type(document)], document)
 
     def ledger(self) -> Ledger:
-        return Ledger(self.path / LEDGER_FILE, create=False)
+        """The ledger, unless it has gone back."""
+        head = HeadFile(self.policy().secret)
+        known = head.read()  # first, as a running site may add to both
+        ledger = Ledger(self.path / LEDGER_FILE, create=False)
+        try:
+            head.check(ledger, known)
+        except LedgerBehind:
+            ledger.close()
+            raise
+        return ledger
 
     def propose(self, **given: Any) -> Policy:
         """The stored policy with the operator's settings, or a first one. Nothing is written."""
@@ -74,6 +117,20 @@ class SiteFolder:
             raise InputError(f"the ledger's spending is for the unit {stored.unit or 'each row'}")
         return policy
 
+    def with_columns(self, policy: Policy, outline: Outline, *, listed: bool) -> Policy:
+        """A new site offers all but its identifiers. Columns that are `listed` now must exist."""
+        if listed:
+            known = {fold(name) for name in outline.columns}
+            if unknown := [name for name in policy.columns or () if fold(name) not in known]:
+                hint = suggestion(unknown[0], outline.columns)
+                raise InputError(f"the data has no column {unknown[0]!r}{hint}")
+        if policy.columns is not None or self._policy.exists():
+            return policy
+        hidden = {fold(name) for name in (*outline.identifiers, policy.unit or "")}
+        return revised(
+            dict(policy) | {"columns": [c for c in outline.columns if fold(c) not in hidden]}
+        )
+
     def establish(self, policy: Policy, *, new_ledger: bool = False) -> Ledger:
         """Store the policy and open the ledger, unless that would forget the data's spending."""
         exists = (self.path / LEDGER_FILE).exists()
@@ -81,11 +138,14 @@ class SiteFolder:
             self._check_claim(policy)
             if not exists and (self._policy.exists() or self._identity.exists()):
                 raise Refused(f"the ledger in {self.path} is missing: restore it; {_HINT}")
-        if not exists and self._policy.exists():  # attempt numbers start again, so masks must too
+        if self._policy.exists() and new_ledger and not (exists and self._is_current()):
+            # Attempt numbers start again, so masks must too.
             policy = policy.model_copy(update={"secret": secrets.token_hex(16)})
             self.keep(policy)
-        ledger = Ledger(self.path / LEDGER_FILE, create=not (self._policy.exists() and exists))
+        Ledger(self.path / LEDGER_FILE, create=not (self._policy.exists() and exists)).close()
         self.keep(policy)
+        ledger = self.ledger()
+        HeadFile(policy.secret).write(ledger)
         return ledger
 
     def claim(self, *, new_ledger: bool = False) -> None:
@@ -105,19 +165,25 @@ class SiteFolder:
                 raise Refused(f"{policy.data} has its ledger in {earlier.state}: use that; {_HINT}")
 
     def _claim(self, policy: Policy) -> Claim | None:
-        site = hashlib.sha256(policy.secret.encode()).hexdigest()
+        site = site_id(policy.secret)
         return Claim(data=policy.data, state=self.path, site=site) if policy.data else None
+
+    def _kept(self, kind: type[Kept]) -> Kept | None:
+        path = self.path / _FILES[kind]
+        return read_document(kind, path) if path.exists() else None
+
+    def _is_current(self) -> bool:
+        try:
+            self.ledger().close()
+        except LedgerBehind:
+            return False
+        return True
 
     def _has_spent(self) -> bool:
         with self.ledger() as ledger:
             return bool(ledger.entries())
 
 
-def revised(settings: dict[str, Any]) -> Policy:
-    with explained("the site's policy"):
-        return Policy.model_validate(settings)
-
-
 def _file(claim: Claim) -> Path:
     name = hashlib.sha256(os.fsencode(claim.data)).hexdigest()
-    return user_data_path("hushfed", appauthor=False) / "claims" / f"{name}.json"
+    return data_folder() / "claims" / f"{name}.json"

@@ -1,0 +1,32 @@
+"""At a site that joined with `--ask`: a study waits until the operator has decided on it."""
+
+import logging
+from collections.abc import Collection
+
+from hushfed.client.state.studies import OfferedRun, StudyLog, now
+from hushfed.protos.messages import Failure, Refusal
+from hushfed.task.protocol.plan import Plan
+
+log = logging.getLogger("hushfed.site")
+
+MOST_WAITING = 20  # a coordinator offers one run at a time, and must not be able to fill the disk
+
+
+def check_approved(plan: Plan, studies: StudyLog, reserved: Collection[str]) -> None:
+    """Raise a `Refusal` unless the operator has approved this plan, and it has not run before."""
+    offer = studies.offer(plan.run)
+    if offer is None:
+        if len(studies.waiting()) >= MOST_WAITING:
+            raise Refusal(Failure.DECLINED, f"{MOST_WAITING} studies wait already: decide on those")
+        studies.keep(offer := OfferedRun(offered=now(), plan=plan))
+        log.warning(
+            "run %s waits for you: see it with `hushfed status`, then `hushfed approve %s` or "
+            "`hushfed decline %s`",
+            *[plan.run] * 3,
+        )
+    if not offer.covers(plan) or any(key.startswith(f"{plan.run}:") for key in reserved):
+        raise Refusal(Failure.DECLINED, f"run {plan.run} is not the study that was first offered")
+    if offer.decision == "waiting":
+        raise Refusal(Failure.WAITING, f"run {plan.run} waits for approval")
+    if offer.decision == "declined":
+        raise Refusal(Failure.DECLINED, f"run {plan.run} was declined")

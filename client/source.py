@@ -1,0 +1,84 @@
+"""Opening the data that a site serves. It is checked now, and never for a study."""
+
+import hashlib
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hushfed.client.state.policy import Policy
+from hushfed.task.data.arrays import is_loader, is_npz, is_pair, loaded
+from hushfed.task.data.reader import Outline, TableFile, outline_of, read_apart
+from hushfed.task.data.records import Records
+from hushfed.task.data.sources import source_reader
+from hushfed.task.errors import InputError
+from hushfed.task.study import Study
+from hushfed.task.tables import read_table
+
+log = logging.getLogger("hushfed.site")
+
+
+@dataclass(frozen=True)
+class Source:
+    """`read` gives the records for a study. `digest` changes whenever the number of units may."""
+
+    read: Callable[[Study], Records]
+    outline: Outline
+    digest: str
+
+
+def open_source(policy: Policy, pair: tuple[Any, Any] | None = None) -> Source:
+    """The policy's data, or else `pair`. A table's file is read again for each new study."""
+    if pair is None and policy.data is None:
+        raise InputError("name this site's data with --data")
+    in_memory = pair or is_npz(policy.data) or is_loader(policy.data)
+    source = _from_memory(pair or loaded(policy.data), policy) if in_memory else _from_file(policy)
+    log.info("read %s rows of %s", source.outline.rows, policy.data or "arrays")
+    if source.outline.rows > policy.max_rows:
+        raise InputError(
+            f"the data has over {policy.max_rows:,} rows. Give a round number above its size as "
+            "--max-rows: it is public, and sets the masks' width"
+        )
+    return source
+
+
+def _from_memory(data: Any, policy: Policy) -> Source:
+    if is_pair(data):
+        rows, read = source_reader(data)
+        outline, content = Outline(rows=rows, units=rows), np.ascontiguousarray(data[0]).tobytes()
+    else:
+        table = read_table(data, decimal=policy.decimal, date_order=policy.date_order)
+        outline = outline_of(table, policy.unit, policy.rows_are_people)
+        read, column = source_reader(table)[1], table.identifiers(policy.unit or table.columns[0])
+        content = repr(column.keys).encode() + column.codes.tobytes()
+    return Source(read, outline, hashlib.sha256(content).hexdigest())
+
+
+def _from_file(policy: Policy) -> Source:
+    file = TableFile(**policy.model_dump(include=set(TableFile.model_fields)))
+    # Taken first, so that an edit made during the check counts as a change.
+    checked = _digest(file.data) if file.data.is_file() else ""
+    outline = read_apart(file)[0]
+
+    def check_unchanged() -> None:
+        # Any change gets the same answer, so the answer says nothing of what the change was.
+        if _digest(file.data) != checked:
+            raise InputError(f"{file.data} has changed since it was checked; restart `join`")
+
+    def read(study: Study) -> Records:
+        check_unchanged()
+        records = read_apart(file.model_copy(update={"study": study}))[1]
+        check_unchanged()
+        if dropped := outline.rows - len(records):
+            log.warning("%s rows have no usable label or unit in this study", dropped)
+        return records
+
+    return Source(read, outline, checked)
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,71 @@
+"""The ledger's head, kept outside the state folder so that a ledger that has gone back shows."""
+
+import hashlib
+import json
+from pathlib import Path
+
+from platformdirs import user_data_path
+
+from hushfed.dp.ledger import Ledger, LedgerError
+from hushfed.task.files import replace_file
+from hushfed.task.protocol.receipt import LedgerHead
+
+_WIDTH = 128  # within one sector, which a disk writes whole or not at all
+
+
+class LedgerBehind(LedgerError):
+    """The ledger has lost entries that it once had."""
+
+    def __init__(self, ledger: Ledger, known: int, source: str) -> None:
+        super().__init__(
+            f"the ledger {ledger.path} has gone back: it has {ledger.head[0]:,} entries, and lacks "
+            f"entry {known:,}, which {source} shows. It would spend the same budget twice, so "
+            "this site answers nothing. Restore the latest ledger, with its -wal file if it has "
+            "one. If that is lost, treat the budget as spent"
+        )
+
+
+def site_id(secret: str) -> str:
+    """Public, and the same wherever the state folder is moved or restored."""
+    return hashlib.sha256(secret.encode()).hexdigest()
+
+
+def data_folder() -> Path:
+    return user_data_path("hushfed", appauthor=False)
+
+
+class HeadFile:
+    def __init__(self, secret: str) -> None:
+        self._id = site_id(secret)
+        self._path = data_folder() / "heads" / f"{self._id}.json"
+
+    def read(self) -> LedgerHead | None:
+        try:
+            entries, digest = json.loads(self._path.read_bytes())
+            return LedgerHead(ledger=self._id, entries=entries, hash=digest)
+        except FileNotFoundError:
+            return None
+        except (ValueError, TypeError, OSError):
+            raise LedgerError(f"{self._path}, which checks the ledger, cannot be read") from None
+
+    def of(self, ledger: Ledger) -> LedgerHead:
+        entries, digest = ledger.head
+        return LedgerHead(ledger=self._id, entries=entries, hash=digest)
+
+    def check(self, ledger: Ledger, head: LedgerHead | None, source: str = "") -> None:
+        """Raise unless the ledger has got as far as `head`. Another ledger's head says nothing."""
+        if head and head.ledger == self._id and not ledger.holds(head.entries, head.hash):
+            raise LedgerBehind(ledger, head.entries, source or str(self._path))
+
+    def write(self, ledger: Ledger) -> None:
+        """Not synced, which would double a charge's cost: a power cut can only leave it older."""
+        content = json.dumps(ledger.head).encode().ljust(_WIDTH)
+        try:
+            try:
+                with self._path.open("r+b") as file:
+                    file.write(content)
+            except FileNotFoundError:
+                self._path.parent.mkdir(parents=True, exist_ok=True)
+                replace_file(self._path, content)
+        except OSError as error:
+            raise LedgerError(f"the ledger's head cannot be kept ({error})") from error

@@ -1,0 +1,205 @@
+"""Commands with which a site's operator sees and decides: the budget, peers and approvals."""
+
+import sys
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from hushfed.cli import options
+from hushfed.cli.output import say, say_json, say_table
+from hushfed.cli.studies import say_reading
+from hushfed.task.figures import budget_left, rounded_up
+
+if TYPE_CHECKING:
+    from hushfed.client.state.folder import SiteFolder
+    from hushfed.client.state.studies import OfferedRun
+    from hushfed.task.study import Study
+
+OfferedId = Annotated[str, Argument(metavar="RUN", help="A run's id, from `hushfed status`.")]
+
+
+def budget(
+    state: options.State = None,
+    max_epsilon: options.MaxEpsilon = None,
+    max_delta: options.MaxDelta = None,
+    as_json: options.Json = False,
+) -> None:
+    """At a site: show what is left and what each run cost, or change the cap."""
+    from hushfed.client.guard import reservations
+    from hushfed.client.state.folder import SiteFolder
+    from hushfed.client.state.policy import revised
+    from hushfed.client.state.size import COUNT
+    from hushfed.dp.release import epsilon_of
+
+    folder = SiteFolder(options.state_folder(state))
+    policy = folder.policy()
+    with folder.ledger() as ledger:
+        reserved = reservations(ledger)
+    changes = {"max_epsilon": max_epsilon, "max_delta": max_delta}
+    if changes := {key: value for key, value in changes.items() if value is not None}:
+        policy = revised(dict(policy) | changes)
+        folder.keep(policy)
+    cap, spent = policy.cap, list(reserved.values())
+    plans = {key: releases for key, releases in reserved.items() if not key.startswith(COUNT)}
+    runs: list[dict[str, Any]] = []
+    for key, releases in plans.items():
+        seen = folder.studies.answered(key)
+        facts = (
+            _study_facts(seen.plan.study)
+            if seen
+            else dict.fromkeys(("title", "job", "label", "columns"))
+        )
+        cost = {"epsilon": epsilon_of(releases, cap.delta), "share": 1 - cap.share_left([releases])}
+        runs.append(
+            {"run": key.partition(":")[0], "date": (seen and seen.began) or None} | facts | cost
+        )
+    left, counts = cap.share_left(spent), len(reserved) - len(plans)
+    room = cap.room_for(spent, list(plans.values())[-1]) if plans else None
+    if as_json:
+        limits = policy.model_dump(include={"max_epsilon", "max_delta", "order"})
+        totals = {"share_left": left, "room_for": room, "spent_epsilon": cap.spent(spent)}
+        say_json(totals | limits | {"closed": not left, "counts": counts, "runs": runs})
+        return
+    if left:
+        say(f"{budget_left(left, room, 'the last')}.")
+    else:
+        say("The ledger is closed: no run fits until you raise the cap with --max-epsilon.")
+    say(f"The cap is ε = {cap.epsilon:g}, δ = {cap.delta:g}, for all runs together.")
+    if runs:
+        say_table(
+            ["run", "date", "title", "job", "label", "columns", "ε on its own", "share"],
+            (
+                [
+                    run["run"],
+                    (run["date"] or "")[:10],
+                    *(run[key] or "" for key in ("title", "job", "label")),
+                    ", ".join(run["columns"] or ()),
+                    rounded_up(run["epsilon"]),
+                    f"{run['share']:.1%}",
+                ]
+                for run in runs
+            ),
+        )
+        say("A run's share grows about as the square of its ε.")
+    if counts:
+        times = "once" if counts == 1 else f"{counts} times"
+        say(f"The site has also counted its units, with noise, {times}: that sets its reply time.")
+
+
+def peers(
+    state: options.State = None,
+    confirm: Annotated[
+        str | None, Option(metavar="CODE", help="Pin the roster, if every site sees this code.")
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """At a site: show the other sites and the roster's code, or pin them."""
+    from hushfed.client.connection import enrolled_sites
+    from hushfed.client.state.folder import SiteFolder
+
+    folder = SiteFolder(options.state_folder(state))
+    identity = folder.enrolment()
+    roster = enrolled_sites(identity, folder.terms().model_dump_json())
+    if confirm is not None:
+        roster.check_code(confirm)
+        folder.keep(roster)
+        enrolled_sites(identity, folder.terms().model_dump_json())  # so that `sites` shows it
+    pinned = {identity.fingerprint, *(folder.terms().pinned or ())}
+    sites = [
+        {"name": name, "fingerprint": fingerprint, "pinned": fingerprint in pinned}
+        for name, fingerprint in sorted(roster.sites.items())
+    ]
+    confirmed = set(roster.sites.values()) <= pinned
+    if as_json:
+        say_json({"code": roster.code, "confirmed": confirmed, "sites": sites})
+        return
+    marks = {True: "pinned", False: "not pinned"}
+    say_table(
+        ["site", "", "fingerprint"],
+        (
+            [name, "this site" if name == identity.name else marks[key in pinned], key]
+            for name, key in sorted(roster.sites.items())
+        ),
+    )
+    say(f"The roster's code: {roster.code}")
+    if confirmed:
+        say("Every site in it is pinned. Runs that start from now on count on them.")
+    else:
+        say(
+            "Check that you know each site above, and compare the code with each one's operator, "
+            "by phone or in person: never through the coordinator. If all have the same code, run\n"
+            "  hushfed peers --confirm CODE"
+        )
+
+
+def approve(run: OfferedId, state: options.State = None, as_json: options.Json = False) -> None:
+    """At a site that joined with --ask: let a waiting study run."""
+    from hushfed.client.state.folder import SiteFolder
+
+    folder = SiteFolder(options.state_folder(state))
+    facts = offer_facts(folder, folder.studies.offered(run))
+    if not as_json:
+        say_offer(facts)
+        if sys.stdin.isatty():
+            typer.confirm("Approve it?", abort=True)
+    folder.studies.decide(run, "approved")
+    say_json({"approved": run} | facts) if as_json else say(f"Approved {run}.")
+
+
+def decline(run: OfferedId, state: options.State = None, as_json: options.Json = False) -> None:
+    """At a site that joined with --ask: refuse a waiting study."""
+    from hushfed.client.guard import reservations
+    from hushfed.client.state.folder import SiteFolder
+    from hushfed.task.errors import Refused
+
+    folder = SiteFolder(options.state_folder(state))
+    with folder.ledger() as ledger:
+        if any(key.startswith(f"{run}:") for key in reservations(ledger)):
+            raise Refused(f"run {run} has already begun here; stop `join` to stop answering it")
+    folder.studies.decide(run, "declined")
+    say_json({"declined": run}) if as_json else say(f"Declined {run}.")
+
+
+def offer_facts(folder: "SiteFolder", offer: "OfferedRun") -> dict[str, Any]:
+    """The study, its cost, and how the site's own data reads under it."""
+    from hushfed.dp.release import epsilon_of
+    from hushfed.task.data.check import reading
+    from hushfed.task.errors import InputError
+
+    policy, plan = folder.policy(), offer.plan
+    try:
+        if policy.data is None:
+            raise InputError("this site's data is not in a file")
+        check = reading(
+            policy.data, plan.study, decimal=policy.decimal, date_order=policy.date_order
+        )
+    except InputError as error:
+        check = {"error": str(error)}
+    return (
+        {"run": plan.run, "offered": offer.offered}
+        | _study_facts(plan.study)
+        | {
+            "trust": plan.study.trust,
+            "epsilon": epsilon_of(plan.releases, policy.max_delta),
+            "share": 1 - policy.cap.share_left([plan.releases]),
+            "study": plan.study.model_dump(mode="json", exclude_none=True),
+            "check": check,
+        }
+    )
+
+
+def say_offer(facts: dict[str, Any]) -> None:
+    say(f"Run {facts['run']}, offered on {facts['offered'][:10]}: {facts['title'] or 'no title'}")
+    say(f"  Job: {facts['job']}, with the label {facts['label'] or 'none'}")
+    say(f"  Columns: {', '.join(facts['columns']) or 'arrays'}")
+    say(f"  Trust: {facts['trust'] or 'the mode with the least noise that all its sites accept'}")
+    say(f"  Cost: ε = {rounded_up(facts['epsilon'])}, {facts['share']:.1%} of this site's budget.")
+    if "error" in facts["check"]:
+        say(f"This site's data does not fit it: {facts['check']['error']}")
+    else:
+        say_reading(facts["check"])
+
+
+def _study_facts(study: "Study") -> dict[str, Any]:
+    return study.model_dump(include={"title", "job", "label"}) | {"columns": list(study.columns)}
