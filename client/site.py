@@ -12,6 +12,7 @@ from hushfed.client.source import Source
 from hushfed.client.state.policy import Policy
 from hushfed.dp.mechanisms.randomness import SecureRandom
 from hushfed.protos.keys import Key, derived_key
+from hushfed.task.data.memory import keep_freed_memory
 from hushfed.task.data.records import Records
 from hushfed.task.jobs.table import job_for
 from hushfed.task.model import Model
@@ -95,6 +96,7 @@ class Site:
         return self._held[1:]
 
     def _prepare(self, plan: Plan) -> tuple[SiteData, Schedule | None]:
+        keep_freed_memory()
         study, source = plan.study, self._source
         job = job_for(study, self.model_for(study))
         read = source.read if isinstance(source, Source) else source

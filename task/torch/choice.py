@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.autograd.graph import saved_tensors_hooks
 from torch.utils._pytree import tree_leaves
 
+from hushfed.task.data.memory import keep_freed_memory
 from hushfed.task.errors import InputError
 from hushfed.task.model import Array
 from hushfed.task.torch.gradients import add_clipped, written_bytes
@@ -54,9 +55,7 @@ def choose(
     Raises InputError if even the loop fails.
     """
     template.check_layers()
-    # Once glibc has freed a block of under 32 MiB, it keeps twice as much for reuse (mallopt(3)).
-    # Otherwise every micro-batch faults its pages in anew, which takes a fifth of its time.
-    torch.empty(31 * 2**20, dtype=torch.uint8)
+    keep_freed_memory()
     inputs = template.inputs(made_up(like_inputs))
     targets = template.targets(made_up(like_targets))
     # A layer that starts at zero, as in LoRA, would hide the gradients of those before it.
