@@ -8,7 +8,7 @@ FROM python:3.11-slim-bookworm
 # host's user, who then owns the results. The group is one that a host is unlikely to have.
 RUN groupadd --gid 7447 hushfed \
     && useradd --uid 1000 --gid 7447 --no-create-home hushfed \
-    && install -d -o 1000 -g 7447 -m 700 /state /studies /data
+    && install -d -o 1000 -g 7447 -m 700 /state /state/hushfed /studies /data
 COPY --from=build /opt/hushfed /opt/hushfed
 ENV PATH=/opt/hushfed/bin:$PATH HUSHFED_STATE=/state XDG_DATA_HOME=/state
 USER 1000:7447

@@ -14,6 +14,7 @@ from hushfed.client.site import Site
 from hushfed.dp.cap import Verdict
 from hushfed.dp.gate import Charge
 from hushfed.dp.mechanisms.noise import add_noise
+from hushfed.dp.mechanisms.randomness import SecureRandom
 from hushfed.protos.keys import fingerprint
 from hushfed.protos.messages import Failure, Refusal, Request, accept, reply_receipt, reply_with
 from hushfed.task.model import Vector
@@ -81,7 +82,7 @@ def _release(site: Site, plan: Plan, request: Request) -> Vector:
         batches, tick = schedule.of(
             stage,
             statistic,
-            lambda: masked(add_noise(np.zeros(statistic.size), 1, site.random).total),
+            lambda: masked(add_noise(np.zeros(statistic.size), 1, SecureRandom()).total),
             (getattr(request.parameters, "size", 0), len(request.roster)),
         )
     if site.guard:

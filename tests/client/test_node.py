@@ -14,8 +14,9 @@ import hushfed
 from hushfed.client import client_app, open_site
 from hushfed.dp.ledger import Ledger
 from hushfed.server import LocalGrid, PrivateStrategy, server_app
-from hushfed.task.data import reader
 from hushfed.task.errors import InputError, Refused
+
+pytestmark = pytest.mark.usefixtures("quick_reading")
 
 INPUTS = np.random.default_rng(0).normal(size=(4000, 3))
 SLOPES = np.array([1.0, -1.0, 0.5])
@@ -168,10 +169,7 @@ def run_snippet(number, home):
     return hushfed.load(saved)
 
 
-def test_the_manual_s_app_for_tables_runs(tmp_path, monkeypatch):
-    # Read in this process: the example's test covers the reader, which starts two a message.
-    monkeypatch.setattr("hushfed.client.source.read_apart", reader._read)
-    monkeypatch.setattr("hushfed.client.site.reading_tick", lambda *_: 0)
+def test_the_manual_s_app_for_tables_runs(tmp_path):
     for number in range(2):
         rows = (f"{age},no,{'yes' if age > 50 else 'no'}\n" for age in [*range(20, 80)] * 50)
         (tmp_path / f"{number}.csv").write_text("age,smoker,readmitted\n" + "".join(rows))
@@ -180,7 +178,6 @@ def test_the_manual_s_app_for_tables_runs(tmp_path, monkeypatch):
 
 
 def test_the_manual_s_app_for_arrays_runs(tmp_path, monkeypatch):
-    monkeypatch.setattr("hushfed.client.site.reading_tick", lambda *_: 0)
     own = SimpleNamespace(load_arrays=lambda _: ARRAYS, make_model=LeastSquares)
     monkeypatch.setitem(sys.modules, "task", own)
     assert np.abs(run_snippet(1, tmp_path).parameters - SLOPES).max() < 0.3

@@ -38,10 +38,7 @@ PLAN = make_plan(study(trust="distributed", columns={"colour": "category"}))
 PEERS = [site(people(9), key=name) for name in (b"b", b"c", b"d")]
 PINS = [fingerprint(peer.identity.public_key()) for peer in PEERS]
 
-
-@pytest.fixture(autouse=True)
-def no_wait_for_reading(monkeypatch):
-    monkeypatch.setattr("hushfed.client.site.reading_tick", lambda *_: 0)
+pytestmark = pytest.mark.usefixtures("quick_reading")
 
 
 def guarded(path, rows=9, model=None, **policy):

@@ -1,7 +1,9 @@
 """`verify` on a real deployment's folder, changed by an outsider or by the coordinator itself."""
 
 import json
+import re
 import shutil
+from dataclasses import replace
 
 import pytest
 from harness.cluster import HUB, Cluster
@@ -10,7 +12,8 @@ from support import DECLARED, hushfed, hushfed_json, people
 import hushfed as api
 from hushfed.evidence.verify import verify
 from hushfed.protos.keys import fingerprint, load_key, new_key, signed
-from hushfed.task.protocol.receipt import Receipt, Seal
+from hushfed.task.jobs.train.result import TrainedModel
+from hushfed.task.protocol.receipt import Receipt, Seal, Signature
 from hushfed.task.results.folder import hashes
 
 SEALED = "run.json", "model.safetensors", "ledger.jsonl", "study.toml", "history.csv"
@@ -36,8 +39,8 @@ def folder(deployed, tmp_path):
     return shutil.copytree(deployed[0], tmp_path / "run")
 
 
-def reseal(folder, key):
-    seal = Seal(hashes=hashes({name: (folder / name).read_bytes() for name in SEALED}))
+def reseal(folder, key, *more):
+    seal = Seal(hashes=hashes({name: (folder / name).read_bytes() for name in (*SEALED, *more)}))
     content = seal.model_dump() | {"signature": key and signed(key, seal.statement())}
     (folder / "seal.json").write_text(json.dumps(content))
 
@@ -136,3 +139,77 @@ def test_a_simulation_verifies_but_says_that_no_one_signed(tmp_path):
     found = verify(tmp_path)
     assert (found.problems, found.coordinator) == ([], None)
     assert "No one signed" in found.notes[0]
+
+
+def test_a_report_is_checked_whatever_versions_wrote_it(deployed, tmp_path):
+    run = api.load(deployed[0])
+    record = run.record.model_copy(update={"versions": run.record.versions | {"numpy": "2.0.0"}})
+    replace(run, record=record, sealed=None).signed(
+        lambda statement: Signature(**signed(deployed[1], statement))
+    ).save(folder := tmp_path / "run")
+    assert problems(folder) == ""
+    report = (folder / "report.html").read_text()
+    (folder / "report.html").write_text(report.replace("no guarantee", "0.1"))
+    assert "report.html" in problems(folder)
+    reseal(folder, deployed[1])
+    assert "report.html" in problems(folder)
+
+
+def test_a_sealed_report_may_differ_from_ours_in_last_digits_only(deployed, folder):
+    facts = (folder / "report.json").read_text()
+    figure = re.search(r'"epsilon_alone": (0\.\d{3,4})', facts)[1]
+    for factor, passes in ((1.001, True), (0.9, False)):
+        (folder / "report.json").write_text(facts.replace(figure, f"{float(figure) * factor:.5f}"))
+        assert "report.json" in problems(folder)
+        reseal(folder, deployed[1], "report.json")
+        assert (problems(folder) == "") == passes
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new"),
+    [
+        ("study.toml", '"central"', '"local"'),
+        ("study.toml", "", "["),
+        ("history.csv", ",0.", ",0.0"),
+    ],
+)
+def test_a_file_that_contradicts_the_record_under_the_coordinator_s_signature(
+    deployed, folder, name, old, new
+):
+    (folder / name).write_text((folder / name).read_text().replace(old, new, 1))
+    reseal(folder, deployed[1])
+    (found,) = hushfed_json("verify", folder, expect=3)["findings"]
+    assert found == {"code": "contradiction", "message": f"{name} does not say what run.json does"}
+
+
+def test_a_history_that_understates_its_spending(deployed, folder):
+    edit(
+        folder, lambda record: record["history"][4].update(epsilon=record["history"][3]["epsilon"])
+    )
+    reseal(folder, deployed[1])
+    assert "after round 5" in problems(folder)
+
+
+@pytest.mark.parametrize("forger", ["a stranger", "the coordinator"])
+def test_other_weights_do_not_pass_under_a_site_s_name(deployed, tmp_path, forger):
+    run, key = api.load(deployed[0]), new_key() if forger == "a stranger" else deployed[1]
+    record = run.record.model_copy(update={"coordinator": fingerprint(key.public_key())})
+    result = TrainedModel(run.study, run.result.facts, run.parameters + 7, None)
+    api.Run(record, result, run.ledger).signed(lambda s: Signature(**signed(key, s))).save(tmp_path)
+    said = hushfed(
+        "verify", tmp_path, "--signer", deployed[2].sites[0].fingerprint, expect=3
+    ).stdout
+    assert f"another {'coordinator' if forger == 'a stranger' else 'result'}" in said
+
+
+def test_one_flipped_bit_in_the_weights_stops_predictions(folder, tmp_path):
+    weights = bytearray((folder / "model.safetensors").read_bytes())
+    weights[-8] ^= 1
+    (folder / "model.safetensors").write_bytes(weights)
+    (tmp_path / "new.csv").write_text("x,colour\n1,red\n")
+    assert (
+        "not the file that was sealed"
+        in hushfed("predict", folder, tmp_path / "new.csv", expect=2).stderr
+    )
+    with pytest.raises(api.InputError, match="not the file that was sealed"):
+        api.load(folder)

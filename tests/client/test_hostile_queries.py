@@ -1,0 +1,341 @@
+"""Whatever the coordinator asks, one row moves a guarded site's reply by at most one bound."""
+
+import time
+
+import numpy as np
+import pytest
+from harness.hostile import Target, form, plan_with
+from scipy.stats import binom, norm
+
+from hushfed import Study
+from hushfed.client.state.size import NoisedSize, count_release, slots_for
+from hushfed.dp.cap import OVERFLOW_SHARE, RenyiFilter, best_order
+from hushfed.dp.mechanisms.randomness import SecureRandom
+from hushfed.protos.messages import Failure
+from hushfed.task.data.sums import Batches, Statistic, batched_total
+from hushfed.task.encoding.encoder import Encoding, Scale
+from hushfed.task.jobs.encoding_stages import ScalesQuery, SurveyQuery
+from hushfed.task.jobs.train.evaluation import EvaluationQuery
+from hushfed.task.jobs.train.gradients import TrainingQuery
+from hushfed.task.models.predictor import Predictor
+
+pytestmark = pytest.mark.usefixtures("quick_reading")
+
+NUMBERS = [f"x{n}" for n in range(5)]
+COLUMNS = dict.fromkeys(NUMBERS, "number") | {"ward": "category"}
+ROWS = 301
+CANCELLING = [2.0**70, -(2.0**70), 2.0**7, 0, 0]
+
+
+def table(generator, rows=ROWS):
+    columns = {name: generator.normal(size=rows).round(3) for name in NUMBERS}
+    wards, labels = generator.choice(list("abcdefgh"), rows), generator.integers(3, size=rows)
+    return columns | {"ward": wards, "y": labels, "who": [f"p{n}" for n in range(rows)]}
+
+
+def neighbours(tmp_path, columns, leave_out=-1, **terms):
+    without = {name: np.delete(np.asarray(values), leave_out) for name, values in columns.items()}
+    terms = {"max_rows": len(columns["y"]), "columns": list(columns)} | terms
+    pair = (
+        Target(tmp_path / "with", columns, **terms),
+        Target(tmp_path / "without", without, **terms),
+    )
+    for target in pair:
+        target.site._key = b"the same hold-outs"
+    return pair
+
+
+def odd_weights(generator, size):
+    kinds = [
+        lambda: generator.normal(size=size) * 10.0 ** generator.integers(-45, 39),
+        lambda: generator.choice(CANCELLING, size),
+        lambda: generator.choice([32, -32, 2.0**-20, 0], size),
+        lambda: generator.choice([np.nan, np.inf, -np.inf, 1e308, 1, 0, 0, 0], size),
+    ]
+    with np.errstate(over="ignore"):
+        return kinds[generator.integers(len(kinds))]().astype(generator.choice(["f4", "f8"]))
+
+
+def odd_scale(generator):
+    return Scale(
+        centre=generator.choice([0, -1e20, 1e308]),
+        spread=generator.choice([1e-40, 1, 1e9, 1e308]),
+        clamp=generator.choice([2.0**-9, 4]),
+        flag_missing=generator.random() < 0.3,
+    )
+
+
+def odd_queries(generator, declared):
+    for _ in range(3):
+        yield "survey", SurveyQuery(), None
+    for ends in ((0, 1e-29), (-1e29, 1e29), (0, 1)):
+        yield "scales", ScalesQuery(ranges={0: ends, -1: ends}, points=65), None
+    for stage in ["training"] * declared.rounds + ["evaluation"] * 3:
+        encoding = Encoding(
+            numbers=dict.fromkeys(NUMBERS, odd_scale(generator)),
+            categories={"ward": generator.integers(513, size=generator.integers(600)).tolist()},
+            label=odd_scale(generator),
+        )
+        weights = odd_weights(generator, Predictor(declared, encoding).size)
+        clip, share = (
+            generator.choice([1e-6, 1, 1e6]),
+            [None, 0.3, 1 - 1e-16][generator.integers(3)],
+        )
+        if stage == "training":
+            yield stage, TrainingQuery(encoding=encoding, clip=clip, count_share=share), weights
+        else:
+            yield stage, EvaluationQuery(encoding=encoding, bins=32), weights
+
+
+@pytest.mark.parametrize("model", ["linear", "mlp"])
+@pytest.mark.parametrize(
+    "label",
+    [
+        {"label": "y", "classes": [0, 1, 2]},
+        {"label": "y", "task": "regression"},
+        {"label": "who", "classes": [f"p{ROWS - 1}", "no one"]},  # keeps the one row alone
+    ],
+)
+def test_no_query_tells_neighbouring_tables_apart(tmp_path, model, label):
+    generator = np.random.default_rng(len(model) + len(str(label)))
+    columns = table(generator)
+    columns["x0"] = [*columns["x0"][:-1], 1e300]
+    columns["x1"] = [*columns["x1"][:-1], ""]
+    targets, moved = neighbours(tmp_path, columns), []
+    for holdout in (0.001, 0.5, 0.499):
+        declared = Study(
+            columns=COLUMNS,
+            model=model,
+            trust="local",
+            sampling_rate=1,
+            rounds=15,
+            holdout=holdout,
+            **label,
+        )
+        plan = plan_with(declared, 1.0)
+        for seed, (stage, query, weights) in enumerate(odd_queries(generator, declared)):
+            one, other = (t.ask(plan, stage, query, weights, seed=seed) for t in targets)
+            assert form(one) == form(other)
+            assert form(one)[::2] == ("float64", True)
+            data = targets[0].site.prepared(plan)[0]
+            bound = data.statistic(stage, query.model_dump_json(), weights)[1].bound
+            # Both are rounded to a grid of at most 2^-16 deviations.
+            moved.append(
+                np.linalg.norm((one - other) / bound)
+                - 2**-16 * np.count_nonzero(one - other) ** 0.5
+            )
+    assert 0.99 < max(moved) <= 1
+
+
+def test_weights_that_cancel_do_not_show_who_is_present(tmp_path):
+    """Taking out the first row would move every other to a place that BLAS may round otherwise."""
+    generator = np.random.default_rng(0)
+    targets = neighbours(tmp_path, table(generator, 4000), leave_out=0)
+    declared = Study(
+        label="y",
+        label_range=(0, 2),
+        columns=COLUMNS,
+        model="mlp",
+        trust="local",
+        sampling_rate=1,
+        holdout=0,
+    )
+    plan = plan_with(declared, 4.23)  # each reply alone has ε = 1
+    data = [target.site.prepared(plan)[0] for target in targets]
+    codes = np.unique(data[0].records.codes).tolist()
+    encoding = Encoding(
+        numbers=dict.fromkeys(NUMBERS, Scale(centre=-1e20, spread=1, clamp=2.0**-9)),
+        categories={"ward": codes + [512] * 90},
+        label=Scale(centre=0, spread=1e9),
+    )
+    query, network = (
+        TrainingQuery(encoding=encoding, clip=1e-3),
+        Predictor(declared, encoding).model,
+    )
+
+    def naive_sums(weights):
+        statistic = data[0].statistic("training", query.model_dump_json(), weights)[1]
+        return [statistic.total(one.records).astype(float) for one in data]
+
+    def crafted():
+        weights, width = np.zeros(network.size, network.dtype), 32
+        weights[: 5 * width : width] = generator.permutation(CANCELLING)
+        weights[network.features * width] = -(2.0**-4)
+        weights[(network.features + 1) * width] = 1e4
+        return weights
+
+    weights = max(
+        (crafted() for _ in range(12)), key=lambda w: np.linalg.norm(np.subtract(*naive_sums(w)))
+    )
+    present, absent = naive_sums(weights)
+    print("without secret slots, one row moves the sum by", np.linalg.norm(present - absent) / 1e-3)
+    trials = 60
+    said = [
+        sum(
+            (t.ask(plan, "training", query, weights, seed=seed + 1000 * n) - (present + absent) / 2)
+            @ (present - absent)
+            > 0
+            for seed in range(trials)
+        )
+        for n, t in enumerate(targets)
+    ]
+    assert said[0] - said[1] < 0.5 * trials
+
+
+class BySlot(Statistic):
+    """Rounding at its worst: each row's vector is set by its place, and by the batch's shape."""
+
+    size, bound = 64, 1.0
+
+    def batch_rows(self, like):
+        return 16
+
+    def total(self, sample):
+        return np.bincount(np.arange(len(sample)) + len(sample), sample.weights, self.size)
+
+
+def test_each_row_s_slot_is_uniform_in_a_batch_of_one_shape(tmp_path):
+    target = Target(tmp_path / "site", table(np.random.default_rng(0), 40))
+    plan = plan_with(Study(label="y", task="regression", columns=COLUMNS, trust="local"), 9)
+    records, random = target.site.prepared(plan)[0].records, SecureRandom(0)
+    for rows in (0, 1, 20, 40):  # the last is more than the batches hold
+        sums = [
+            batched_total(BySlot(), records, np.arange(rows), Batches(2, 16), random, repr)
+            for _ in range(600)
+        ]
+        assert np.sum(sums, axis=1) == pytest.approx(rows, rel=1e-6)
+        assert np.mean(sums, axis=0)[16:32] == pytest.approx(rows / 16, abs=0.03 + rows**0.5 / 40)
+
+
+class HandWritten:
+    """Misbehaves on any record with a large input, which made-up ones never have."""
+
+    def __init__(self, fault):
+        self.fault, self.calls, self.lost = fault, [], False
+
+    def initial_parameters(self):
+        return np.zeros(2)
+
+    def clipped_sum(self, parameters, inputs, targets, clip):
+        return self.predict(parameters, inputs).sum() * np.array([clip, 0])
+
+    def predict(self, parameters, inputs):
+        self.calls.append(len(inputs))
+        if self.lost:
+            raise RuntimeError("the device is lost")
+        return self.fault(inputs) if (inputs * parameters > 100).any() else np.ones(len(inputs))
+
+
+def raising(error):
+    def fault(inputs):
+        raise error
+
+    return fault
+
+
+FAULTS = {
+    "raises": raising(ValueError("SECRET")),
+    "runs out of memory": raising(MemoryError()),
+    "gives NaN": lambda inputs: np.full(len(inputs), np.nan),
+    "gives too much": lambda inputs: np.full(len(inputs), 1e9),
+}
+ON_ARRAYS = Study(input_shape=[2], model="custom", classes=[0, 1], trust="local", sampling_rate=1)
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize("share", [None, 0.1])
+def test_a_custom_model_s_fault_on_one_record_shows_in_no_reply(tmp_path, fault, share):
+    inputs, targets = np.append(np.ones((20, 2)), [[1e3, 1e3]], axis=0), np.arange(21) % 2
+    models = HandWritten(FAULTS[fault]), HandWritten(FAULTS[fault])
+    sites = [
+        Target(tmp_path / str(n), (inputs[:n], targets[:n]), model=model, max_rows=30)
+        for n, model in zip((21, 20), models, strict=True)
+    ]
+    plan = plan_with(ON_ARRAYS.replace(holdout=0), 1.0)
+    query = TrainingQuery(encoding=Encoding(), clip=1, count_share=share)
+    one, other = (site.ask(plan, "training", query, np.ones(2), seed=0) for site in sites)
+    assert form(one) == form(other) == ("float64", (3 if share else 2,), True)
+    assert one[0] == pytest.approx(20, abs=5)
+    assert np.linalg.norm(one - other) <= 1.001 / (1 - (share or 0)) ** 0.5
+    for site, model in zip(sites, models, strict=True):  # the same work, bar one control
+        model.calls.clear()
+        site.ask(plan, "training", query, np.ones(2))
+        assert model.calls in ([1] * 30, [1] * 31)
+
+
+def test_under_central_trust_a_record_that_is_not_finite_does_not_drop_its_site(tmp_path):
+    inputs = np.append(np.ones((20, 2)), [[1e3, 1e3]], axis=0)
+    site = Target(
+        tmp_path / "a",
+        (inputs, np.arange(21) % 2),
+        model=HandWritten(FAULTS["gives NaN"]),
+        trust="central",
+    )
+    plan = plan_with(ON_ARRAYS.replace(trust="central", holdout=0), 1.0)
+    query = TrainingQuery(encoding=Encoding(), clip=1, count_share=0.1)
+    assert site.ask(plan, "training", query, np.ones(2))[0] == 20
+
+
+@pytest.mark.parametrize("trust", ["central", "local"])
+def test_a_fault_that_no_record_caused_stops_the_site(tmp_path, trust, caplog):
+    model = HandWritten(FAULTS["raises"])
+    site = Target(tmp_path / "a", (np.ones((9, 2)), np.arange(9) % 2), model=model, trust=trust)
+    plan, query = (
+        plan_with(ON_ARRAYS.replace(trust=trust), 9),
+        TrainingQuery(encoding=Encoding(), clip=1),
+    )
+    assert not isinstance(site.ask(plan, "training", query, np.full(2, 1e9)), Failure)
+    model.lost = True
+    assert site.ask(plan, "training", query, np.ones(2)) is Failure.SITE_ERROR
+    assert "the device is lost" in caplog.text
+    model.lost = False
+    assert site.offer(plan) is Failure.SITE_ERROR
+
+
+class Slow(HandWritten):
+    def predict(self, parameters, inputs):
+        time.sleep(0.002 * len(inputs))
+        return np.ones(len(inputs))
+
+
+def test_a_site_that_cannot_meet_the_deadline_says_so_at_the_offer(tmp_path):
+    data = np.ones((200, 2)), np.arange(200) % 2
+    site = Target(tmp_path / "a", data, model=Slow(None), max_rows=5_000_000)
+    assert site.offer(plan_with(ON_ARRAYS.replace(round_deadline=0.3), 9)) is Failure.DEADLINE
+    assert not isinstance(site.offer(plan_with(ON_ARRAYS, 9)), Failure)  # whatever its max_rows
+
+
+def test_the_size_is_counted_once_for_each_table_and_charged_first(tmp_path):
+    columns = table(np.random.default_rng(0), 3000)
+    declared = Study(label="y", task="regression", columns=COLUMNS, trust="local")
+
+    def counts(columns):
+        target = Target(tmp_path / "site", columns, max_epsilon=3)
+        target.offer(plan_with(declared, 50))
+        folder = target.site.guard.folder
+        with folder.ledger() as ledger:
+            charged = [entry.release for entry in ledger.entries()]
+        assert folder.size().deviation == charged[-1].noise_multiplier > 20
+        assert 0 < folder.size().bound(folder.policy().cap) - len(columns["y"]) < 500
+        assert folder.policy().cap.share_left([charged]) == pytest.approx(1 - 0.004 * len(charged))
+        return len(charged)
+
+    assert [counts(columns), counts(columns), counts(table(np.random.default_rng(0), 900))] == [
+        1,
+        1,
+        2,
+    ]
+
+
+@pytest.mark.parametrize(("epsilon", "delta"), [(0.5, 1e-6), (3, 1e-6), (60, 1e-12)])
+@pytest.mark.parametrize(
+    ("units", "rate"), [(50, 0.5), (1000, 0.1), (10**6, 1e-4), (10**6, 0.9), (7, 1)]
+)
+def test_overflow_over_a_site_s_whole_life_fits_in_its_part_of_delta(epsilon, delta, units, rate):
+    cap = RenyiFilter(epsilon, delta, best_order(epsilon, delta))
+    deviation = count_release(cap).noise_multiplier
+    too_low = norm.sf(NoisedSize(data="", count=0, deviation=deviation).bound(cap) / deviation)
+    slots = slots_for(units, rate, cap)
+    chance = 250 * too_low + 2**40 * binom.sf(slots, units, rate)
+    assert (1 + np.exp(epsilon)) * chance <= OVERFLOW_SHARE * delta
+    assert slots <= min(units, 1.02 * units * rate + 20 * (units * rate) ** 0.5 + 30)
