@@ -12,9 +12,18 @@ from torch.utils._pytree import tree_leaves
 from hushfed.task.data.memory import keep_freed_memory
 from hushfed.task.errors import InputError
 from hushfed.task.model import Array
+from hushfed.task.torch.faults import is_machine_fault
 from hushfed.task.torch.gradients import add_clipped, written_bytes
 from hushfed.task.torch.interception import is_batched
-from hushfed.task.torch.passes import Batched, GradientMethod, Loop, LossFunction, PassResult
+from hushfed.task.torch.passes import (
+    Batched,
+    GradientMethod,
+    Loop,
+    LossFunction,
+    PassResult,
+    Scoring,
+    outputs,
+)
 from hushfed.task.torch.template import Template
 
 BATCHED: tuple[GradientMethod, ...] = ("fast", "vmap")
@@ -70,12 +79,12 @@ def choose(
             without_dropout(parameters, record.clone(), target.clone())
             for record, target in zip(inputs[:, None], targets[:, None], strict=True)
         ]
-    except InputError:
-        raise
     except Exception as error:
+        if isinstance(error, InputError) or is_machine_fault(error):
+            raise
         raise InputError(
             f"the module or its loss fails on a made-up record of shape {like_inputs.shape[1:]}"
-            f" and type {like_inputs.dtype}: {_summary(error)}"
+            f" and type {like_inputs.dtype}: {summary(error)}"
         ) from error
 
     faults: dict[GradientMethod, str] = {}
@@ -96,7 +105,7 @@ def choose(
             trial.module.eval()
             _compare(template, trial(parameters, inputs.clone(), targets.clone()), expected)
         except Exception as error:
-            faults[method] = f"not {method}: {_summary(error)}"
+            faults[method] = f"not {method}: {summary(error)}"
             continue
         reason = "; ".join(
             [*faults.values(), "vmap keeps the records apart, and a trial matches the loop"]
@@ -106,6 +115,29 @@ def choose(
         fitting = room * (TRIAL_RECORDS - 1) // max(for_all - for_one, 1)
         return Choice(method, reason, run, min(max(fitting, 1), MOST_RECORDS))
     return Choice("loop", "; ".join(faults.values()), loop, 1)
+
+
+def choose_scoring(template: Template, like_inputs: Array) -> Scoring:
+    """Predict under vmap if that works on made-up records. Eval mode may run other code.
+
+    Raises InputError if even one record alone fails.
+    """
+    template.check_layers()
+    inputs = template.inputs(made_up(like_inputs))
+    try:
+        like = outputs(template.copy({}).eval(), inputs[:1].clone()).cpu().numpy()
+    except Exception as error:
+        if is_machine_fault(error):
+            raise
+        raise InputError(f"the module fails on a made-up record: {error}") from error
+    together = Scoring(template, True, like)
+    try:
+        together({}, inputs)
+    except Exception as error:
+        if is_machine_fault(error):
+            raise
+        return Scoring(template, False, like)
+    return together
 
 
 def _candidates(module: nn.Module) -> Iterator[tuple[GradientMethod, bool]]:
@@ -126,7 +158,7 @@ def _state(module: nn.Module) -> dict[str, list[object]]:
     One trial is enough: vmap refuses to branch on a record, so every call writes the same ones.
     """
 
-    def summary(name: str, value: object) -> object:
+    def digest(name: str, value: object) -> object:
         if is_batched(value):
             raise _UnsuitableMethod(f"layer {name!r} keeps a record's values between calls")
         if isinstance(value, Tensor):
@@ -134,7 +166,7 @@ def _state(module: nn.Module) -> dict[str, list[object]]:
         return repr(value) if isinstance(value, int | float | str) else type(value)
 
     return {
-        name: [summary(name, value) for value in tree_leaves(vars(layer))]
+        name: [digest(name, value) for value in tree_leaves(vars(layer))]
         for name, layer in module.named_modules()
     }
 
@@ -151,7 +183,7 @@ def _compare(template: Template, result: PassResult, expected: list[PassResult])
     ours, theirs = (template.split(torch.zeros_like(template.flat())) for _ in range(2))
     for totals, parts in ((ours, [result]), (theirs, expected)):
         for part in parts:
-            add_clipped(totals, part.gradients, part.losses.isfinite(), clip)
+            add_clipped(totals, part.gradients, part.losses.isfinite(), clip, template.dtype)
     for name in ours:
         if not (ours[name] - theirs[name]).norm() <= TOLERANCE * (theirs[name].norm() + clip / 100):
             raise _UnsuitableMethod(f"the gradient of {name} differs from the loop's")
@@ -173,5 +205,5 @@ def _bytes_held(
     return sum(saved.values()) + kept + result.intercepted_bytes
 
 
-def _summary(error: Exception) -> str:
+def summary(error: Exception) -> str:
     return str(error).strip().split("\n")[0].split(". ")[0] or type(error).__name__

@@ -1,8 +1,9 @@
 """Every record's gradient of one parameter, in its cheapest form, and their clipped sum."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
+from operator import itemgetter
 from typing import TypeAlias
 
 import numpy as np
@@ -19,6 +20,9 @@ TERMS = 2 * BLOCK + 16
 # A gradient counts as no shorter than this share of the terms that cancel in it. Below that,
 # rounding could hide its true length.
 CANCELLATION = 2.0**-10
+
+# Makes a tensor with a row for each record safe to multiply by the factors, as 0 × NaN is NaN.
+Tidy = Callable[[Tensor], Tensor]
 
 
 def squared_norms(rows: Tensor) -> Tensor:
@@ -50,8 +54,8 @@ class Dense:
     def dense(self) -> Tensor:
         return self.values
 
-    def add_to(self, total: Tensor, factors: Tensor, kept: Tensor | slice) -> None:
-        total.addmv_(self.values[kept].T, factors[kept])
+    def add_to(self, total: Tensor, factors: Tensor, tidy: Tidy) -> None:
+        total.addmv_(tidy(self.values).T, factors)
 
 
 @dataclass(frozen=True)
@@ -84,8 +88,8 @@ class Outer:
     def dense(self) -> Tensor:
         return (self.left.mT @ self.right).flatten(1)
 
-    def add_to(self, total: Tensor, factors: Tensor, kept: Tensor | slice) -> None:
-        left, right, weights = self.left[kept], self.right[kept], factors[kept, None, None]
+    def add_to(self, total: Tensor, factors: Tensor, tidy: Tidy) -> None:
+        left, right, weights = tidy(self.left), tidy(self.right), factors[:, None, None]
         if left.shape[2] <= right.shape[2]:
             left = left * weights
         else:
@@ -122,9 +126,9 @@ class TableRows:
         places = self.indices[..., None].expand_as(self.values)
         return table.scatter_add_(1, places, self.values).flatten(1)
 
-    def add_to(self, total: Tensor, factors: Tensor, kept: Tensor | slice) -> None:
-        values = (self.values[kept] * factors[kept, None, None]).flatten(0, 1)
-        total.view(self.height, -1).index_add_(0, self.indices[kept].flatten(), values)
+    def add_to(self, total: Tensor, factors: Tensor, tidy: Tidy) -> None:
+        values = (tidy(self.values) * factors[:, None, None]).flatten(0, 1)
+        total.view(self.height, -1).index_add_(0, tidy(self.indices).flatten(), values)
 
 
 @dataclass(frozen=True)
@@ -140,9 +144,9 @@ class ChannelsLast:
     def dense(self) -> Tensor:
         return torch.unflatten(self.held.dense(), 1, self.shape).mT.flatten(1)
 
-    def add_to(self, total: Tensor, factors: Tensor, kept: Tensor | slice) -> None:
+    def add_to(self, total: Tensor, factors: Tensor, tidy: Tidy) -> None:
         part = torch.zeros_like(total)
-        self.held.add_to(part, factors, kept)
+        self.held.add_to(part, factors, tidy)
         total.view(self.shape[0], self.shape[2], -1).add_(part.view(self.shape).mT)
 
 
@@ -173,15 +177,29 @@ def add_clipped(
     gradients: Mapping[str, RecordGradients],
     usable: Tensor,
     clip: float,
+    dtype: torch.dtype,
+    *,
+    fixed: bool = False,
 ) -> int:
-    """Add each usable record's clipped gradient to `totals`. Counts those within `clip`."""
-    dtype = next(iter(totals.values())).dtype
+    """Add each usable record's clipped gradient to `totals`. Counts those within `clip`.
+
+    `dtype` is the module's. In a `fixed` batch `totals` are float64, and no row is taken out, so
+    that the work and the other rows' rounding stay the same.
+    """
     squares = torch.where(usable, 0.0, torch.nan).double()
     for gradient in gradients.values():
         squares += gradient.squares()
     factors = clip_factors(squares.to(dtype).cpu().numpy(), clip, terms=TERMS)
     weights = torch.from_numpy(factors).to(usable.device)
-    kept = slice(None) if factors.all() else weights > 0  # 0 × NaN is NaN
+    tidy: Tidy = _finite_float64
+    if not fixed:
+        tidy = itemgetter(slice(None) if factors.all() else weights > 0)
+    weights = tidy(weights)
     for name, gradient in gradients.items():
-        gradient.add_to(totals[name], weights, kept)
+        gradient.add_to(totals[name], weights, tidy)
     return int(np.count_nonzero(factors == 1))
+
+
+def _finite_float64(rows: Tensor) -> Tensor:
+    """Only a row whose factor is zero can hold a value that is not finite. Indices stay."""
+    return rows.nan_to_num(0, 0, 0).double() if rows.is_floating_point() else rows

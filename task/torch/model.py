@@ -3,27 +3,28 @@
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import partial
+from contextlib import contextmanager, suppress
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from hushfed.dp.mechanisms.clipping import check_clip
-from hushfed.task.data.sums import surviving
 from hushfed.task.errors import InputError
 from hushfed.task.model import Array, Vector
-from hushfed.task.torch.choice import MOST_RECORDS, Choice, choose, made_up
+from hushfed.task.torch.choice import MOST_RECORDS, Choice, choose, choose_scoring, made_up
+from hushfed.task.torch.faults import without_failing_records
 from hushfed.task.torch.gradients import add_clipped
 from hushfed.task.torch.passes import (
     GradientMethod,
     LossFunction,
     PassResult,
-    for_each_record,
-    outputs,
+    Scoring,
+    spans,
 )
+from hushfed.task.torch.probe import check_device, provoked_error
 from hushfed.task.torch.randomness import fresh_randomness
+from hushfed.task.torch.subnormals import flushed_subnormals
 from hushfed.task.torch.template import Template
 
 # PyTorch's generator and the warning filters belong to the whole process.
@@ -31,7 +32,7 @@ _LOCK = threading.RLock()
 
 
 class TorchModel:
-    """An unmodified PyTorch module and its loss, as a `Model` and a `CountingModel`.
+    """An unmodified PyTorch module and its loss, as a `Model`, `CountingModel` and `BatchModel`.
 
     Args:
         module: Called as `module(inputs)`. It is copied and never changed. Its parameters with
@@ -74,6 +75,8 @@ class TorchModel:
         self._loss = loss
         self._micro_batch = micro_batch
         self._choices: dict[object, Choice] = {}
+        self._scorings: dict[object, Scoring] = {}
+        self._batch_rows: dict[object, int] = {}
         self.method: GradientMethod | None = None
         self.reason = "not prepared yet"
 
@@ -127,27 +130,7 @@ class TorchModel:
         Returns:
             The sum and the count.
         """
-        check_clip(clip)
-        if len(inputs) != len(targets):
-            raise InputError("inputs and targets must have one row for each record")
-        template, choice = self._template, self._choice(inputs, targets)
-        values = template.shaped(parameters)
-        total = torch.zeros(len(parameters), dtype=template.dtype, device=template.device)
-        totals, within = template.split(total), 0
-
-        def run(some_inputs: Array, some_targets: Array) -> PassResult:
-            return choice.run(values, template.inputs(some_inputs), template.targets(some_targets))
-
-        step = 1 if choice.method == "loop" else self._micro_batch or choice.micro_batch
-        with self._running():
-            for result in surviving(
-                lambda rows: run(inputs[rows.start : rows.stop], targets[rows.start : rows.stop]),
-                _batches(len(inputs), step),
-                lambda _: run(made_up(inputs, 1), made_up(targets, 1)),
-            ):
-                within += add_clipped(totals, result.gradients, result.losses.isfinite(), clip)
-                del result  # before the next micro-batch is made
-        return total.cpu().numpy(), within
+        return self._sum(parameters, inputs, targets, clip, None)
 
     def predict(self, parameters: Vector, inputs: Array) -> Array:
         """Score each record, with the module in eval mode.
@@ -164,35 +147,71 @@ class TorchModel:
             InputError: If `parameters` has the wrong shape, a layer cannot work on one record at
                 a time, or the module fails on a made-up record.
         """
-        template = self._template
-        template.check_layers()
-        values = template.shaped(parameters)
+        template, scoring = self._template, self._scoring(inputs)
+        values, scores = template.shaped(parameters), scoring.blank(len(inputs))
 
-        def alone(records: Tensor) -> Tensor:
-            return outputs(template.copy(values).eval(), records)
+        def fill(rows: slice) -> None:
+            scores[rows] = scoring(values, template.inputs(inputs[rows]))
 
-        def together(records: Tensor) -> Tensor:
-            each = partial(outputs, template.copy(values).eval())
-            return for_each_record(each, records[:, None])[:, 0]
+        def control() -> None:
+            scoring(template.start(), template.inputs(made_up(inputs, 1)))
 
+        batches = spans(len(inputs), self._micro_batch or MOST_RECORDS if scoring.batched else 1)
         with self._running():
-            trial = template.inputs(made_up(inputs, 1))
-            try:
-                like = alone(trial.clone()).cpu().numpy()
-            except Exception as error:
-                raise InputError(f"the module fails on a made-up record: {error}") from error
-            run, step = together, self._micro_batch or MOST_RECORDS
-            try:
-                together(trial)
-            except Exception:
-                run, step = alone, 1
-            scores = np.full((len(inputs), *like.shape[1:]), np.nan, like.dtype)
+            list(without_failing_records(fill, batches, control, batched=scoring.batched))
+        return scores
 
-            def fill(batch: range) -> None:
-                rows = slice(batch.start, batch.stop)
-                scores[rows] = run(template.inputs(inputs[rows])).cpu().numpy()
+    def batch_rows(self, inputs: Array, targets: Array) -> int:
+        """The most rows for `batch_sum` and `batch_predict`. It reads no record.
 
-            list(surviving(fill, _batches(len(inputs), step), lambda _: alone(trial)))
+        Args:
+            inputs, targets: As in `prepare`.
+
+        Returns:
+            The size of a micro-batch. It is 1 if vmap cannot train or predict with the module, or
+            if extreme made-up records or weights make it raise.
+
+        Raises:
+            InputError: If `prepare` would, or the module can raise and is not on the CPU.
+        """
+        key = _kind(inputs, targets)
+        if key not in self._batch_rows:
+            with self._running(), flushed_subnormals():
+                self._batch_rows[key] = self._probed_rows(inputs, targets)
+        return self._batch_rows[key]
+
+    def batch_sum(
+        self, parameters: Vector, inputs: Array, targets: Array, clip: float, present: Array
+    ) -> tuple[Vector, int]:
+        """Compute `clipped_sum_and_count` in one pass, with the same work for every row.
+
+        Args:
+            parameters, inputs, targets, clip: As in `clipped_sum`, whose errors it also raises.
+            present: For each row, whether it is a record. The others add zero.
+
+        Returns:
+            The sum, added up in float64, and the count among the rows that are present. If the
+            module raises on any row, so does this.
+        """
+        if np.shape(present) != (len(inputs),):
+            raise InputError("present must have one value for each row")
+        with flushed_subnormals():
+            return self._sum(parameters, inputs, targets, clip, present)
+
+    def batch_predict(self, parameters: Vector, inputs: Array) -> Array:
+        """Compute `predict` in one pass, with the same work for every row.
+
+        Args:
+            parameters, inputs: As in `predict`, whose errors it also raises.
+
+        Returns:
+            The scores. If the module raises on any row, so does this.
+        """
+        template, scoring = self._template, self._scoring(inputs)
+        with self._running(), flushed_subnormals():
+            values, scores = template.shaped(parameters), scoring.blank(len(inputs))
+            for rows in spans(len(inputs), len(inputs) if scoring.batched else 1):
+                scores[rows] = scoring(values, template.inputs(inputs[rows]))
         return scores
 
     def state_dict(self, parameters: Vector) -> dict[str, Tensor]:
@@ -210,8 +229,70 @@ class TorchModel:
         module = self._template.copy(self._template.shaped(parameters))
         return {name: value.to("cpu", copy=True) for name, value in module.state_dict().items()}
 
+    def _sum(
+        self, parameters: Vector, inputs: Array, targets: Array, clip: float, present: Array | None
+    ) -> tuple[Vector, int]:
+        """`present` is given for a fixed batch."""
+        check_clip(clip)
+        if len(inputs) != len(targets):
+            raise InputError("inputs and targets must have one row for each record")
+        template, choice = self._template, self._choice(inputs, targets)
+        values, fixed = template.shaped(parameters), present is not None
+        dtype = torch.float64 if fixed else template.dtype
+        total = torch.zeros(len(parameters), dtype=dtype, device=template.device)
+        totals, within = template.split(total), 0
+
+        def run(rows: slice) -> tuple[PassResult, Tensor]:
+            given = template.inputs(inputs[rows]), template.targets(targets[rows])
+            result = choice.run(values, *given)
+            usable = result.losses.isfinite()
+            if present is not None:
+                usable &= torch.from_numpy(np.array(present[rows], bool)).to(usable.device)
+            return result, usable
+
+        def control() -> None:
+            """With the module's own weights, since the caller's could be the cause."""
+            given = template.inputs(made_up(inputs, 1)), template.targets(made_up(targets, 1))
+            choice.run(template.start(), *given).losses.cpu()
+
+        batched = choice.method != "loop"
+        most = len(inputs) if fixed else self._micro_batch or choice.micro_batch
+        batches = spans(len(inputs), most if batched else 1)
+        with self._running():
+            for result, usable in (
+                map(run, batches)
+                if fixed
+                else without_failing_records(run, batches, control, batched=batched)
+            ):
+                within += add_clipped(
+                    totals, result.gradients, usable, clip, template.dtype, fixed=fixed
+                )
+                del result  # before the next micro-batch is made
+        return total.cpu().numpy(), within
+
+    def _probed_rows(self, inputs: Array, targets: Array) -> int:
+        """The search for a row that raised would be a visible delay, so such a module gets 1."""
+        template, on_cpu = self._template, self._template.device.type == "cpu"
+        if not on_cpu:
+            check_device(template, self._loss, inputs, targets)
+        choice, scoring = self._choice(inputs, targets), None
+        with suppress(InputError):  # it never predicts, whatever the records hold
+            scoring = self._scoring(inputs)
+        if choice.method == "loop" or (scoring and not scoring.batched):
+            return 1
+        if on_cpu and provoked_error(template, choice, scoring, inputs, targets):
+            return 1
+        return self._micro_batch or choice.micro_batch
+
+    def _scoring(self, inputs: Array) -> Scoring:
+        key = _kind(inputs)
+        if key not in self._scorings:
+            with self._running():
+                self._scorings[key] = choose_scoring(self._template, inputs)
+        return self._scorings[key]
+
     def _choice(self, inputs: Array, targets: Array) -> Choice:
-        key = (inputs.shape[1:], inputs.dtype, targets.shape[1:], targets.dtype)
+        key = _kind(inputs, targets)
         if key not in self._choices:
             with self._running():
                 self._choices[key] = choose(self._template, self._loss, inputs, targets)
@@ -230,7 +311,6 @@ class TorchModel:
             yield
 
 
-def _batches(records: int, most: int) -> list[range]:
-    """Of nearly equal sizes, so that the last is not a short one."""
-    count = -(-records // most)
-    return [range(records * k // count, records * (k + 1) // count) for k in range(count)]
+def _kind(*arrays: Array) -> object:
+    """All that is public about records: their shapes and types."""
+    return tuple((array.shape[1:], array.dtype) for array in arrays)

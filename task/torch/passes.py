@@ -3,8 +3,10 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal, TypeAlias
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch._C._functorch import _add_batch_dim, _remove_batch_dim
@@ -12,6 +14,7 @@ from torch._functorch.predispatch import lazy_load_decompositions
 from torch._functorch.vmap import vmap_increment_nesting
 
 from hushfed.task.errors import InputError
+from hushfed.task.model import Array
 from hushfed.task.torch.gradients import Dense, RecordGradients, combined
 from hushfed.task.torch.index_check import IndexCheck
 from hushfed.task.torch.interception import LayerCall, LayerInterceptor
@@ -118,6 +121,32 @@ class Batched:
     def _install(self, parameters: Mapping[str, Any]) -> None:
         for layer, attribute, name in self._places:
             layer._parameters[attribute] = parameters[name]
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """A forward pass in eval mode, on one new copy of the module.
+
+    It runs under vmap if `batched`, and otherwise takes one record. `like` is one record's scores.
+    """
+
+    template: Template
+    batched: bool
+    like: Array
+
+    def __call__(self, parameters: Mapping[str, Tensor], inputs: Tensor) -> Array:
+        each = partial(outputs, self.template.copy(parameters).eval())
+        scores = for_each_record(each, inputs[:, None])[:, 0] if self.batched else each(inputs)
+        return scores.cpu().numpy()
+
+    def blank(self, records: int) -> Array:
+        return np.full((records, *self.like.shape[1:]), np.nan, self.like.dtype)
+
+
+def spans(records: int, most: int) -> list[slice]:
+    """Batches of nearly equal sizes, so that the last is not a short one."""
+    count = -(-records // max(most, 1))
+    return [slice(records * k // count, records * (k + 1) // count) for k in range(count)]
 
 
 def for_each_record(function: Callable[..., Tensor], *stacked: Tensor) -> Tensor:

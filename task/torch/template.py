@@ -80,6 +80,10 @@ class Template:
     def flat(self) -> Tensor:
         return torch.cat([p.detach().flatten() for p in self.trainable.values()])
 
+    def start(self) -> dict[str, Tensor]:
+        """A copy of the parameters as they were given."""
+        return {name: p.detach().clone() for name, p in self.trainable.items()}
+
     def split(self, flat: Tensor) -> dict[str, Tensor]:
         """Flat views of a vector, by parameter."""
         return dict(zip(self.trainable, flat.split_with_sizes(self.sizes), strict=True))
