@@ -45,7 +45,7 @@ def gradients(module, inputs, targets, loss=LOSS):
 
 
 def assert_matches_loop(module, inputs, targets=None, loss=LOSS, **options):
-    """Clips some records and not others. Returns the model."""
+    """Clips some records and not others, in a plain sum and in a fixed batch. Returns the model."""
     targets = integers(3, len(inputs)) if targets is None else targets
     rows = gradients(module, inputs, targets, loss)
     norms = np.linalg.norm(rows, axis=1)
@@ -55,4 +55,26 @@ def assert_matches_loop(module, inputs, targets=None, loss=LOSS, **options):
     expected = (clip / np.maximum(norms, clip)) @ rows
     tolerance = 1e-3 if total.dtype == np.float32 else 1e-9
     assert np.linalg.norm(total - expected) <= tolerance * clip, model.reason
+    assert_fixed_batch_matches(model, inputs, targets, rows, clip, tolerance)
     return model
+
+
+def assert_fixed_batch_matches(model, inputs, targets, rows, clip, tolerance):
+    """Slots 1 and 2 are padding. Slot 1 and the record in slot 3 hold NaN or an unknown token."""
+    inputs, slots = inputs.copy(), np.arange(len(inputs))
+    if inputs.dtype.kind == "f":
+        inputs[[1, 3]] = np.nan
+    elif model.batch_rows(inputs, targets) > 1:  # otherwise the module may raise on it
+        inputs[[1, 3]] = 10**6
+    present, start = ~np.isin(slots, [1, 2]), model.initial_parameters()
+    # A module may ignore its input, or turn NaN into a number.
+    alone, counted = model.clipped_sum_and_count(start, inputs[3:4], targets[3:4], clip)
+    rows = rows[present & (slots != 3)]
+    norms = np.linalg.norm(rows, axis=1)
+    total, count = model.batch_sum(start, inputs, targets, clip, present)
+    assert total.dtype == np.float64
+    expected = (clip / np.maximum(norms, clip)) @ rows + alone
+    assert np.linalg.norm(total - expected) <= tolerance * clip, model.reason
+    assert count == np.count_nonzero(norms < clip) + counted
+    total, count = model.batch_sum(start, inputs, targets, clip, slots < 0)
+    assert (total.any(), count) == (False, 0)
