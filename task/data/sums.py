@@ -56,8 +56,9 @@ class Batches:
 
     @classmethod
     def holding(cls, slots: int, most_rows: int) -> "Batches":
-        count = math.ceil(slots / most_rows)
-        return cls(count, math.ceil(slots / count))
+        """With one slot to spare, so that there is always some padding."""
+        count = math.ceil((slots + 1) / most_rows)
+        return cls(count, math.ceil((slots + 1) / count))
 
 
 def plain_total(statistic: Statistic, sample: Records, control: Control) -> Vector:
@@ -92,7 +93,7 @@ def batched_total(
     for the batches, whose chance is part of δ, gets more of them.
     """
     size = batches.rows
-    slots = np.full(size * max(batches.count, math.ceil(len(sample) / size)), _PADDING)
+    slots = np.full(size * max(batches.count, len(sample) // size + 1), _PADDING)
     slots[: len(sample)] = sample
     random.generator.shuffle(slots)
 
@@ -108,19 +109,24 @@ def batched_total(
         factor = statistic.bound / max(float(length), statistic.bound)
         return alone * (factor * int(rows[0] != _PADDING))
 
+    padding_fails = False
+
     def after_failure(error: Exception) -> None:
+        nonlocal padding_fails
         control(error)
-        # If padding fails, it takes with it every batch that is not full, so none may count.
-        if size > 1 and not list(
-            surviving(lambda _: _finite(statistic, records.padding(size)), [range(1)], repr)
-        ):
-            total.fill(0)
+        try:
+            if size > 1:
+                _finite(statistic, records.padding(size))
+        except Exception:
+            padding_fails = True
 
     total = np.zeros(statistic.size)
     with np.errstate(all="ignore"):
         each = (range(first, first + size) for first in range(0, len(slots), size))
         for part in surviving(some, each, after_failure):
             total += part
+    if padding_fails:  # it took with it every batch that was not full, so none may count
+        total.fill(0)
     # Adding n vectors is off by under n² roundings of one (Higham 2002, section 4.2): within each
     # batch, and then across them. The constant allows for terms that cancel within one record.
     total /= 1 + 2.0**-24 + _ROUNDING * (size**2 + batches.count**2 * size)
@@ -132,19 +138,23 @@ def surviving(
 ) -> Iterator[Computed]:
     """`compute` on each batch of rows. One that raises is halved, until a lone row is left out.
 
-    After any failure, `control` gets the first error, and should try the work on no real record.
-    What it raises is no record's fault, and is not hidden.
+    `control` gets the first error, and the last if there are more. It should try the work on no
+    real record. What it raises is no record's fault, and is not hidden.
     """
-    pending, first_error = list(batches)[::-1], None
+    pending, failures, last = list(batches)[::-1], 0, None
     while pending:
         rows = pending.pop()
         try:
             yield compute(rows)
+            continue
         except Exception as error:
-            first_error, half = first_error or error.with_traceback(None), len(rows) // 2
-            pending += [rows[half:], rows[:half]] if half else []
-    if first_error:
-        control(first_error)
+            last = error.with_traceback(None)  # which would keep the batch in memory
+        if (failures := failures + 1) == 1:
+            control(last)
+        half = len(rows) // 2
+        pending += [rows[half:], rows[:half]] if half else []
+    if last and failures > 1:
+        control(last)
 
 
 def _finite(statistic: Statistic, sample: Records) -> Vector:

@@ -12,12 +12,14 @@ from hushfed.client.state.size import NoisedSize, count_release, slots_for
 from hushfed.dp.cap import OVERFLOW_SHARE, RenyiFilter, best_order
 from hushfed.dp.mechanisms.randomness import SecureRandom
 from hushfed.protos.messages import Failure
+from hushfed.task.data.records import table_records
 from hushfed.task.data.sums import Batches, Statistic, batched_total
 from hushfed.task.encoding.encoder import Encoding, Scale
 from hushfed.task.jobs.encoding_stages import ScalesQuery, SurveyQuery
 from hushfed.task.jobs.train.evaluation import EvaluationQuery
 from hushfed.task.jobs.train.gradients import TrainingQuery
 from hushfed.task.models.predictor import Predictor
+from hushfed.task.tables import read_table
 
 pytestmark = pytest.mark.usefixtures("quick_reading")
 
@@ -198,13 +200,27 @@ def test_each_row_s_slot_is_uniform_in_a_batch_of_one_shape(tmp_path):
     target = Target(tmp_path / "site", table(np.random.default_rng(0), 40))
     plan = plan_with(Study(label="y", task="regression", columns=COLUMNS, trust="local"), 9)
     records, random = target.site.prepared(plan)[0].records, SecureRandom(0)
-    for rows in (0, 1, 20, 40):  # the last is more than the batches hold
+    for rows in (0, 1, 20, 32, 40):  # the last two are more than the batches hold
         sums = [
             batched_total(BySlot(), records, np.arange(rows), Batches(2, 16), random, repr)
             for _ in range(600)
         ]
         assert np.sum(sums, axis=1) == pytest.approx(rows, rel=1e-6)
         assert np.mean(sums, axis=0)[16:32] == pytest.approx(rows / 16, abs=0.03 + rows**0.5 / 40)
+
+
+class FailsOnPadding(BySlot):
+    def total(self, sample):
+        return super().total(sample) / sample.present.all()
+
+
+def test_if_padding_itself_fails_no_batch_counts_however_full():
+    records = table_records(read_table(table(np.random.default_rng(0))), Study(columns=COLUMNS))[0]
+    for rows in (62, 63, 64):
+        total = batched_total(
+            FailsOnPadding(), records, np.arange(rows), Batches(4, 16), SecureRandom(), repr
+        )
+        assert not total.any()
 
 
 class HandWritten:
@@ -260,7 +276,7 @@ def test_a_custom_model_s_fault_on_one_record_shows_in_no_reply(tmp_path, fault,
     for site, model in zip(sites, models, strict=True):  # the same work, bar one control
         model.calls.clear()
         site.ask(plan, "training", query, np.ones(2))
-        assert model.calls in ([1] * 30, [1] * 31)
+        assert model.calls in ([1] * 31, [1] * 32)
 
 
 def test_under_central_trust_a_record_that_is_not_finite_does_not_drop_its_site(tmp_path):
