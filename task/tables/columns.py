@@ -1,7 +1,7 @@
 """A column's raw cells, before they are read as numbers, dates or categories."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -69,6 +69,10 @@ class Texts:
         matches = re.compile(pattern).fullmatch
         codes = (i for i, text in enumerate(self.distinct) if holding in text and matches(text))
         return next(map(self.first, codes), None)
+
+    def where(self, holds: Callable[[str], bool]) -> NDArray[np.bool_]:
+        """For each cell, whether something holds of its text."""
+        return np.fromiter(map(holds, self.distinct), bool, len(self.distinct))[self.codes]
 
     def first(self, code: int) -> Cell:
         return Cell(int(np.argmax(self.codes == code)) + 1, self.distinct[code].strip())

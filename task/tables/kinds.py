@@ -1,88 +1,130 @@
-"""Guessing a column's kind from its values, for `init` and a bare `simulate` only."""
+"""Guessing a column's kind, or that it is an identifier, from its name and values.
 
-import re
+The guess is made public, so what only a few units hold does not sway it.
+"""
+
 from dataclasses import dataclass
 
 import numpy as np
 
+from hushfed.task.tables import id_names
 from hushfed.task.tables.columns import Floats
+from hushfed.task.tables.dates import is_date
 from hushfed.task.tables.header import is_unnamed
-from hushfed.task.tables.keys import words
-from hushfed.task.tables.table import Categories, Kind, Table
+from hushfed.task.tables.keys import normalized
+from hushfed.task.tables.people import MANY_VALUES, holds_tokens, mostly, named_as_person_id
+from hushfed.task.tables.sample import MANY_UNITS, Sample
+from hushfed.task.tables.table import Kind
 
-# Words that make a name such as "patient no." an id.
-_NOUNS = (
-    "patient|subject|participant|person|member|user|customer|cust|client|employee|student|account"
-    "|record|row|case|encounter|visit|sample|serial|order|loan|policy|transaction|passenger|phone"
-)
-_ID_NAME = re.compile(
-    rf"(.* )?(id|uuid|guid|identifier|mrn|ssn|({_NOUNS}) ?(id|no\.?|nr|nbr|num|number|key|code|#))"
-    "|id .*"
-)
-_COUNTER_NAME = re.compile(r"index|idx|row|key|no\.?|nr\.?|#")
-_CAMEL_CASE_BREAK = re.compile("(?<=[a-z])(?=[A-Z])")
 # Rules of thumb, like the other thresholds here. They only propose a kind, which a study overrides.
 _FEW_VALUES = 10  # distinct values that may be the levels of a scale
-_MANY_VALUES = 50  # distinct values that are too many for a list of codes
+_LEAST_PHONE_NUMBER = 100_000  # below it, `phone` may be minutes of use
+_LONG_NUMBER = 9  # digits in a social security number; few measurements have as many
 
 
 @dataclass(frozen=True)
 class LeftOut:
-    """A column that a model should not use. The reason completes "left out because ..."."""
+    """A column that a model should not use. The reason completes "left out because ...".
+
+    A site does not offer an `identifier` to studies, unless its operator lists it.
+    """
 
     reason: str
+    identifier: bool = True
 
 
+EMPTY = LeftOut("it is empty, or nearly so", identifier=False)
 _ID = LeftOut("it looks like an id")
+_CODES = LeftOut(_ID.reason, identifier=False)
 
 
-def infer_kind(table: Table, column: str) -> Kind | LeftOut:
+def infer_kind(sample: Sample, column: str) -> Kind | LeftOut:
     """The kind that suits the column. It depends on every row, so it is never private."""
+    name = id_names.name_words(column)
     if is_unnamed(column):
         return LeftOut("it has no name, like a row index")
-    values = table.numbers(column)
-    name = words(_CAMEL_CASE_BREAK.sub(" ", column))
-    numbers = values[~np.isnan(values)]
-    distinct = np.unique(numbers)
-    unreadable = table.unreadable(column, "number").count if 0 < len(numbers) < len(table) else 0
-    # Among a few levels, a text that keeps coming back ("3+") is one more level.
-    tolerated = len(numbers) if len(distinct) > _FEW_VALUES else max(2, len(numbers) // 100)
-    if unreadable < len(numbers) and unreadable <= tolerated:
-        if set(distinct[:3]) <= {0, 1} and {"true", "false"} & set(table.categories(column).keys):
-            return "category"
-        return _kind_of_numbers(name, distinct, len(numbers))
-    if table.share_of_dates(column) > 0.5:
-        return "date"
-    return _kind_of_texts(name, table.categories(column))
-
-
-def _kind_of_numbers(name: str, distinct: Floats, count: int) -> Kind | LeftOut:
-    if (distinct != np.round(distinct)).any():
-        return "number"
-    if _ID_NAME.fullmatch(name):
-        return _ID if _are_ids(name, len(distinct), count) else "category"
-    if len(distinct) == count:
-        span = float(distinct[-1]) - float(distinct[0]) + 1
-        counts_rows = count >= _FEW_VALUES and span == count and distinct[0] in (0, 1)
-        # Measurements packed this densely would repeat.
-        if counts_rows or (count >= 200 and span <= 2 * count) or _COUNTER_NAME.fullmatch(name):
-            return LeftOut("it looks like a row number")
-    return "number"
-
-
-def _kind_of_texts(name: str, categories: Categories) -> Kind | LeftOut:
-    count, distinct = int((categories.codes >= 0).sum()), len(categories.keys)
-    if not count:
-        return LeftOut("it is empty")
-    if _ID_NAME.fullmatch(name) and _are_ids(name, distinct, count):
+    if id_names.FULL_NAME.fullmatch(name) or id_names.PART_OF_NAME.fullmatch(name):
+        return LeftOut("it looks like a person's name")
+    if named_as_person_id(sample, column) or holds_tokens(sample, column):
         return _ID
-    if count < 2 * _FEW_VALUES or distinct <= count / 2:
+    values = sample.numbers(column)
+    if _are_numbers(sample, column, values):
+        return _kind_of_numbers(sample, column, values)
+    if mostly(sample.examples(column), lambda text: is_date(normalized(text))):
+        return "date"
+    return _kind_of_texts(sample, column)
+
+
+def _are_numbers(sample: Sample, column: str, values: Floats) -> bool:
+    numeric = ~np.isnan(values)
+    numbers = sample.count(numeric)
+    if numbers < MANY_UNITS:
+        return False
+    texts = 0 if numeric.all() else sample.count(sample.not_numbers(column))
+    if texts < MANY_UNITS or texts <= numbers // 100:
+        return True
+    # Among a few levels, a text that keeps coming back ("3+") is one more level.
+    return texts < numbers and len(sample.usual_values(values, numeric)) > _FEW_VALUES
+
+
+def _kind_of_numbers(sample: Sample, column: str, values: Floats) -> Kind | LeftOut:
+    numeric, name = ~np.isnan(values), id_names.name_words(column)
+    if not sample.many(numeric & (values != 0) & (values != 1)):
+        keys = sample.keys(column)
+        if sample.many(keys.where(lambda key: key in ("true", "false"))):
+            return "category"
+    whole = values == np.round(values)
+    if sample.many(numeric & ~whole) or not sample.many(whole):
+        return "number"
+    # Each table may number its own rows from 1.
+    numbers = values[sample.in_fullest_table(whole)]
+    distinct, count = np.unique(numbers), len(numbers)
+    phones = id_names.CONTACT.fullmatch(name) and np.median(numbers) >= _LEAST_PHONE_NUMBER
+    if phones or id_names.ANY_ID.fullmatch(name):
+        return _kind_of_ids(len(distinct), count)
+    odd = min(
+        MANY_UNITS - 1, count // 20
+    )  # values to overlook; more would mislead in a short table
+    if count - len(distinct) > odd:
+        return "number"
+    middle = distinct[odd : len(distinct) - odd]
+    low, high = float(middle[0]), float(middle[-1])
+    counts_rows = high - low + 1 == len(middle) and 0 <= low <= odd + 1
+    dense = count >= 200 and high - low < 2 * len(middle)  # such measurements would repeat
+    if counts_rows or dense or id_names.COUNTER.fullmatch(name):
+        return LeftOut("it looks like a row number")
+    return _ID if _are_long_ids(low, high) else "number"
+
+
+def _are_long_ids(low: float, high: float) -> bool:
+    """Whether numbers that never repeat are all of one great length, as phone numbers are."""
+    first, last = f"{low:.0f}", f"{high:.0f}"
+    # Times that count from 1970, or that begin with the year.
+    timestamps = last < "21" and len(last) in (10, 12, 13, 14, 16, 19)
+    return low > 0 and len(first) == len(last) >= _LONG_NUMBER and not timestamps
+
+
+def _kind_of_texts(sample: Sample, column: str) -> Kind | LeftOut:
+    keys = sample.keys(column)
+    filled = keys.where(bool)
+    if not sample.many(filled):
+        return EMPTY
+    filled = sample.in_fullest_table(filled)
+    name = id_names.name_words(column)
+    if id_names.ANY_ID.fullmatch(name) or id_names.CONTACT.fullmatch(name):
+        return _kind_of_ids(len(np.unique(keys.codes[filled])), int(filled.sum()))
+    rows = sample.one_per_unit(filled)
+    distinct = np.unique(keys.codes[rows])
+    if len(rows) < 2 * _FEW_VALUES or len(distinct) <= len(rows) / 2:
         return "category"
-    if sum(text.count(" ") for text in categories.spellings) >= 2 * distinct:
+    if sum(keys.distinct[code].count(" ") for code in distinct.tolist()) >= 2 * len(distinct):
         return LeftOut("it looks like free text")
-    return _ID if distinct >= 0.9 * count else "category"
+    return _ID if len(distinct) >= 0.9 * len(rows) else "category"
 
 
-def _are_ids(name: str, distinct: int, count: int) -> bool:
-    """Whether a column named like an id tells records apart, as `ward_id` does not."""
-    return name == "id" or distinct > min(_MANY_VALUES, count / 2)
+def _kind_of_ids(distinct: int, count: int) -> Kind | LeftOut:
+    """For a column named like an id, which may tell records apart or be a code like `ward_id`."""
+    if distinct <= min(MANY_VALUES, count / 2):
+        return "category"
+    # A site offers codes that many rows share, as a smaller sample would show fewer of them.
+    return _ID if distinct > count / MANY_UNITS else _CODES

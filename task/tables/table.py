@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hushfed.task.tables.ambiguity import check_dates, check_numbers
 from hushfed.task.tables.columns import Cell, Cells, Codes, Floats, Sheet, Texts
-from hushfed.task.tables.dates import DateOrder, is_date, read_date
+from hushfed.task.tables.dates import DateOrder, read_date
 from hushfed.task.tables.header import column_names, missing_column
 from hushfed.task.tables.keys import (
     fold,
@@ -36,7 +37,8 @@ Kind = Literal["number", "category", "date"]
 class Categories:
     """A column read as categories or ids.
 
-    Row i holds `keys[codes[i]]`, or is missing where its code is -1. `spellings` shows each key.
+    Row i holds `keys[codes[i]]`, or is missing where its code is -1. `spellings` shows each key
+    as some row has it, so it is for the data's holder: `Sample.shared_names` is for publishing.
     """
 
     codes: Codes
@@ -104,9 +106,7 @@ class Table:
             self._column(column)
             return Unreadable(0)
         values, rest, read = self._read(column, kind)
-        filled = np.array([not is_blank(normalized(text)) for text in rest.distinct], bool)
-        lost = np.isinf(values)
-        lost[np.isnan(values)] = (filled & ~np.isfinite(read))[rest.codes]
+        lost = _lost(values, rest, read)
         if not lost.any():
             return Unreadable(0)
         row = int(lost.argmax())
@@ -117,14 +117,17 @@ class Table:
         )
         return Unreadable(int(lost.sum()), tidy(text), row + 1)
 
-    def share_of_dates(self, column: str) -> float:
-        """Of up to 1,000 filled cells from top to bottom, the share that are dates in any order."""
-        texts = self._column(column).texts()
-        filled = np.array([not is_blank(normalized(text)) for text in texts.distinct])
-        codes = texts.codes[filled[texts.codes]]
-        used, counts = np.unique(codes[:: len(codes) // 1000 + 1], return_counts=True)
-        dated = np.array([is_date(normalized(texts.distinct[code])) for code in used], bool)
-        return float(counts[dated].sum() / max(counts.sum(), 1))
+    def unreadable_rows(self, column: str, kind: Literal["number", "date"]) -> NDArray[np.bool_]:
+        """For each row, whether `unreadable` counts it."""
+        return _lost(*self._read(column, kind))
+
+    def texts(self, column: str) -> Texts:
+        """The cells as they are written."""
+        return self._column(column).texts()
+
+    def has_text(self, column: str, pattern: str) -> bool:
+        """Whether any text cell matches a pattern that Python and DuckDB read alike."""
+        return self._column(column).find(pattern) is not None
 
     def check(self, column: str, kind: Kind) -> None:
         """Raise if a setting is needed to read the column right. Call it locally, before a run."""
@@ -168,3 +171,10 @@ class Table:
         index: dict[str | None, int] = {key: code for code, key in enumerate(keys)}
         codes = np.array([index.get(key, -1) for key in found], np.int32)
         return Categories(codes[texts.codes], keys, [spellings[key] for key in keys])
+
+
+def _lost(values: Floats, rest: Texts, read: Floats) -> NDArray[np.bool_]:
+    filled = np.array([not is_blank(normalized(text)) for text in rest.distinct], bool)
+    lost = np.isinf(values)
+    lost[np.isnan(values)] = (filled & ~np.isfinite(read))[rest.codes]
+    return lost

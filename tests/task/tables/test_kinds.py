@@ -5,7 +5,7 @@ from datetime import date, timedelta
 import numpy as np
 import pytest
 
-from hushfed.task.tables import LeftOut, infer_kind, read_table
+from hushfed.task.tables import LeftOut, Sample, infer_kind, read_table
 
 ROWS = 300
 RANDOM = np.random.default_rng(0)
@@ -22,7 +22,7 @@ SPARSE = RANDOM.choice(10**7, ROWS, replace=False)
         ("NO", RANDOM.random(ROWS), "number"),
         ("year", range(1990, 2020), "number"),
         ("num", [0, 1, 2] * 100, "number"),
-        ("extreme", [-1.7e308, 1.7e308], "number"),
+        ("extreme", [-1.7e308, 1.7e308] * 10, "number"),
         ("age", [*RANDOM.integers(20, 80, ROWS), "ask", "n.k.", ">90"], "number"),
         ("flag", [0, 1] * 100 + ["oops"], "number"),
         ("children", ["0", "1", "2", "3+"] * 50, "category"),
@@ -34,7 +34,7 @@ SPARSE = RANDOM.choice(10**7, ROWS, replace=False)
     ],
 )
 def test_useful_columns_get_their_kind(name, cells, kind):
-    assert infer_kind(read_table({name: cells}), name) == kind
+    assert infer_kind(Sample([read_table({name: cells})]), name) == kind
 
 
 @pytest.mark.parametrize(
@@ -54,6 +54,6 @@ def test_useful_columns_get_their_kind(name, cells, kind):
 )
 def test_other_columns_are_left_out(name, cells, reason):
     table = read_table({name: cells})
-    found = infer_kind(table, table.columns[0])
+    found = infer_kind(Sample([table]), table.columns[0])
     assert isinstance(found, LeftOut)
     assert reason in found.reason

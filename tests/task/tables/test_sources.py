@@ -308,11 +308,12 @@ def test_reading_imports_no_data_frame_library(write):
     pq.write_table(pa.table({"x": [1, None], "y": ["a", None]}), parquet := write("", "t.parquet"))
     script = """if True:
         import sys
-        from hushfed.task.tables import infer_kind, read_table
+        from hushfed.task.tables import Sample, infer_kind, read_table
         print("duckdb" in sys.modules)
         for table in map(read_table, sys.argv[1:]):
             for column in table.columns:
-                infer_kind(table, column), table.check(column, "number"), table.categories(column)
+                infer_kind(Sample([table]), column)
+                table.check(column, "number"), table.categories(column)
         print({"pandas", "pyarrow", "polars"} & set(sys.modules))
     """
     files = [write("x,y\n" + "1.234,a\n,b\n" * LONG), parquet]
