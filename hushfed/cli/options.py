@@ -19,6 +19,9 @@ Ignore = Annotated[list[str] | None, Option(metavar="COL", help="Leave a column 
 Unit = Annotated[
     str | None, Option(metavar="COL", help="The column that ties one person's rows together.")
 ]
+RowsArePeople = Annotated[
+    bool, Option("--rows-are-people", help="Each row is a different person, even if an id repeats.")
+]
 Task = Annotated[
     Literal["classification", "regression"] | None,
     Option(help="What a numeric label is. [default: classes, if it has 10 whole values or fewer]"),

@@ -18,6 +18,7 @@ def simulate(
     label: Annotated[str | None, Option(metavar="COL", help="The column to predict.")] = None,
     ignore: options.Ignore = None,
     unit: options.Unit = None,
+    rows_are_people: options.RowsArePeople = False,
     task: options.Task = None,
     sites: Annotated[int | None, Option(help="Split one file this many ways. [default: 3]")] = None,
     skew: Annotated[
@@ -59,6 +60,7 @@ def simulate(
         label=label,
         ignore=ignore or (),
         unit=unit,
+        rows_are_people=rows_are_people or None,
         task=task,
         sites=sites,
         skew=skew,

@@ -29,9 +29,7 @@ def join(
     max_epsilon: options.MaxEpsilon = None,
     max_delta: options.MaxDelta = None,
     unit: options.Unit = None,
-    rows_are_people: Annotated[
-        bool, Option("--rows-are-people", help="An id that repeats is not a person's.")
-    ] = False,
+    rows_are_people: options.RowsArePeople = False,
     column: Annotated[
         list[str] | None,
         Option(metavar="COL", help="Offer only these. Repeatable. [default: all but identifiers]"),

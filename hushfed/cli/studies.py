@@ -14,6 +14,7 @@ def init(
     label: Annotated[str, Option(metavar="COL", help="The column to predict.")],
     ignore: options.Ignore = None,
     unit: options.Unit = None,
+    rows_are_people: options.RowsArePeople = False,
     task: options.Task = None,
     decimal: options.Decimal = None,
     date_order: options.DateOrder = None,
@@ -28,10 +29,10 @@ def init(
     from hushfed.task.tables import read_table
 
     table = read_table(sample, expect=[label], decimal=decimal, date_order=date_order)
-    study = Study().replace(label=label, unit=unit, task=task)
+    study = Study().replace(label=label, unit=unit, rows_are_people=rows_are_people, task=task)
     study, notes = declare_tables(study, [table], ignore or ())
-    write_new(out, commented_study(study, notes).encode())
-    for line in notes:
+    write_new(out, commented_study(study, notes.public).encode())
+    for line in notes.all:
         note(line)
     if as_json:
         say_json({"file": str(out), "study": study.model_dump(mode="json", exclude_none=True)})
@@ -42,6 +43,8 @@ def init(
 def check(
     study: options.StudyFile,
     data: Annotated[Path, Option(metavar="FILE", help="This site's table or .npz file.")],
+    unit: options.Unit = None,
+    rows_are_people: options.RowsArePeople = False,
     decimal: options.Decimal = None,
     date_order: options.DateOrder = None,
     as_json: options.Json = False,
@@ -51,8 +54,10 @@ def check(
     from hushfed.task.jobs.table import job_for
     from hushfed.task.study.file import read_study
 
-    declared = job_for(read_study(study)).study
-    found = reading(data, declared, decimal=decimal, date_order=date_order)
+    declared = read_study(study).replace(unit=unit, rows_are_people=rows_are_people or None)
+    found = reading(
+        data, job_for(declared).study, check_ids=True, decimal=decimal, date_order=date_order
+    )
     say_json(found) if as_json else say_reading(found)
 
 

@@ -41,7 +41,7 @@ def simulate(data: Any = None, study: StudyLike = None, **overrides: Any) -> Run
         data: A path, a data frame, a dict of columns, an `(inputs, targets)` pair or a PyTorch
             `Dataset`; or a list or dict of them, one for each site. By default, a made-up example.
         study: A TOML file's path, a dict or a `Study`. Columns and classes that it leaves out are
-            read from the data.
+            read from the data, if many units share them.
         **overrides: Any of the study's keys; a `Model` as `model`; and `sites`, `skew`,
             `site_column`, `test`, `ignore`, `decimal`, `date_order`, `engine` and `seed`, which
             are as the options of `hushfed simulate`.

@@ -13,14 +13,14 @@ from numpy.typing import NDArray
 from hushfed.dp.mechanisms.randomness import SecureRandom
 from hushfed.task.data.arrays import is_dataset, is_pair, loaded
 from hushfed.task.data.check import check_labels, unreadable_notes
-from hushfed.task.data.declare import declare_arrays, declare_tables
+from hushfed.task.data.declare import declare_arrays, declare_tables, marked_as_read
 from hushfed.task.data.records import Records, array_records, table_records
 from hushfed.task.data.sources import open_table
 from hushfed.task.data.units import unit_draws
 from hushfed.task.errors import InputError
 from hushfed.task.jobs.table import job_class
 from hushfed.task.study import Study
-from hushfed.task.tables import DateOrder, DecimalMark, Table, read_table
+from hushfed.task.tables import MANY_UNITS, DateOrder, DecimalMark, Sample, Table, read_table
 
 log = logging.getLogger("hushfed")
 
@@ -72,6 +72,8 @@ def gather(
     """The completed study, and each site's name and records."""
     sources = {name: loaded(source) for name, source in _named(data).items()}
     split.check(len(sources))
+    # An earlier run's study says where that run's sites came from.
+    study = study.replace(read_from_data=[what for what in study.read_from_data if what != "sites"])
     if all(is_pair(source) for source in sources.values()):
         study, sites = _from_arrays(sources, study, split)
     else:
@@ -169,7 +171,7 @@ def _from_tables(
     tables = [reading.table(source, study, name) for name, source in sources.items()]
     ignore = [*reading.ignore, *([split.column] if split.column and not study.columns else [])]
     study, notes = declare_tables(study, tables, ignore, needs_label=job_class(study).needs_label)
-    for note in notes:
+    for note in notes.all:
         log.warning(note)
     sites = {}
     for name, table in zip(sources, tables, strict=True):
@@ -180,13 +182,31 @@ def _from_tables(
         if not split.column:
             sites[name] = records
         else:
-            cells = table.categories(split.column)
-            if not 0 < len(cells.keys) <= MAX_SITES:
-                raise InputError(f"{split.column!r} names {len(cells.keys):,} sites")
-            log.warning(f"Treated as public: the sites' names, from {split.column!r}.")
-            sites = _grouped(records, cells.codes[rows], cells.spellings)
+            site_of_row, names = _sites_in_column(Sample([table], study.unit), split.column)
+            study, sites = (
+                marked_as_read(study, "sites"),
+                _grouped(records, site_of_row[rows], names),
+            )
         _note_dropped(table, sum(map(len, sites.values())) if split.column else len(records))
     return study, sites
+
+
+def _sites_in_column(sample: Sample, column: str) -> tuple[NDArray[np.intp], list[str]]:
+    """Each row's site, or -1; and the sites' names, which many units must share."""
+    names, keys = sample.shared_names(column), sample.keys(column)
+    if not 0 < len(names) <= MAX_SITES:
+        raise InputError(
+            f"{column!r} names {len(names):,} sites of {MANY_UNITS} or more units; "
+            f"it must name from 1 to {MAX_SITES:,}"
+        )
+    log.warning(f"Treated as public: the sites' names, from {column!r}.")
+    if rare := keys.where(lambda key: bool(key) and key not in names).sum():
+        log.warning(
+            f"Rows are dropped if fewer than {MANY_UNITS} units share their site, as its name "
+            f"would be public: {rare:,} here. To keep them, give each site as its own table."
+        )
+    position = {key: index for index, key in enumerate(names)}
+    return np.array([position.get(key, -1) for key in keys.distinct])[keys.codes], [*names.values()]
 
 
 def _draw_sites(

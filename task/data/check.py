@@ -7,6 +7,7 @@ import numpy as np
 
 from hushfed.task.data.arrays import loaded
 from hushfed.task.data.records import Records, code_count, table_features, table_records
+from hushfed.task.data.repeats import check_rows_are_people
 from hushfed.task.data.sources import open_table, source_reader
 from hushfed.task.errors import InputError
 from hushfed.task.study import Study
@@ -41,11 +42,17 @@ def _unreadable(table: Table, name: str, kind: Kind) -> str:
     return f"{bad.count:,} unreadable and so missing, such as {bad.example!r:.60} in row {bad.row}"
 
 
-def reading(data: Any, study: Study, **spelling: Any) -> dict[str, Any]:
-    """How a site's data reads under a study: its usable rows, classes and columns."""
+def reading(data: Any, study: Study, *, check_ids: bool = False, **spelling: Any) -> dict[str, Any]:
+    """How a site's data reads under a study: its usable rows, classes and columns.
+
+    `check_ids` refuses an id that repeats. A site that has joined has settled that in its policy.
+    """
     if study.input_shape:
         return _array_reading(loaded(data), study, str(data))
-    return _table_reading(open_table(loaded(data), study, units=True, **spelling), study)
+    table = open_table(loaded(data), study, units=True, **spelling)
+    if check_ids:
+        check_rows_are_people(table, study.unit, study.rows_are_people)
+    return _table_reading(table, study)
 
 
 def _array_reading(pair: Any, study: Study, name: str) -> dict[str, Any]:

@@ -12,10 +12,20 @@ from typing import get_args
 import numpy as np
 
 from hushfed.task.data.records import Records, table_records
+from hushfed.task.data.repeats import check_rows_are_people
 from hushfed.task.data.sources import study_table
 from hushfed.task.errors import InputError
 from hushfed.task.study import Study
-from hushfed.task.tables import DateOrder, DecimalMark, Kind, LeftOut, Table, infer_kind, read_table
+from hushfed.task.tables import (
+    DateOrder,
+    DecimalMark,
+    Kind,
+    LeftOut,
+    Sample,
+    Table,
+    infer_kind,
+    read_table,
+)
 from hushfed.task.validation import Document
 
 _BAD_INPUT = 2
@@ -33,7 +43,11 @@ class TableFile(Document):
 
 
 class Outline(Document):
-    """Exact facts about a site's data. The counts must stay at the site."""
+    """Exact facts about a site's data. The counts must stay at the site.
+
+    `identifiers` are the columns that a site does not offer by default. A coordinator sees which
+    are offered, so a column that few units fill is judged as an empty one is: by its name alone.
+    """
 
     rows: int
     units: int = 0
@@ -55,14 +69,22 @@ def read_apart(file: TableFile) -> tuple[Outline, Records]:
 def outline_of(table: Table, unit: str | None, rows_are_people: bool) -> Outline:
     """Check a site's table. This is done when the site starts and never for a study, so that no
     study can find a record by making the site fail."""
+    check_rows_are_people(table, unit, rows_are_people)
+    sample, identifiers = Sample([table], unit), []
     for column in table.columns:
-        if not isinstance(kind := infer_kind(table, column), LeftOut):
-            for reading in get_args(Kind) if kind == "category" else [kind]:
-                table.check(column, reading)
+        kind = infer_kind(sample, column)
+        if isinstance(kind, LeftOut) and kind.identifier:
+            identifiers.append(column)
+            continue
+        for reading in (
+            get_args(Kind) if isinstance(kind, LeftOut) or kind == "category" else [kind]
+        ):
+            table.check(column, reading)
     return Outline(
         rows=len(table),
-        units=len(table.identifiers(unit).keys) if unit else len(table),
+        units=sample.count(np.ones(len(table), bool)),
         columns=table.columns,
+        identifiers=tuple(identifiers),
     )
 
 

@@ -1,5 +1,6 @@
 """Studies to and from TOML."""
 
+import json
 import os
 import tomllib
 from pathlib import Path
@@ -55,7 +56,13 @@ def commented_study(study: Study, notes: list[str]) -> str:
     if study.regression:
         lines.append("# label_range = [0, 100]  # if known, it need not be learned")
     unit = _line("unit", study.unit) if study.unit else '# unit = "person_id"'
-    lines += [f"{unit}  # the column that ties one person's rows together", ""]
+    lines += [f"{unit}  # the column that ties one person's rows together"]
+    if study.rows_are_people:
+        lines.append("rows_are_people = true  # an id that repeats is not a person's")
+    if study.read_from_data:
+        read = json.dumps(study.read_from_data)  # on one line, and TOML too
+        lines.append(f"read_from_data = {read}  # the report says that no person typed these")
+    lines.append("")
     lines += [f"{_line(key, getattr(study, key))}  # {why}" for key, why in _SETTINGS.items()]
     lines += [
         "",

@@ -7,6 +7,8 @@ import pandas as pd
 import pytest
 from support import hushfed, hushfed_json, people
 
+TWENTY_ROWS = "x,y\n" + "1.5,a\n2,b\n" * 10
+
 
 @pytest.fixture
 def frame():
@@ -66,11 +68,12 @@ def test_a_file_as_a_spreadsheet_saves_it_gives_the_same_model(tmp_path, frame):
     [
         ("", [], "empty"),
         ("x,z\n1,a\n2,b\n", [], "'y'"),
-        ("x,y\n1.5,a\n2,a\n", [], "only one class"),
-        ("x,y\n1.5,a\n2,b\n", ["--seed", "0"], "too few records"),
-        ("x,y\n1.5,a\n2,b\n", ["--epsilon", "nan"], "epsilon"),
-        ("x,y\n1.5,a\n2,b\n", ["--test", "t.csv"], "also training data"),
-        ("x,y\n1.5,a\n2,b\n", ["--out", "."], "never overwritten"),
+        ("x,y\n" + "1.5,a\n2,a\n" * 10, [], "only one class"),
+        ("x,y\n1.5,a\n2,b\n", [], "fewer than 10 units"),
+        (TWENTY_ROWS, ["--seed", "0"], "too few records"),
+        (TWENTY_ROWS, ["--epsilon", "nan"], "epsilon"),
+        (TWENTY_ROWS, ["--test", "t.csv"], "also training data"),
+        (TWENTY_ROWS, ["--out", "."], "never overwritten"),
     ],
 )
 def test_bad_input_exits_2_and_names_the_cause(tmp_path, content, arguments, cause):
@@ -89,3 +92,34 @@ def test_bad_input_exits_2_and_names_the_cause(tmp_path, content, arguments, cau
 def test_light_imports_stay_light(module, heavy):
     script = f"import sys, {module}; print(*set({heavy.split()}) & set(sys.modules))"
     assert not subprocess.check_output([sys.executable, "-c", script]).strip()
+
+
+def test_every_command_that_reads_a_table_stops_at_an_id_that_repeats(tmp_path, frame):
+    frame.assign(patient_id=frame["patient_id"] // 3).to_csv(tmp_path / "t.csv", index=False)
+    init = "init", "t.csv", "--label", "y", "--ignore", "patient_id"
+    simulate = "simulate", "--data", "t.csv", "--label", "y", "--rounds", 1
+    check = "check", "plain.toml", "--data", "t.csv"
+    (tmp_path / "plain.toml").write_text(
+        'label = "y"\nclasses = ["no", "yes"]\ncolumns = { x = "number" }'
+    )
+    for command in (init, simulate, check):
+        message = hushfed(*command, cwd=tmp_path, expect=2).stderr
+        assert "--unit patient_id" in message
+        assert "--rows-are-people" in message
+        hushfed(*command, "--rows-are-people", cwd=tmp_path)
+    assert hushfed_json(*check, "--unit", "patient_id", cwd=tmp_path)["units"] == 1000
+    assert hushfed_json("check", "study.toml", "--data", "t.csv", cwd=tmp_path)["units"] == 3000
+
+
+def test_init_writes_the_same_study_with_one_odd_person_as_without(tmp_path, frame):
+    frame["empty"] = None
+    frame.to_csv(tmp_path / "without.csv", index=False)
+    odd = {"x": "refused", "y": "kuru", "patient_id": 3000, "empty": "7", "own": "1"}
+    pd.concat([frame, pd.DataFrame([odd])]).to_csv(tmp_path / "with.csv", index=False)
+    notes = [
+        hushfed("init", f"{name}.csv", "--label", "y", "--out", name, cwd=tmp_path).stderr
+        for name in ("without", "with")
+    ]
+    assert ["list `classes`" in text for text in notes] == [False, True]
+    assert (tmp_path / "with").read_text() == (tmp_path / "without").read_text()
+    assert 'read_from_data = ["columns", "label"]' in (tmp_path / "with").read_text()

@@ -105,7 +105,7 @@ def test_sites_come_from_a_column_an_even_split_or_a_skewed_one():
         (people(50), {"label": "y", "classes": ["a", "b"]}, "no row"),
         (people(50), {"label": "y", "classes": ["yes", "b"]}, "only one class"),
         ([people(50), people(50)], {"label": "y", "sites": 5}, "several sites already"),
-        ((np.zeros((5, 2)), np.arange(4)), {}, "5 inputs"),
+        ((np.zeros((50, 2)), np.arange(40) % 2), {}, "50 inputs"),
         ({"a": "t.csv", "b": "./t.csv"}, {}, "given twice"),
         ({"a": "t.csv", "b": "u.csv"}, {"test": "t.csv"}, "also training data"),
         (PAIR, {"test": (PAIR[0], PAIR[1])}, "also training data"),

@@ -1,0 +1,94 @@
+"""Reading a label's kind and classes from data. Only what many units share is kept."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hushfed.task.data.records import target_table
+from hushfed.task.errors import InputError
+from hushfed.task.study.keys import MAX_CLASSES, Study
+from hushfed.task.tables import MANY_UNITS, Sample, category_key
+
+_MOST_NUMERIC_CLASSES = 10
+_LEAST_INDICES_USED = 0.9  # of 0, 1, 2...: a rare class leaves a gap, and a measurement many
+_TO_KEEP = "To keep rarer ones, list `classes` in a study."
+
+
+def with_label(study: Study, sample: Sample, label: str) -> Study:
+    """The study with the label's classes, or as a regression."""
+    if not (study.task == "classification" or study.class_weights) and _is_measured(sample, label):
+        return study.replace(task="regression")
+    classes, found = sample.shared_names(label), set(sample.keys(label).distinct) - {""}
+    if len(classes) > MAX_CLASSES or len(found) > max(20, len(sample) / 2):
+        raise InputError(
+            f"the label {label!r} has {len(found):,} different values, too many to be classes"
+        )
+    for typed in study.class_weights if isinstance(study.class_weights, dict) else ():
+        if (key := category_key(typed)) and key in found:
+            classes.setdefault(key, typed)
+    if len(found) < 2:
+        only = f"only one class, {classes.get(key := found.pop(), key)!r}" if found else "no values"
+        raise InputError(f"the label {label!r} has {only}; there is nothing to tell apart")
+    _check_enough(len(classes), label)
+    return study.replace(classes=[classes[key] for key in sorted(classes, key=_natural)])
+
+
+def with_targets(study: Study, targets: NDArray[Any]) -> tuple[Study, list[str]]:
+    """`with_label` for arrays, whose integers from 0 are classes however many; and its notes."""
+    sample = Sample([target_table(targets)])
+    if targets.dtype.kind in "iu" and _are_indices(study, sample, targets.reshape(-1)):
+        shared = [i for i in map(int, sample.shared_names("target")) if 0 <= i < MAX_CLASSES]
+        _check_enough(len(shared), "target")
+        study = study.replace(classes=list(range(max(shared) + 1)))
+    else:
+        study = with_label(study, sample, "target")
+    return study, rare_class_notes(study, sample, "target")
+
+
+def rare_class_notes(study: Study, sample: Sample, label: str) -> list[str]:
+    """What was left out of the classes that were just read. It is for the data's holder alone."""
+    if not study.classes:
+        return []
+    known = {"", *map(category_key, study.classes)}
+    rows = sample.keys(label).where(lambda key: key not in known).sum()
+    note = (
+        f"Rows are dropped if fewer than {MANY_UNITS} units share their class, as its name would "
+        f"be public: {rows:,} here. {_TO_KEEP}"
+    )
+    return [note] if rows else []
+
+
+def _is_measured(sample: Sample, label: str) -> bool:
+    numbers = sample.numbers(label)
+    numeric = ~np.isnan(numbers)
+    values = sample.usual_values(numbers, numeric)
+    if len(values) <= 2 or sample.count(sample.not_numbers(label)) >= sample.count(numeric):
+        return False
+    if len(values) > _MOST_NUMERIC_CLASSES or (values % 1).any():
+        return True
+    # A short table shows few values even of a measurement, but they are spread thinly.
+    return sample.count(numeric) < len(values) * MANY_UNITS / 2
+
+
+def _are_indices(study: Study, sample: Sample, targets: NDArray[Any]) -> bool:
+    values = sample.usual_values(targets, np.ones(len(targets), bool)).tolist()
+    if len(values) < 2 or values[0] < 0 or values[-1] >= MAX_CLASSES:
+        return False
+    # A custom model's scores are indexed by its targets, even if some class never occurs.
+    return study.raw_targets or (
+        values[0] == 0 and len(values) >= _LEAST_INDICES_USED * (values[-1] + 1)
+    )
+
+
+def _check_enough(classes: int, label: str) -> None:
+    if classes < 2:
+        raise InputError(
+            f"the label {label!r} has fewer than two classes that {MANY_UNITS} or more units "
+            f"share, and only those are read from data, as they become public. {_TO_KEEP}"
+        )
+
+
+def _natural(key: str) -> tuple[float, str]:
+    return (int(key) if key.removeprefix("-").isdecimal() and len(key) < 20 else math.inf), key
