@@ -15,14 +15,14 @@ from hushfed.task.tables.table import Table
 MANY_VALUES = 50  # distinct values that are too many for a list of codes
 _FLAG_VALUES = 2
 
-# These mean the same to Python and to DuckDB, which rules out most columns without fetching them.
 _PREFIX = "([A-Za-z]{1,12}[:/_-]){0,2}"  # as in urn:uuid: or Patient/
 _HEX = "[0-9a-fA-F]"
 _UUID = f"{_PREFIX}[{{]?({_HEX}{{8}}(-{_HEX}{{4}}){{3}}-{_HEX}{{12}}|{_HEX}{{24,}})[}}]?"
-_EMAIL = r"[^@ ]{1,64}@[^@ ]{1,200}\.[A-Za-z]{2,}"
+_EMAIL = r"[^@ ]+@[^@ ]+\.[A-Za-z]{2,}"
 _SHORT_HEX = f"{_PREFIX}{_HEX}{{8,}}"
 _BASE_64 = "[A-Za-z0-9+/_-]{20,}={0,2}"
-_ANY_TOKEN = f" *({_UUID}|{_EMAIL}|{_SHORT_HEX}|{_BASE_64}) *"
+# Looser than those, and short: DuckDB compiles it for each column, and so rules out most unfetched.
+_MAYBE_TOKEN = " *([A-Za-z0-9+/_:{}=-]{8,}|[^@ ]+@[^@ ]+) *"
 
 _RUN = re.compile("[0-9]+|[a-z]+|[A-Z]+")
 _LIKE_AN_ID = re.compile(r"[^.,]*[0-9][^.,]*(\.0+)?|[A-Z]{1,3}|[a-z]")  # numbered, or initials
@@ -38,7 +38,7 @@ def mostly(examples: Sequence[str], holds: Callable[[str], object]) -> bool:
 
 def holds_tokens(sample: Sample, column: str) -> bool:
     """Whether the values are UUIDs, hashes or e-mail addresses."""
-    possible = any(table.has_text(column, _ANY_TOKEN) for table in sample.tables)
+    possible = any(table.has_text(column, _MAYBE_TOKEN) for table in sample.tables)
     return possible and mostly(sample.examples(column), _is_token)
 
 

@@ -17,6 +17,7 @@ from hushfed.task.tables.table import Table
 # Near the smallest count that health statistics commonly publish. It is no formal guarantee.
 MANY_UNITS = 10
 _MOST_EXAMPLES = 1000  # enough to tell a majority, however long the table
+_LONGEST_BLANK = 10  # characters; "#DIV/0!" and "unknown" have 7
 
 Mask = NDArray[np.bool_]
 
@@ -89,7 +90,7 @@ class Sample:
     def examples(self, column: str) -> list[str]:
         """Filled cells from top to bottom, at most one of each unit."""
         texts = self.texts(column)
-        rows = self.one_per_unit(texts.where(lambda text: not is_blank(normalized(text))))
+        rows = self.one_per_unit(texts.where(_is_filled))
         return [
             texts.distinct[c].strip() for c in texts.codes[rows[:: len(rows) // _MOST_EXAMPLES + 1]]
         ]
@@ -128,6 +129,11 @@ class Sample:
         if self.unit:
             codes = np.unique(units * size + codes) % size
         return np.bincount(codes, minlength=size)
+
+
+def _is_filled(text: str) -> bool:
+    # The length spares a million UUIDs from being normalized.
+    return len(text.strip()) > _LONGEST_BLANK or not is_blank(normalized(text))
 
 
 def _spellings(table: Table, column: str) -> Texts:
