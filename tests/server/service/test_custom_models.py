@@ -89,7 +89,7 @@ def test_bad_arrays_and_models_are_named_before_anything_is_spent(tmp_path):
         (tmp_path / "odd.npz", {}, "named inputs and targets"),
         (tmp_path / "pickled.npz", {}, "pickle"),
         ("no_such_module:load", {}, "No module named"),
-        ((np.zeros((4, 3)), np.arange(4) % 2), {"model": Narrow()}, r"shape \(2, 3\)"),
+        ((np.zeros((40, 3)), np.arange(40) % 2), {"model": Narrow()}, r"shape \(2, 3\)"),
     ]:
         with pytest.raises(api.InputError, match=cause):
             api.simulate(data, **settings)
