@@ -20,7 +20,7 @@ def test_the_site_exits_2_and_says_which_to_upgrade(old, old_deployment, outdate
             shutil.copytree(state / name, cluster.root / name)
             how = "--address", cluster.address
         else:
-            how = cluster.ask("invite", "east")["token"], "--max-epsilon", 5
+            how = cluster.ask("invite", "east")["token"], "--max-epsilon", 5, "--unit", "patient"
         cluster.spawn(name, "join", *how, "--data", state / f"{name}.csv", version=site)
         process = cluster.processes[name]
         cluster.until(lambda: process.poll() is not None or "connected to" in cluster.log(name))

@@ -14,7 +14,9 @@ pytestmark = pytest.mark.parametrize(
 
 def test_it_still_trains_with_every_setting_kept(old_simulations, file, tmp_path):
     study, data = old_simulations / file, old_simulations / "patients.csv"
-    run = current.json("simulate", study, "--data", data, "--out", "run", cwd=tmp_path)
+    run = current.json(
+        "simulate", study, "--data", data, "--rows-are-people", "--out", "run", cwd=tmp_path
+    )
     before = tomllib.loads(study.read_text())
     after = tomllib.loads((tmp_path / "run" / "study.toml").read_text())
     assert 0.99 * before["epsilon"] <= run["epsilon"] <= before["epsilon"]
