@@ -39,7 +39,7 @@ _ROUNDING = 1e-4  # far more than the masks' grid adds to the noise's variance
 def plans_and_rosters(scratch: Path, error: float) -> Iterator[GuardFinding]:
     """Each trick differs in one thing from a plan that the site answers."""
     table = _write_table(scratch / "table.csv")
-    site = GuardedSite(scratch, table, max_epsilon=_CAP, columns=[*_WARDS, "outcome"])
+    site = GuardedSite(scratch, table, max_epsilon=_CAP)
     plan = make_plan(_STUDY)
 
     def local_plan(**changes: object) -> Plan:
