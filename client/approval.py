@@ -9,14 +9,14 @@ from hushfed.task.protocol.plan import Plan
 
 log = logging.getLogger("hushfed.site")
 
-MOST_WAITING = 20  # a coordinator offers one run at a time, and must not be able to fill the disk
+MOST_WAITING = 100  # so that a coordinator cannot fill the disk
 
 
 def check_approved(plan: Plan, studies: StudyLog, reserved: Collection[str]) -> None:
     """Raise a `Refusal` unless the operator has approved this plan, and it has not run before."""
     offer = studies.offer(plan.run)
     if offer is None:
-        if len(studies.waiting()) >= MOST_WAITING:
+        if len(studies.undecided()) >= MOST_WAITING:
             raise Refusal(Failure.DECLINED, f"{MOST_WAITING} studies wait already: decide on those")
         studies.keep(offer := OfferedRun(offered=now(), plan=plan))
         log.warning(
@@ -27,6 +27,7 @@ def check_approved(plan: Plan, studies: StudyLog, reserved: Collection[str]) -> 
     if not offer.covers(plan) or any(key.startswith(f"{plan.run}:") for key in reserved):
         raise Refusal(Failure.DECLINED, f"run {plan.run} is not the study that was first offered")
     if offer.decision == "waiting":
+        studies.note_asked(plan.run)
         raise Refusal(Failure.WAITING, f"run {plan.run} waits for approval")
     if offer.decision == "declined":
         raise Refusal(Failure.DECLINED, f"run {plan.run} was declined")

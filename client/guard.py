@@ -15,7 +15,7 @@ from hushfed.dp.errors import PrivacyBudgetExhausted
 from hushfed.dp.gate import Charge, Gate
 from hushfed.dp.ledger import Entry, Ledger
 from hushfed.dp.mechanisms.randomness import SecureRandom
-from hushfed.dp.mechanisms.trust import TRUSTS
+from hushfed.dp.mechanisms.trust import TRUSTS, Trust
 from hushfed.dp.release import Release, epsilon_of
 from hushfed.protos.keys import Key, fingerprint, signed, signed_by
 from hushfed.protos.messages import Failure, Refusal
@@ -34,6 +34,14 @@ def reservations(ledger: Ledger) -> dict[str, list[Release]]:
         if entry.kind == "reserve":
             plans.setdefault(entry.run, []).append(entry.release)
     return plans
+
+
+def trust_by_run(folder: SiteFolder) -> dict[str, Trust | None]:
+    """The trust of each run that the site has answered; `None` where 0.1.0 kept no record."""
+    with folder.ledger() as ledger:
+        keys = [key for key in reservations(ledger) if not key.startswith(COUNT)]
+    runs = {key: folder.studies.answered(key) for key in keys}
+    return {key: run.plan.study.trust if run else None for key, run in runs.items()}
 
 
 class Guard:

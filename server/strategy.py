@@ -240,7 +240,7 @@ class PrivateStrategy(Strategy):
             self.gate,
             self._progress(),
             self._learner.result(),
-            stopped=self.stopped,
+            stopped=self.stopped or ("its caller did not finish the plan" if self._ahead else None),
             seeded=self._random.seed is not None,
             key=self._key,
         )

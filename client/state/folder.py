@@ -114,7 +114,11 @@ class SiteFolder:
                 "change it with `hushfed budget --max-epsilon`"
             )
         if fold(policy.unit or "") != fold(stored.unit or "") and self._has_spent():
-            raise InputError(f"the ledger's spending is for the unit {stored.unit or 'each row'}")
+            raise InputError(
+                f"the ledger's spending is for the unit {stored.unit or 'each row'}, and says "
+                "nothing of another. If one person has several such units, treat this data's "
+                "budget as spent"
+            )
         return policy
 
     def with_columns(self, policy: Policy, outline: Outline, *, listed: bool) -> Policy:

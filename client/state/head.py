@@ -55,11 +55,15 @@ class HeadFile:
     def check(self, ledger: Ledger, head: LedgerHead | None, source: str = "") -> None:
         """Raise unless the ledger has got as far as `head`. Another ledger's head says nothing."""
         if head and head.ledger == self._id and not ledger.holds(head.entries, head.hash):
+            self._write((head.entries, head.hash))  # so that every later command stops too
             raise LedgerBehind(ledger, head.entries, source or str(self._path))
 
     def write(self, ledger: Ledger) -> None:
         """Not synced, which would double a charge's cost: a power cut can only leave it older."""
-        content = json.dumps(ledger.head).encode().ljust(_WIDTH)
+        self._write(ledger.head)
+
+    def _write(self, head: tuple[int, str]) -> None:
+        content = json.dumps(head).encode().ljust(_WIDTH)
         try:
             try:
                 with self._path.open("r+b") as file:

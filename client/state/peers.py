@@ -36,6 +36,6 @@ class Peers(Document):
         if digits != self.code.replace("-", ""):
             raise Refused(
                 "that is not the code of the roster that this site is shown, so nothing is pinned. "
-                "If a site has joined or left since, compare the codes again. If they still "
-                "differ, the coordinator is showing different rosters"
+                "Look for a typing mistake first. If a site has joined or left since, compare the "
+                "codes again. If they still differ, the coordinator is showing different rosters"
             )

@@ -1,5 +1,6 @@
 """The studies that a site has been offered or has answered, for its operator and its receipts."""
 
+import time
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
@@ -11,6 +12,8 @@ from hushfed.task.state import read_document, write_document
 from hushfed.task.validation import Document
 
 Decision = Literal["waiting", "approved", "declined"]
+_OFFERED_FOR = 30  # seconds; a coordinator asks again every second, or every few on Flower
+_KEPT_FOR = 7 * 24 * 3600
 
 
 class OfferedRun(Document):
@@ -44,9 +47,22 @@ class StudyLog:
         path = self._offers / f"{run}.json"
         return read_document(OfferedRun, path) if run.isalnum() and path.exists() else None
 
-    def waiting(self) -> list[OfferedRun]:
-        offers = (read_document(OfferedRun, path) for path in self._offers.glob("*.json"))
-        return sorted((o for o in offers if o.decision == "waiting"), key=lambda o: o.offered)
+    def note_asked(self, run: str) -> None:
+        (self._offers / f"{run}.json").touch()
+
+    def still_offered(self, run: str) -> bool:
+        return time.time() - (self._offers / f"{run}.json").stat().st_mtime < _OFFERED_FOR
+
+    def undecided(self) -> list[OfferedRun]:
+        """Oldest first. Those that have not been offered for a week are forgotten."""
+        found = []
+        for path in self._offers.glob("*.json"):
+            if (offer := read_document(OfferedRun, path)).decision == "waiting":
+                if time.time() - path.stat().st_mtime < _KEPT_FOR:
+                    found.append(offer)
+                else:
+                    path.unlink()
+        return sorted(found, key=lambda offer: offer.offered)
 
     def offered(self, run: str) -> OfferedRun:
         if (offer := self.offer(run)) is None:

@@ -10,7 +10,7 @@ from typer import Argument, Option
 from hushfed.cli import options
 from hushfed.cli.logs import start_logging
 from hushfed.cli.output import say, say_json
-from hushfed.cli.steward import offer_facts, say_offer
+from hushfed.cli.steward import exact_runs, offer_facts, say_offer, sharing_needs
 from hushfed.dp.mechanisms.trust import Trust
 
 if TYPE_CHECKING:
@@ -102,7 +102,11 @@ def site_status(state: Path, as_json: bool) -> None:
 
     folder = SiteFolder(state)
     identity = folder.enrolment()
-    waiting = [offer_facts(folder, offer) for offer in folder.studies.waiting()]
+    waiting = [
+        offer_facts(folder, offer)
+        for offer in folder.studies.undecided()
+        if folder.studies.still_offered(offer.plan.run)
+    ]
     if as_json:
         say_json(_facts(folder, identity) | {"waiting": waiting})
         return
@@ -115,6 +119,7 @@ def site_status(state: Path, as_json: bool) -> None:
 
 def _facts(folder: "SiteFolder", identity: "Identity") -> dict[str, object]:
     return folder.policy().model_dump(mode="json", exclude={"secret", "format", "first_cap"}) | {
+        "earlier_exact_sums": bool(exact_runs(folder)),
         "pinned": _pinned(folder, identity),
         "name": identity.name,
         "fingerprint": identity.fingerprint,
@@ -134,6 +139,7 @@ def _say_terms(folder: "SiteFolder", identity: "Identity") -> None:
     say(f"Site {identity.name}, serving {policy.data}")
     say(f"  Fingerprint: {identity.fingerprint}")
     say(f"  Coordinator: {identity.address}, fingerprint {identity.coordinator_fingerprint}")
+    exact = exact_runs(folder)
     if policy.trust == "central":
         say(f"  Protected from everyone but the coordinator: {cap}.")
         say(
@@ -141,13 +147,18 @@ def _say_terms(folder: "SiteFolder", identity: "Identity") -> None:
             "sees exact sums and could read single records. To end that: --trust distributed"
         )
     else:
-        say(f"  Protected: {cap}, whatever the coordinator sends.")
+        if exact:
+            say(f"  Protected: {cap}; from now on, whatever the coordinator sends.")
+            say(f"  {exact}")
+        else:
+            say(f"  Protected: {cap}, whatever the coordinator sends.")
         if policy.trust == "distributed" and pinned > policy.colluders:
             peers = f"{pinned} pinned peers, all but {policy.colluders},"
             say(f"  Whom you trust: {peers} to add their shares of the noise.")
         else:
-            hint = " To share it with other sites, see `hushfed peers`." * (policy.trust != "local")
-            say(f"  Whom you trust: no one, as this site adds all the noise itself.{hint}")
+            say("  Whom you trust: no one, as this site adds all the noise itself.")
+            if policy.trust == "distributed":
+                say(f"  {sharing_needs(policy.colluders)}: see `hushfed peers`.")
     if policy.columns is None:
         say("  Columns that studies may use: all. To offer fewer, list them with --column.")
     elif policy.columns:

@@ -7,7 +7,7 @@ import typer
 from typer import Argument, Option
 
 from hushfed.cli import options
-from hushfed.cli.output import say, say_json, say_table
+from hushfed.cli.output import note, say, say_json, say_table
 from hushfed.cli.studies import say_reading
 from hushfed.task.figures import budget_left, rounded_up
 
@@ -26,7 +26,7 @@ def budget(
     as_json: options.Json = False,
 ) -> None:
     """At a site: show what is left and what each run cost, or change the cap."""
-    from hushfed.client.guard import reservations
+    from hushfed.client.guard import reservations, trust_by_run
     from hushfed.client.state.folder import SiteFolder
     from hushfed.client.state.policy import revised
     from hushfed.client.state.size import COUNT
@@ -43,6 +43,7 @@ def budget(
     cap, spent = policy.cap, list(reserved.values())
     plans = {key: releases for key, releases in reserved.items() if not key.startswith(COUNT)}
     runs: list[dict[str, Any]] = []
+    trusts = trust_by_run(folder)
     for key, releases in plans.items():
         seen = folder.studies.answered(key)
         facts = (
@@ -50,7 +51,11 @@ def budget(
             if seen
             else dict.fromkeys(("title", "job", "label", "columns"))
         )
-        cost = {"epsilon": epsilon_of(releases, cap.delta), "share": 1 - cap.share_left([releases])}
+        cost = {
+            "trust": trusts.get(key),
+            "epsilon": epsilon_of(releases, cap.delta),
+            "share": 1 - cap.share_left([releases]),
+        }
         runs.append(
             {"run": key.partition(":")[0], "date": (seen and seen.began) or None} | facts | cost
         )
@@ -66,15 +71,20 @@ def budget(
     else:
         say("The ledger is closed: no run fits until you raise the cap with --max-epsilon.")
     say(f"The cap is ε = {cap.epsilon:g}, δ = {cap.delta:g}, for all runs together.")
+    if policy.trust == "central":
+        say("This site accepts central trust, so the cap does not bind the coordinator.")
+    elif exact := exact_runs(folder):
+        say(exact)
     if runs:
         say_table(
-            ["run", "date", "title", "job", "label", "columns", "ε on its own", "share"],
+            ["run", "date", "title", "job", "label", "columns", "trust", "ε on its own", "share"],
             (
                 [
                     run["run"],
                     (run["date"] or "")[:10],
                     *(run[key] or "" for key in ("title", "job", "label")),
                     ", ".join(run["columns"] or ()),
+                    run["trust"] or "",
                     rounded_up(run["epsilon"]),
                     f"{run['share']:.1%}",
                 ]
@@ -114,16 +124,23 @@ def peers(
     if as_json:
         say_json({"code": roster.code, "confirmed": confirmed, "sites": sites})
         return
-    marks = {True: "pinned", False: "not pinned"}
+    earlier = folder.confirmed().sites
+    marks = dict.fromkeys(earlier, "NEW KEY, not pinned") | {
+        s["name"]: "pinned" for s in sites if s["pinned"]
+    }
     say_table(
         ["site", "", "fingerprint"],
         (
-            [name, "this site" if name == identity.name else marks[key in pinned], key]
+            [name, "this site" if name == identity.name else marks.get(name, "not pinned"), key]
             for name, key in sorted(roster.sites.items())
         ),
     )
+    if gone := sorted(name for name, key in earlier.items() if key not in roster.sites.values()):
+        say(f"Until you confirm again, an earlier key of {', '.join(gone)} stays pinned too.")
     say(f"The roster's code: {roster.code}")
-    if confirmed:
+    if len(sites) < 2 + (colluders := folder.policy().colluders):
+        say(f"{sharing_needs(colluders)}. Until there are that many, confirming changes nothing.")
+    elif confirmed and not gone:
         say("Every site in it is pinned. Runs that start from now on count on them.")
     else:
         say(
@@ -143,6 +160,10 @@ def approve(run: OfferedId, state: options.State = None, as_json: options.Json =
         say_offer(facts)
         if sys.stdin.isatty():
             typer.confirm("Approve it?", abort=True)
+    if not folder.studies.still_offered(run):
+        note(
+            "The coordinator is not offering this run now. It may have ended, or be offered again."
+        )
     folder.studies.decide(run, "approved")
     say_json({"approved": run} | facts) if as_json else say(f"Approved {run}.")
 
@@ -159,6 +180,22 @@ def decline(run: OfferedId, state: options.State = None, as_json: options.Json =
             raise Refused(f"run {run} has already begun here; stop `join` to stop answering it")
     folder.studies.decide(run, "declined")
     say_json({"declined": run}) if as_json else say(f"Declined {run}.")
+
+
+def exact_runs(folder: "SiteFolder") -> str:
+    """A sentence on the earlier runs that the cap did not bind, if there were any."""
+    from hushfed.client.guard import trust_by_run
+
+    trusts = list(trust_by_run(folder).values())
+    if not (count := trusts.count("central") + trusts.count(None)):
+        return ""
+    gave = "may have given" if None in trusts else "gave"
+    runs = "One earlier run" if count == 1 else f"{count} earlier runs"
+    return f"{runs} {gave} the coordinator exact sums, and no cap covers what it saw then."
+
+
+def sharing_needs(colluders: int) -> str:
+    return f"Sharing the noise takes {colluders + 2} sites that have pinned each other"
 
 
 def offer_facts(folder: "SiteFolder", offer: "OfferedRun") -> dict[str, Any]:

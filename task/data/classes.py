@@ -55,7 +55,7 @@ def rare_class_notes(study: Study, sample: Sample, label: str) -> list[str]:
     rows = sample.keys(label).where(lambda key: key not in known).sum()
     note = (
         f"Rows are dropped if fewer than {MANY_UNITS} units share their class, as its name would "
-        f"be public: {rows:,} here. {_TO_KEEP}"
+        f"be public: {rows:,} such rows here. {_TO_KEEP}"
     )
     return [note] if rows else []
 

@@ -7,12 +7,19 @@ from hushfed.task.tables import Table, repeated_id
 
 
 def check_rows_are_people(table: Table, unit: str | None, rows_are_people: bool) -> None:
-    """Raise if a person's id repeats and nobody has said what a unit is.
+    """Raise if a person's id is in several units, and nobody has said that it is not a person's.
 
     The answer depends on the records, so it is only for their holder, before any study runs.
     """
-    if unit or rows_are_people or not (column := repeated_id(table)):
+    if rows_are_people or not (column := repeated_id(table, unit)):
         return
+    if unit:
+        raise InputError(
+            f"in {table.name}, {column!r} looks like a person's id, and some of its values go with "
+            f"several values of the unit {unit!r}. Such a person is protected far less than ε "
+            f"says. Give --unit {shlex.quote(column)}, or add --rows-are-people if each {unit!r} "
+            "really is a different person."
+        )
     raise InputError(
         f"in {table.name}, {column!r} looks like a person's id, and some of its values are in "
         "several rows. With no unit, ε protects one row, and a person with several rows is "

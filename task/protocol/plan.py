@@ -95,6 +95,8 @@ def make_plan(study: Study) -> Plan:
     """Give each stage its share of the budget, and the rounds all that is left."""
     job = job_for(study)
     job.check()
+    if not any(stage.has_rounds for stage in job.stages):
+        raise InputError(f"the job {study.job} needs a stage with share=None, to take what is left")
     outline = [
         Release(stage.name, 1.0, stage.sampling_rate, stage.attempts) for stage in job.stages
     ]

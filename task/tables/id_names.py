@@ -38,7 +38,10 @@ MAYBE_PERSON = re.compile(rf"{_OFTEN_PEOPLE}|(.* )?({_PEOPLE}) ?(code|key|ref|re
 # A person's id if it has many values: `child` may be a count, and `member` "gold".
 ROLE = re.compile(f"{_ROLES}|user|customer|client|nr")
 # The id of something that belongs to one person, if it has many values: `visit_id` may be 1, 2, 3.
-EPISODE_ID = re.compile(rf"(.* )?(({_EPISODES}) ?({_ID})|(record|case|account|chart) ?({_NUMBER}))")
+# A `hospital_number` with many values is a patient's, as in Britain.
+EPISODE_ID = re.compile(
+    rf"(.* )?(({_EPISODES}) ?({_ID})|(record|case|account|chart|hospital) ?({_NUMBER}))"
+)
 FULL_NAME = re.compile(rf"(full|{_ONLY_PEOPLE}|customer|client|employee|student|member) ?name")
 PART_OF_NAME = re.compile(
     r"(.* )?((sur|fore|(first|last|given|family|middle|maiden) ?)name|[fl]name|nachname|vorname)"
@@ -46,6 +49,7 @@ PART_OF_NAME = re.compile(
 # Identifiers if they have many values: `ward_id` has few, and `phone` may be yes or no.
 ANY_ID = re.compile(
     rf"(.* )?({_ID}|({_PEOPLE}|{_EPISODES}|{_THINGS}) ?({_ID}|{_NUMBER}|key|code))|id .*"
+    rf"|hospital ?({_NUMBER})"
 )
 CONTACT = re.compile(
     rf"(.* )?((tele|cell)?phone|telefon|tel|mobile|fax|e ?mail|passport|address|contact)"

@@ -8,7 +8,7 @@ import numpy as np
 
 from hushfed.task.tables import id_names
 from hushfed.task.tables.columns import Texts
-from hushfed.task.tables.keys import is_blank, normalized
+from hushfed.task.tables.keys import fold, is_blank, normalized
 from hushfed.task.tables.sample import MANY_UNITS, Sample
 from hushfed.task.tables.table import Table
 
@@ -65,16 +65,19 @@ def named_as_person_id(sample: Sample, column: str) -> bool:
     )
 
 
-def repeated_id(table: Table) -> str | None:
-    """A column that looks like a person's id and has some value in several rows, if there is one.
+def repeated_id(table: Table, unit: str | None = None) -> str | None:
+    """A column that looks like a person's id and has some value in several units, if there is one.
 
-    Columns whose names say so come first, as the best to suggest for the unit.
+    Without a `unit` column, each row is a unit. Columns whose names say so come first, as the best
+    to suggest for the unit.
     """
     sample = Sample([table])
-    for column in table.columns:
-        if named_as_person_id(sample, column) and _repeats(table, column)[1]:
+    others = [column for column in table.columns if fold(column) != fold(unit or "")]
+    for column in others:
+        if named_as_person_id(sample, column) and _repeats(table, column, unit)[1]:
             return column
-    return next((column for column in table.columns if _hints_at_repeats(sample, column)), None)
+    # With a unit, an episode's id may well be numbered anew for each person.
+    return None if unit else next((c for c in others if _hints_at_repeats(sample, c)), None)
 
 
 def _hints_at_repeats(sample: Sample, column: str) -> bool:
@@ -105,14 +108,19 @@ def _is_token(text: str) -> bool:
     return bool(re.fullmatch(_BASE_64, text)) and unbroken and mixed
 
 
-def _repeats(table: Table, column: str) -> tuple[int, int]:
-    """How many ids a column has, and how many rows beyond one for each."""
+def _repeats(table: Table, column: str, unit: str | None = None) -> tuple[int, int]:
+    """How many ids a column has, and how many units beyond one for each."""
     texts = table.texts(column)
     # Far faster than `Table.identifiers`, and blind only to rare ways to respell an id.
     ids = Texts.of(
         [t.lower().replace(" ", "").removesuffix(".0").lstrip("0") or t[:1] for t in texts.distinct]
     )
-    rows = np.bincount(ids.codes[texts.codes], minlength=len(ids.distinct))
+    codes = ids.codes[texts.codes]
+    if unit:
+        units = table.identifiers(unit).codes
+        pairs = np.unique((codes.astype(np.int64) << 32 | units)[units >= 0])
+        codes = (pairs >> 32).astype(codes.dtype)
+    rows = np.bincount(codes, minlength=len(ids.distinct))
     for code in (rows > 1).nonzero()[0]:
         text = normalized(ids.distinct[code])
         below_the_first = text == "0" and "1" not in ids.distinct

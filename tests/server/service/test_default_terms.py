@@ -91,6 +91,12 @@ def test_confirming_the_roster_removes_noise_and_a_new_site_does_not_undo_it(clu
 def test_a_site_that_accepts_central_trust_is_told_what_that_means(cluster):
     cluster.start("north")
     assert "its cap does not bind the coordinator" in (cluster.root / "north.out").read_text()
+    cluster.reaches(cluster.submit(), "finished")
+    cluster.kill("north")
+    cluster.spawn("north", "join", "--trust", "distributed")
+    exact = "One earlier run gave the coordinator exact sums"
+    cluster.until(lambda: exact in (cluster.root / "north.out").read_text())
+    assert exact in at(cluster, "north", "budget", run=hushfed).stdout
 
 
 def test_with_ask_a_study_waits_for_the_operator(cluster):
@@ -110,7 +116,7 @@ def test_with_ask_a_study_waits_for_the_operator(cluster):
     at(cluster, "north", "decline", run, expect=3)
 
 
-def test_a_site_restored_on_a_new_machine_finds_itself_behind_its_own_receipt(cluster):
+def test_a_site_restored_on_a_new_machine_finds_itself_behind_its_own_receipt(cluster, monkeypatch):
     cluster.start("north")
     state, backup = cluster.root / "north", cluster.root / "backup"
     shutil.copytree(state, backup)
@@ -123,6 +129,9 @@ def test_a_site_restored_on_a_new_machine_finds_itself_behind_its_own_receipt(cl
     cluster.restart("north")
     assert cluster.exit_code("north") == 3
     assert "this site's last receipt" in cluster.log("north")
+    monkeypatch.setenv("XDG_DATA_HOME", str(cluster.root / "north.home"))
+    for command in ("budget", "status"):
+        assert "has gone back" in at(cluster, "north", command, expect=3)["error"]
 
 
 def test_once_confirmed_four_sites_lose_almost_no_accuracy_on_adult(cluster, real_tables):

@@ -148,3 +148,14 @@ def test_a_site_offers_what_init_uses_and_no_identifier(table_of):
     assert outline_of(table, None, True).identifiers == tuple(identifiers)
     found, _ = declare_tables(Study(label="y", rows_are_people=True), [table])
     assert list(found.columns) == ["colour", "seconds", "telephone", "ward_id", "x"]
+
+
+def test_a_unit_that_splits_a_person_is_refused(table_of):
+    table = table_of({"patient_id": ROW // 5, "visit_id": ROW, "household": ROW // 10})
+    assert repeated_id(table, "visit_id") == "patient_id"
+    assert repeated_id(table, "household") is repeated_id(table, "Patient_ID") is None
+
+
+def test_a_hospital_number_is_a_patient_s_only_if_there_are_many(table_of):
+    assert repeated_id(table_of({"hospital_number": 7000 + ROW // 5})) == "hospital_number"
+    assert repeated_id(table_of({"hospital_number": ROW % 7})) is None
