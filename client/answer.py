@@ -7,7 +7,6 @@ from contextlib import contextmanager
 import numpy as np
 from flwr.app import Message
 
-from hushfed.client.clock import on_the_tick
 from hushfed.client.data import SiteData
 from hushfed.client.schedule import Schedule
 from hushfed.client.site import Site
@@ -83,13 +82,13 @@ def _release(site: Site, plan: Plan, request: Request) -> Vector:
             stage,
             statistic,
             lambda: masked(add_noise(np.zeros(statistic.size), 1, SecureRandom()).total),
-            (getattr(request.parameters, "size", 0), len(request.roster)),
+            (getattr(request.parameters, "size", 0), len(request.roster), request.query.count(",")),
         )
     if site.guard:
         charge = site.guard.charge(plan, stage.name, request.attempt, terms)
     else:
         charge = Charge(release, request.attempt)
-    with on_the_tick(tick):
+    with site.clock.reply(tick):
         try:
             total = data.total(stage, statistic, site.random, batches)
         except Exception as fault:  # no record caused it, so zeros in its place would be wrong

@@ -1,24 +1,66 @@
 """Replies on a tick, so that their time tells nothing of the records.
 
 The work on fixed batches is already the same whatever the sample. The tick covers what is left:
-fetching the sampled rows, a record that fails, and the time that noise takes to draw.
+fetching the sampled rows, a record that fails, and the time that noise takes to draw. Work that
+overruns its tick does show in the time, so each overrun makes the later ones tell less.
 """
 
 import math
+import secrets
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from hushfed.task.data.sums import Batches
-from hushfed.task.study import Study
+from hushfed.task.protocol.plan import Plan
 
 _LEAST_TICK = 0.001
 _MARGIN = 1.25  # over the fastest of the trials
 _TRIALS, _LONG_TRIAL = 3, 0.05  # one that takes this many seconds is steady enough
-_STEP = 2**0.25  # after an overrun, which a busy machine causes
-# Generous costs of what a trial leaves out, in seconds.
+# The scale of a reply's random delay before any overrun: in seconds, and as a share of its tick.
+_LEAST_DELAY, _DELAY_SHARE = 15e-6, 0.002
+# Generous costs of what a trial leaves out, in seconds. A character can normalise to eighteen.
 _SAMPLING_PER_UNIT, _FETCHING_PER_SLOT = 2e-8, 3e-7
-_LEAST_READING, _READING_PER_CELL, _READING_PER_CATEGORY = 1.5, 1e-6, 2e-5
+_LEAST_READING, _READING_PER_CELL, _READING_PER_CHARACTER = 1.5, 1e-6, 1e-5
+
+
+class Clock:
+    """One site's. What it remembers outlasts any plan, since a new plan can be nearly free."""
+
+    def __init__(self) -> None:
+        self._overruns, self._reading_factor = 0, 1.0
+
+    @contextmanager
+    def reply(self, tick: float) -> Iterator[None]:
+        """The block ends after `tick` seconds, or when it is done, and then a secret delay.
+
+        The delay grows as the root of the overruns so far. What n of them can tell of a small
+        difference in the work then grows only as log n, and not as n.
+        """
+        start = time.perf_counter()
+        try:
+            yield
+        finally:
+            if tick:
+                scale = max(_LEAST_DELAY, _DELAY_SHARE * tick) * math.sqrt(1 + self._overruns)
+                delay = secrets.SystemRandom().gammavariate(4, scale)  # smooth at 0, unlike most
+                left = start + tick - time.perf_counter()
+                self._overruns += left < 0
+                time.sleep(max(left, 0) + delay)
+
+    @contextmanager
+    def reading(self, tick: float) -> Iterator[None]:
+        """An offer is free, so an overrun doubles this tick and every later one, until it fits.
+
+        There can then be only a few overruns in all (Askarov, Zhang and Myers, CCS 2010).
+        """
+        start = time.perf_counter()
+        try:
+            yield
+        finally:
+            while tick and (left := start + tick * self._reading_factor - time.perf_counter()) < 0:
+                self._reading_factor *= 2
+            time.sleep(left if tick else 0)
 
 
 def reply_tick(
@@ -30,24 +72,14 @@ def reply_tick(
     return _LEAST_TICK + _MARGIN * work
 
 
-def reading_tick(study: Study, rows: int) -> float:
-    """Seconds for reading at most `rows` rows as the study declares."""
-    cells = 2 + (math.prod(study.input_shape) / 50 if study.input_shape else len(study.columns))
-    categories = sum(len(column.categories or ()) for column in study.columns.values())
-    return _LEAST_READING + rows * cells * _READING_PER_CELL + categories * _READING_PER_CATEGORY
+def reading_tick(plan: Plan, rows: int, columns: int) -> float:
+    """Seconds for reading a table of at most that size as the plan's study declares.
 
-
-@contextmanager
-def on_the_tick(tick: float) -> Iterator[None]:
-    """The block ends after `tick` seconds or, if it overruns, at the next of some longer ticks."""
-    start = time.perf_counter()
-    try:
-        yield
-    finally:
-        if tick:
-            taken = time.perf_counter() - start
-            steps = math.ceil(math.log(max(taken / tick, 1), _STEP))
-            time.sleep(max(tick * _STEP**steps - taken, 0))
+    It is a power of two, so that no study can set it just short of the work.
+    """
+    cells = 2 + columns + math.prod(plan.study.input_shape) / 50
+    work = rows * cells * _READING_PER_CELL + len(plan.text) * _READING_PER_CHARACTER
+    return float(2 ** math.ceil(math.log2(_LEAST_READING + work)))
 
 
 def _fastest(work: Callable[[], object]) -> float:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import cached_property
 
-from hushfed.client.clock import on_the_tick, reading_tick
+from hushfed.client.clock import Clock, reading_tick
 from hushfed.client.data import SiteData
 from hushfed.client.guard import Guard
 from hushfed.client.masking import Masker
@@ -58,6 +58,7 @@ class Site:
             raise TypeError("a site with a guard must know its size, so it needs a Source")
         self.random = random or SecureRandom()
         self.guard, self.model, self.coordinator = guard, model, coordinator
+        self.clock = Clock()
         self.fault: Exception | None = None
         self._source, self._key, self._identity = source, key or self.random.key(), identity
         self._held: tuple[str, SiteData, Schedule | None] | None = None
@@ -106,7 +107,8 @@ class Site:
             return data, None
         policy = self.guard.folder.policy()
         units = self.guard.size_bound(plan, source.outline.units, source.digest, self.random)
-        with on_the_tick(reading_tick(study, policy.max_rows if policy.unit else units)):
+        rows = policy.max_rows if policy.unit else units
+        with self.clock.reading(reading_tick(plan, rows, len(source.outline.columns))):
             data = SiteData(job, read(study), self._key)
         job.rehearse(data.records)
         return data, Schedule(data, units, policy.cap)

@@ -54,6 +54,8 @@ def _say_findings(folder: Path, found: "Findings", as_json: bool) -> None:
         if signers := signers + [(f"site {name}", key) for name, key in found.sites.items()]:
             say_table(["signed by", "fingerprint"], signers)
             say("A signature counts only once you have its fingerprint from its owner.")
+            say("Sites sign for their spending, and for the result that the coordinator named.")
+            say("That this result came from these releases is the coordinator's word.")
         for line in (*found.notes, *(f"MISMATCH: {problem}" for problem in found.problems)):
             say(line)
         if not found.problems:

@@ -115,6 +115,8 @@ def array_records(inputs: Any, targets: Any, study: Study) -> Records:
     targets = np.asarray(targets)
     if targets.shape[:1] != (size,):
         raise InputError(f"there are {size} inputs, but the targets have shape {targets.shape}")
+    if study.raw_targets and targets.dtype.hasobject:  # whatever rows the study keeps
+        raise InputError("a custom model's targets must be numbers or strings, not Python objects")
     labelled = bool(study.classes or study.regression)
     if labelled and math.prod(targets.shape[1:]) != 1:
         raise InputError(f"expected one target for each example, not shape {targets.shape}")

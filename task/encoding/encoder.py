@@ -22,7 +22,7 @@ class Scale(Document):
     """A number becomes (value − centre) / spread, clamped at ± `clamp`, then halved."""
 
     centre: float
-    spread: Annotated[float, Field(ge=1e-40)]
+    spread: Annotated[float, Field(ge=1e-40, le=1e40)]
     clamp: Annotated[float, Field(gt=0, le=4)] = 4.0
     flag_missing: bool = False
 
@@ -48,6 +48,7 @@ class Encoder:
         scales = list(encoding.numbers.values())
         self._numbers = _positions(encoding.numbers, study.numbers)
         self._centres = np.array([scale.centre for scale in scales])
+        self._centres[np.abs(self._centres) < 1e-100] = 0  # or a zero's distance could be subnormal
         self._factors = np.array([0.5 / scale.spread for scale in scales])
         self._limits = np.array([0.5 * scale.clamp for scale in scales])
         self._flagged = np.flatnonzero([scale.flag_missing for scale in scales])
@@ -94,6 +95,9 @@ class Encoder:
             values *= self._factors
         np.putmask(values, missing, 0)
         np.minimum(np.maximum(values, -self._limits, out=values), self._limits, out=values)
+        if records.present is not None:  # round off what would be subnormal in float32
+            values += 2.0**-16
+            values -= 2.0**-16
         if len(self._flagged):
             values = np.hstack([values, missing[:, self._flagged]])
         if self.width == self._filled:

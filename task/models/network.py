@@ -15,6 +15,7 @@ from hushfed.task.models.losses import logistic_gradient, softmax_gradient, squa
 # Adding and taking away this rounds to multiples of about 2^-40, so that no product is subnormal.
 # Some processors take a hundred times as long over those, which would show that a row has them.
 _FLUSH = 2.0**-16
+_LOGIT_REACH = 60  # e^-60 is not subnormal in float32
 
 Tidy = Callable[[Array], Array]
 
@@ -132,6 +133,9 @@ class Network:
         tidy = _unchanged if present is None else _flushed
         layers = self._layers(parameters, tidy)
         activations, scores = self._forward(layers, inputs, tidy)
+        if present is not None and self.classes:
+            base = scores.max(axis=1, keepdims=True) if self.classes > 2 else 0
+            scores = np.clip(scores - base, -_LOGIT_REACH, _LOGIT_REACH)
         gradient = tidy(self._score_gradient(scores, targets))
         gradients = [gradient]
         squares = self._squares(activations[-1], gradient)

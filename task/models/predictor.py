@@ -103,7 +103,11 @@ class Predictor:
             scores = np.column_stack([np.zeros(len(scores)), scores])
         if scores.shape[1:] != (classes,):
             raise InputError(f"the model must give a score for each of {classes} classes")
-        return np.asarray(softmax(np.clip(np.nan_to_num(scores), -1e300, 1e300), axis=1))
+        scores = np.clip(np.nan_to_num(scores), -1e300, 1e300)
+        # No probability, or its square, is then subnormal, which would slow down that row alone.
+        return np.asarray(
+            softmax(np.maximum(scores - scores.max(axis=1, keepdims=True), -300), axis=1)
+        )
 
     def _chunks(self, records: Records) -> Iterator[Records]:
         step = self.encoder.chunk_rows

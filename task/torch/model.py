@@ -3,7 +3,7 @@
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 
 import numpy as np
 import torch
@@ -130,7 +130,8 @@ class TorchModel:
         Returns:
             The sum and the count.
         """
-        return self._sum(parameters, inputs, targets, clip, None)
+        with _flushed_if_alone(inputs):
+            return self._sum(parameters, inputs, targets, clip, None)
 
     def predict(self, parameters: Vector, inputs: Array) -> Array:
         """Score each record, with the module in eval mode.
@@ -157,7 +158,7 @@ class TorchModel:
             scoring(template.start(), template.inputs(made_up(inputs, 1)))
 
         batches = spans(len(inputs), self._micro_batch or MOST_RECORDS if scoring.batched else 1)
-        with self._running():
+        with self._running(), _flushed_if_alone(inputs):
             list(without_failing_records(fill, batches, control, batched=scoring.batched))
         return scores
 
@@ -309,6 +310,11 @@ class TorchModel:
             torch.enable_grad(),
         ):
             yield
+
+
+def _flushed_if_alone(inputs: Array) -> AbstractContextManager[None]:
+    """A site gives one record at a time to a module that cannot take fixed batches."""
+    return flushed_subnormals() if len(inputs) == 1 else nullcontext()
 
 
 def _kind(*arrays: Array) -> object:

@@ -61,7 +61,7 @@ def odd_weights(generator, size):
 def odd_scale(generator):
     return Scale(
         centre=generator.choice([0, -1e20, 1e308]),
-        spread=generator.choice([1e-40, 1, 1e9, 1e308]),
+        spread=generator.choice([1e-40, 1, 1e9, 1e40]),
         clamp=generator.choice([2.0**-9, 4]),
         flag_missing=generator.random() < 0.3,
     )
@@ -306,6 +306,13 @@ def test_a_fault_that_no_record_caused_stops_the_site(tmp_path, trust, caplog):
     assert "the device is lost" in caplog.text
     model.lost = False
     assert site.offer(plan) is Failure.SITE_ERROR
+
+
+def test_targets_that_cannot_be_hashed_are_refused_whichever_rows_a_study_keeps(tmp_path):
+    data = np.ones((3, 2)), np.array(["a", "b", "rare"], object)
+    site = Target(tmp_path / "a", data, model=HandWritten(None))
+    plans = (plan_with(ON_ARRAYS.replace(classes=[who, "z"]), 9) for who in ("rare", "absent"))
+    assert {site.offer(plan) for plan in plans} == {Failure.DATA_MISMATCH}
 
 
 class Slow(HandWritten):
