@@ -2,7 +2,7 @@
 
 The work on fixed batches is already the same whatever the sample. The tick covers what is left:
 fetching the sampled rows, a record that fails, and the time that noise takes to draw. Work that
-overruns its tick does show in the time, so each overrun makes the later ones tell less.
+overruns its tick does show in the time, so repeating it must tell less and less.
 """
 
 import math
@@ -17,7 +17,7 @@ from hushfed.task.protocol.plan import Plan
 _LEAST_TICK = 0.001
 _MARGIN = 1.25  # over the fastest of the trials
 _TRIALS, _LONG_TRIAL = 3, 0.05  # one that takes this many seconds is steady enough
-# The scale of a reply's random delay before any overrun: in seconds, and as a share of its tick.
+# The scale of a reply's random delay has two parts: seconds that grow, and a share of its tick.
 _LEAST_DELAY, _DELAY_SHARE = 15e-6, 0.002
 # Generous costs of what a trial leaves out, in seconds. A character can normalise to eighteen.
 _SAMPLING_PER_UNIT, _FETCHING_PER_SLOT = 2e-8, 3e-7
@@ -28,25 +28,24 @@ class Clock:
     """One site's. What it remembers outlasts any plan, since a new plan can be nearly free."""
 
     def __init__(self) -> None:
-        self._overruns, self._reading_factor = 0, 1.0
+        self._replies, self._reading_factor = 0, 1.0
 
     @contextmanager
     def reply(self, tick: float) -> Iterator[None]:
         """The block ends after `tick` seconds, or when it is done, and then a secret delay.
 
-        The delay grows as the root of the overruns so far. What n of them can tell of a small
-        difference in the work then grows only as log n, and not as n.
+        The delay grows as the root of the number of replies so far, which is public. What n of
+        them can tell of a small difference in the work then grows only as log n, and not as n.
         """
         start = time.perf_counter()
         try:
             yield
         finally:
             if tick:
-                scale = max(_LEAST_DELAY, _DELAY_SHARE * tick) * math.sqrt(1 + self._overruns)
+                self._replies += 1
+                scale = _LEAST_DELAY * math.sqrt(self._replies) + _DELAY_SHARE * tick
                 delay = secrets.SystemRandom().gammavariate(4, scale)  # smooth at 0, unlike most
-                left = start + tick - time.perf_counter()
-                self._overruns += left < 0
-                time.sleep(max(left, 0) + delay)
+                time.sleep(max(start + tick - time.perf_counter(), 0) + delay)
 
     @contextmanager
     def reading(self, tick: float) -> Iterator[None]:

@@ -47,7 +47,9 @@ def open_site(
     folder = SiteFolder(Path(state).expanduser())
     with occupied(folder.path, other_role=COORDINATOR_FILE):
         policy = folder.propose(data=table, max_epsilon=max_epsilon, **settings)
-        source = open_source(policy, data if isinstance(data, tuple) else None)
+        source = open_source(
+            policy, data if isinstance(data, tuple) else None, custom=model is not None
+        )
         policy = folder.with_columns(policy, source.outline, listed=bool(settings.get("columns")))
         ledger = folder.establish(policy)
         folder.claim()

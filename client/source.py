@@ -12,7 +12,7 @@ import numpy as np
 from hushfed.client.state.policy import Policy
 from hushfed.task.data.arrays import is_loader, is_npz, is_pair, loaded
 from hushfed.task.data.reader import Outline, TableFile, outline_of, read_apart
-from hushfed.task.data.records import Records
+from hushfed.task.data.records import Records, check_raw_targets
 from hushfed.task.data.sources import source_reader
 from hushfed.task.errors import InputError
 from hushfed.task.study import Study
@@ -30,12 +30,21 @@ class Source:
     digest: str
 
 
-def open_source(policy: Policy, pair: tuple[Any, Any] | None = None) -> Source:
-    """The policy's data, or else `pair`. A table's file is read again for each new study."""
+def open_source(
+    policy: Policy, pair: tuple[Any, Any] | None = None, *, custom: bool = False
+) -> Source:
+    """The policy's data, or else `pair`. A table's file is read again for each new study.
+
+    `custom` says that the site has a custom model, beside any that its policy allows.
+    """
     if pair is None and policy.data is None:
         raise InputError("name this site's data with --data")
     in_memory = pair or is_npz(policy.data) or is_loader(policy.data)
-    source = _from_memory(pair or loaded(policy.data), policy) if in_memory else _from_file(policy)
+    source = (
+        _from_memory(pair or loaded(policy.data), policy, custom)
+        if in_memory
+        else _from_file(policy)
+    )
     log.info("read %s rows of %s", source.outline.rows, policy.data or "arrays")
     if source.outline.rows > policy.max_rows:
         raise InputError(
@@ -45,9 +54,11 @@ def open_source(policy: Policy, pair: tuple[Any, Any] | None = None) -> Source:
     return source
 
 
-def _from_memory(data: Any, policy: Policy) -> Source:
+def _from_memory(data: Any, policy: Policy, custom: bool) -> Source:
     if is_pair(data):
         rows, read = source_reader(data)
+        if custom or policy.models:  # now, as one odd target is enough to make them all objects
+            check_raw_targets(np.asarray(data[1]))
         outline, content = Outline(rows=rows, units=rows), np.ascontiguousarray(data[0]).tobytes()
     else:
         table = read_table(data, decimal=policy.decimal, date_order=policy.date_order)

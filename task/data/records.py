@@ -115,8 +115,8 @@ def array_records(inputs: Any, targets: Any, study: Study) -> Records:
     targets = np.asarray(targets)
     if targets.shape[:1] != (size,):
         raise InputError(f"there are {size} inputs, but the targets have shape {targets.shape}")
-    if study.raw_targets and targets.dtype.hasobject:  # whatever rows the study keeps
-        raise InputError("a custom model's targets must be numbers or strings, not Python objects")
+    if study.raw_targets:
+        check_raw_targets(targets)
     labelled = bool(study.classes or study.regression)
     if labelled and math.prod(targets.shape[1:]) != 1:
         raise InputError(f"expected one target for each example, not shape {targets.shape}")
@@ -125,6 +125,11 @@ def array_records(inputs: Any, targets: Any, study: Study) -> Records:
     records = Records(numbers, codes, labels, None, inputs, targets if study.raw_targets else None)
     usable = ~np.isnan(labels)
     return records.take(usable.nonzero()[0]) if labelled and not usable.all() else records
+
+
+def check_raw_targets(targets: NDArray[Any]) -> None:
+    if targets.dtype.hasobject:
+        raise InputError("a custom model's targets must be numbers or strings, not Python objects")
 
 
 def target_table(targets: NDArray[Any]) -> Table:

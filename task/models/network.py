@@ -220,7 +220,8 @@ class Network:
             raise InputError(f"{self.classes} classes need {self.classes} class weights")
         if not all(0 <= weight <= float(np.finfo(self.dtype).max) for weight in class_weights):
             raise InputError(f"class weights must be finite and not negative: {class_weights}")
-        return np.array(class_weights, self.dtype)
+        weights = np.array(class_weights, self.dtype)
+        return np.where(weights < 1e-9, 0, weights)  # or their products could be subnormal
 
 
 def _is_sparse(inputs: object) -> bool:

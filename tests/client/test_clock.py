@@ -34,20 +34,25 @@ def seconds_for(monkeypatch):
     return timed
 
 
-def test_work_within_the_tick_does_not_show(seconds_for):
-    clock = Clock()
-    quick, slow = ([seconds_for(clock.reply(1), work) for _ in range(2000)] for work in (0, 0.99))
-    assert min(quick) > 1
-    assert np.mean(quick) == pytest.approx(np.mean(slow), abs=1e-3)
+def test_earlier_overruns_and_work_within_the_tick_do_not_show(seconds_for):
+    def times(earlier, work):
+        clock = Clock()
+        for _ in range(3000):
+            seconds_for(clock.reply(0.01), earlier)
+        return [seconds_for(clock.reply(0.01), work) for _ in range(3000)]
+
+    quick, slow = times(0, 0), times(0.02, 0.0099)
+    assert min(quick) > 0.01
+    assert np.mean(quick) == pytest.approx(np.mean(slow), abs=3e-4)
 
 
 def test_many_overruns_tell_little_more_than_a_few(seconds_for):
-    """Without the growing delay, these would show the difference at 20 standard errors."""
-    clock, difference = Clock(), 0.001
-    times = np.array([seconds_for(clock.reply(1), 2 + difference * (n % 2)) for n in range(20_000)])
-    gaps, weights = times[1::2] - times[::2], 1 / np.arange(1, 10_001)
-    assert gaps[-1000:].std() > 50 * 0.002 * 2 * 2**0.5
-    assert abs(gaps @ weights) / np.sqrt(gaps**2 @ weights**2) < 5
+    """Without the growing delay, these would show the difference at 14 standard errors."""
+    clock, difference = Clock(), 1e-5
+    times = [seconds_for(clock.reply(0.005), 0.01 + difference * (n % 2)) for n in range(20_000)]
+    gaps, weights = np.subtract(times[1::2], times[::2]), 1 / np.arange(20, 10_020)
+    assert abs(gaps @ weights) / np.sqrt(gaps**2 @ weights**2) < 6
+    assert gaps[-1000:].std() > 400 * difference
 
 
 def test_reading_overruns_only_a_few_times_however_often_it_is_asked(seconds_for):

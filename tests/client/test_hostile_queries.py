@@ -7,7 +7,7 @@ import pytest
 from harness.hostile import Target, form, plan_with
 from scipy.stats import binom, norm
 
-from hushfed import Study
+from hushfed import InputError, Study
 from hushfed.client.state.size import NoisedSize, count_release, slots_for
 from hushfed.dp.cap import OVERFLOW_SHARE, RenyiFilter, best_order
 from hushfed.dp.mechanisms.randomness import SecureRandom
@@ -308,11 +308,9 @@ def test_a_fault_that_no_record_caused_stops_the_site(tmp_path, trust, caplog):
     assert site.offer(plan) is Failure.SITE_ERROR
 
 
-def test_targets_that_cannot_be_hashed_are_refused_whichever_rows_a_study_keeps(tmp_path):
-    data = np.ones((3, 2)), np.array(["a", "b", "rare"], object)
-    site = Target(tmp_path / "a", data, model=HandWritten(None))
-    plans = (plan_with(ON_ARRAYS.replace(classes=[who, "z"]), 9) for who in ("rare", "absent"))
-    assert {site.offer(plan) for plan in plans} == {Failure.DATA_MISMATCH}
+def test_targets_that_cannot_be_hashed_are_refused_before_any_study_is_seen(tmp_path):
+    with pytest.raises(InputError, match="not Python objects"):
+        Target(tmp_path / "a", (np.ones((3, 2)), [0, 1, None]), model=HandWritten(None))
 
 
 class Slow(HandWritten):
