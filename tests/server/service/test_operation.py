@@ -7,6 +7,7 @@ import signal
 import sqlite3
 import time
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from harness.cluster import HUB
@@ -261,8 +262,8 @@ def test_state_folders_are_private_and_logs_hold_no_secret(cluster):
     cluster.reaches(cluster.submit(), "finished")
 
     hub, site = cluster.root / HUB, cluster.root / "north"
-    assert {folder.stat().st_mode & 0o777 for folder in (hub, site)} == {0o700}
-    private = [hub / "authority.pem", hub / "sites.json", *site.iterdir()]
+    assert {folder.stat().st_mode & 0o777 for folder in (hub, site, site / "runs")} == {0o700}
+    private = [hub / "authority.pem", hub / "sites.json", *filter(Path.is_file, site.rglob("*"))]
     assert {path.stat().st_mode & 0o777 for path in private} == {0o600}
 
     pems = (
