@@ -61,7 +61,8 @@ def _release(site: Site, plan: Plan, request: Request) -> Vector:
         raise Refusal(Failure.BAD_QUERY, "the plan does not say who adds the noise")
     data, schedule = _prepared(site, plan)
     with _refused_as(Failure.BAD_QUERY):
-        stage, statistic = data.statistic(request.stage, request.query, request.parameters)
+        asked = data.statistic(request.stage, request.query, request.parameters)
+    stage, statistic = asked.stage, asked.statistic
     release, bound = plan.release(stage.name), statistic.bound
     masker, terms = None, TermsUsed(trust=trust)
     if trust == "distributed" and not stage.by_site:
@@ -90,7 +91,7 @@ def _release(site: Site, plan: Plan, request: Request) -> Vector:
         charge = Charge(release, request.attempt)
     with site.clock.reply(tick):
         try:
-            total = data.total(stage, statistic, site.random, batches)
+            total = data.total(asked, site.random, batches)
         except Exception as fault:  # no record caused it, so zeros in its place would be wrong
             site.fault = fault
             raise

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,12 +17,18 @@ from hushfed.task.model import Vector
 log = logging.getLogger("hushfed.site")
 
 
+class Asked(NamedTuple):
+    stage: Stage[Any]
+    statistic: Statistic
+    rows_per_unit: int
+
+
 class SiteData:
     """The records, with the study's job and the units that each of its stages covers."""
 
     def __init__(self, job: Job, records: Records, key: bytes) -> None:
         self.job, self.study, self.records = job, job.study, records
-        self.held_out = unit_draws(records, key) < job.study.holdout
+        self.held_out = unit_draws(records, key) < job.study.held_out_share
         self._samplers: dict[Units, Sampler] = {
             "all": Sampler(records, np.arange(len(records))),
             "not held out": Sampler(records, (~self.held_out).nonzero()[0]),
@@ -31,18 +37,16 @@ class SiteData:
         self._stages = {stage.name: stage for stage in job.stages}
         self._told: set[str] = set()
 
-    def statistic(
-        self, name: str, query: str, parameters: Vector | None
-    ) -> tuple[Stage[Any], Statistic]:
+    def statistic(self, name: str, query: str, parameters: Vector | None) -> Asked:
         """The stage and the sum that a query stands for, or a `ValueError`."""
         if (stage := self._stages.get(name)) is None:
             raise ValueError(f"the plan has no stage {name!r:.60}")
-        return stage, stage.statistic(_parsed(stage.query.model_validate_json, query), parameters)
+        parsed = _parsed(stage.query.model_validate_json, query)
+        return Asked(stage, stage.statistic(parsed, parameters), parsed.rows_per_unit)
 
     def total(
         self,
-        stage: Stage[Any],
-        statistic: Statistic,
+        asked: Asked,
         random: SecureRandom,
         batches: Batches | None = None,
     ) -> Vector:
@@ -50,7 +54,8 @@ class SiteData:
 
         `batches` are for a coordinator that is not trusted. Only the site's own faults raise.
         """
-        sample = self._samplers[stage.units].sample(stage.sampling_rate, random)
+        stage, statistic, rows_per_unit = asked
+        sample = self._samplers[stage.units].sample(stage.sampling_rate, random, rows_per_unit)
         control = partial(self._after_failure, stage, statistic, batches.rows if batches else 1)
         if batches:
             return batched_total(statistic, self.records, sample, batches, random, control)

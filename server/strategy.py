@@ -30,7 +30,7 @@ from hushfed.server.rounds.receipts import collect_receipts
 from hushfed.server.rounds.spending import Spending
 from hushfed.task.errors import InputError
 from hushfed.task.jobs.job import Learner, Outlook, Question, Stage
-from hushfed.task.jobs.result import Arrays
+from hushfed.task.jobs.result import Arrays, JobResult
 from hushfed.task.jobs.table import job_for
 from hushfed.task.model import Model, Vector
 from hushfed.task.protocol.plan import Plan, make_plan
@@ -116,6 +116,7 @@ class PrivateStrategy(Strategy):
         self._spending, self._timeout = Spending(), self.plan.study.round_deadline
         self._metrics_due = False
         self._noise_factor: float | None = None
+        self._earlier: JobResult | None = None
         if saved:
             self._restore(*saved)
 
@@ -239,7 +240,7 @@ class PrivateStrategy(Strategy):
             self.plan,
             self.gate,
             self._progress(),
-            self._learner.result(),
+            self._earlier or self._learner.result(),
             stopped=self.stopped or ("its caller did not finish the plan" if self._ahead else None),
             seeded=self._random.seed is not None,
             key=self._key,
@@ -394,7 +395,12 @@ class PrivateStrategy(Strategy):
         self.attendance.names, self.history = dict(progress.sites), list(progress.history)
         self._fewest, self._receipts = progress.fewest, dict(progress.receipts)
         self._noise_factor = progress.noise_factor
-        self._learner.restore(arrays)
+        if self.plan.is_current:
+            self._learner.restore(arrays)
+        else:  # no site would answer the rest of it
+            self._earlier, self._checkpoint = self.job.earlier_result(arrays), None
+            self.stopped = "Hushfed was upgraded while it was under way"
+            self._ahead.clear()
 
     def _arrays(self) -> ArrayRecord:
         parameters = self._learner.parameters() if self.attendance.names else None

@@ -24,6 +24,10 @@ def plan(
     sites: Annotated[
         int | None, Option(min=1, max=10_000, help="How many. [default: min_sites, or 3]")
     ] = None,
+    people: Annotated[
+        int | None,
+        Option(min=1, max=10**10, help="Also show the precision to expect with so many."),
+    ] = None,
     plot: Annotated[
         Path | None, Option(metavar="FILE.svg", help="Draw ε against rounds to a new file.")
     ] = None,
@@ -35,6 +39,8 @@ def plan(
     from hushfed.dp.release import epsilon_of
     from hushfed.task.errors import InputError
     from hushfed.task.files import write_new
+    from hushfed.task.jobs.job import Outlook
+    from hushfed.task.jobs.table import job_for
     from hushfed.task.protocol.observers import observer_epsilons
     from hushfed.task.protocol.plan import make_plan
     from hushfed.task.results.epsilon_chart import epsilon_chart
@@ -61,6 +67,11 @@ def plan(
     fewest = min(declared.min_sites or most, most)
     observers = observer_epsilons(chosen, [most] * most, fewest)
     modes = {mode: noise_factor(mode, most, declared.colluders) for mode in TRUSTS}
+    precision = None
+    if people:
+        factor = modes[declared.trust or "central"]
+        noise = {release.purpose: factor * release.noise_multiplier for release in chosen.releases}
+        precision = job_for(declared).precision(people, Outlook(("",) * most, noise))
     if plot:
         if plot.suffix.lower() != ".svg":
             raise InputError(f"the plot is an SVG, so name it {plot.with_suffix('.svg')}")
@@ -72,7 +83,7 @@ def plan(
             "observers": observers,
             "sites": most,
             "noise_by_trust": modes,
-        }
+        } | ({"precision": {row[0]: row[1] for row in precision.rows}} if precision else {})
         releases = [asdict(release) for release in chosen.releases]
         say_json(
             budget | {"accounting": declared.accounting, "releases": releases, "methods": methods}
@@ -100,6 +111,10 @@ def plan(
         ["method", f"a round's noise for ε = {declared.epsilon:g}", "ε of the plan above"],
         ([method, *map(rounded_up, found.values())] for method, found in methods.items()),
     )
+    if precision:
+        say(f"{precision.action}, expect:")
+        say_table(precision.header, precision.rows)
+        say(precision.explanation)
 
 
 def epsilon(

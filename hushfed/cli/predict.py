@@ -23,6 +23,7 @@ def predict(
     """Print a prediction for each row of a file, as CSV."""
     from hushfed.task.data.check import unreadable_notes
     from hushfed.task.data.sources import open_table
+    from hushfed.task.models.predictor import decided
     from hushfed.task.results.run import load
     from hushfed.task.results.spreadsheet import as_text, write_csv
 
@@ -36,7 +37,9 @@ def predict(
     if classes := run.study.classes:
         chances = run.probabilities(rows)
         shown = classes if as_json else [as_text(name) for name in classes]
-        columns["prediction"] = [shown[index] for index in chances.argmax(axis=1).tolist()]
+        columns["prediction"] = [
+            shown[index] for index in decided(chances, run.result.decision_weights).tolist()
+        ]
         for name, column in zip(classes, chances.round(8).T, strict=True):
             columns[f"probability_{name}"] = column.tolist()
     elif (outputs := run.predict(rows)).ndim == 1:

@@ -55,10 +55,10 @@ def say_run(run: "Run", folder: Path) -> None:
         say(f"It stopped early: {record.stopped}.")
     elif done < planned:
         say("The other rounds were lost to interruptions, and are still counted in ε.")
-    for remark in display.remarks:
-        say(remark)
     if display.rows:
         say_table(display.header, display.rows)
+    for warning in run.result.warnings().values():
+        say(f"Warning: {warning}")
     budget = f"ε = {rounded_up(run.epsilon)}, δ = {run.delta:g}"
     if record.seeded:
         say(f"No guarantee: the run was seeded. Without the seed it would cost {budget}.")

@@ -74,6 +74,7 @@ def simulate(
         accounting=accounting,
         trust=trust,
         seed=seed,
+        hold_some_out=compare and not test,
         engine=engine,
         decimal=decimal,
         date_order=date_order,

@@ -74,7 +74,7 @@ def fresh_report(record: RunRecord, result: JobResult, seal: Seal, files: Files)
     """The report that belongs to a folder's other files."""
     content = {name: digest for name, digest in seal.hashes.items() if name not in REPORTS}
     if record.format == 1:
-        return report_files_1(record, result, content, files[RECORD])
+        return report_files_1(record, content, files[RECORD])
     return report_files(record, result, content)
 
 

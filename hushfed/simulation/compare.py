@@ -5,7 +5,7 @@ from dataclasses import fields
 
 import numpy as np
 
-from hushfed.client.data import SiteData
+from hushfed.client.data import Asked, SiteData
 from hushfed.dp.mechanisms.clipping import MAX_CLIP
 from hushfed.dp.mechanisms.noise import Noised
 from hushfed.simulation.simulate import Simulation
@@ -13,7 +13,7 @@ from hushfed.task.data.records import Records
 from hushfed.task.errors import InputError
 from hushfed.task.jobs.job import Outlook
 from hushfed.task.jobs.table import job_for
-from hushfed.task.jobs.train.exact import exact_metrics
+from hushfed.task.jobs.train.metrics.exact import exact_metrics
 from hushfed.task.results.run import Run
 
 MOST_SITES_ALONE = 20
@@ -24,7 +24,9 @@ def compare(simulation: Simulation, run: Run) -> dict[str, dict[str, float]]:
     sites = {name: site.prepared(simulation.plan)[0] for name, site in simulation.sites.items()}
     rows = simulation.test or _held_out(list(sites.values()))
     results = {
-        "private, all sites": exact_metrics(*run.result.fitted(), rows),
+        "private, all sites": exact_metrics(
+            *run.result.fitted(), rows, run.result.decision_weights
+        ),
         "no privacy, all sites": _baseline(simulation, list(sites.values()), rows),
     }
     for name in list(sites)[:MOST_SITES_ALONE]:
@@ -44,9 +46,12 @@ def _baseline(simulation: Simulation, sites: Sequence[SiteData], rows: Records) 
                     statistic = stage.statistic(question.query, question.parameters)
                     total = np.zeros(statistic.size)
                     for data in sites:
-                        total += data.total(stage, statistic, simulation.random)
+                        total += data.total(
+                            Asked(stage, statistic, question.query.rows_per_unit), simulation.random
+                        )
                     learner.absorb(stage.name, Noised(total, 0.0))
-        return exact_metrics(*learner.result().fitted(), rows)
+        result = learner.result()
+        return exact_metrics(*result.fitted(), rows, result.decision_weights)
     except InputError:
         return {}
 

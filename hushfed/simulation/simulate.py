@@ -102,6 +102,7 @@ def prepare(
     seed: int | None = None,
     model: Model | str | None = None,
     engine: Literal["local", "ray"] = "local",
+    hold_some_out: bool = False,
     **settings: Any,
 ) -> Simulation:
     """Read the data, complete the study and plan the run. Nothing is released yet."""
@@ -113,6 +114,8 @@ def prepare(
         )
     declared = as_study(study).replace(**settings, model="custom" if custom else model)
     declared = declared.replace(trust=declared.trust or "central")  # it holds all the data anyway
+    if hold_some_out and declared.holdout == "auto":  # to compare models on
+        declared = declared.replace(holdout=0.1)
     if data is None:
         data, declared = _example(declared)
     if seed is not None:

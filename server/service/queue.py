@@ -17,7 +17,7 @@ from hushfed.task.errors import InputError, Refused
 from hushfed.task.files import replace_file
 from hushfed.task.model import Model
 from hushfed.task.plugins import allowed_model
-from hushfed.task.protocol.plan import Plan
+from hushfed.task.protocol.plan import Plan, make_plan
 from hushfed.task.state import read_document, write_document
 from hushfed.task.validation import Document
 
@@ -55,6 +55,9 @@ class QueuedRun:
     def __init__(self, folder: Path) -> None:
         self.folder, self.result = folder, folder / "result"
         submitted = read_document(SubmittedPlan, folder / "plan.json")
+        ended = (folder / "outcome.json").exists()
+        if not (ended or submitted.plan.is_current or _has_spent(folder)):
+            submitted = _planned_anew(folder, submitted)
         self.submitted_at, plan = submitted.submitted, submitted.plan
         self.plan = plan
         self.status = RunStatus(
@@ -62,7 +65,7 @@ class QueuedRun:
         )
         self.status.planned_epsilon, self.status.delta = plan.epsilon(), plan.study.delta
         self.ended, self.cancelled = False, (folder / "cancel").exists()
-        if (folder / "outcome.json").exists():
+        if ended:
             self.show_end(read_document(Outcome, folder / "outcome.json"))
         elif (folder / "checkpoint.safetensors").exists():  # until its ledger says better
             self.show(epsilon=self.status.planned_epsilon)
@@ -75,6 +78,28 @@ class QueuedRun:
     def show_end(self, outcome: Outcome) -> None:
         self.show(**outcome.model_dump(exclude={"format"}), has_result=self.result.exists())
         self.ended = True
+
+
+def _has_spent(folder: Path) -> bool:
+    try:
+        with Ledger(folder / "ledger.sqlite", create=False) as ledger:
+            return ledger.head[0] > 0
+    except LedgerError:
+        return True  # the run is then blocked, and says why
+
+
+def _planned_anew(folder: Path, earlier: SubmittedPlan) -> SubmittedPlan:
+    """A run that an earlier release queued, and never began, gets today's stages for its study."""
+    plan = Plan(
+        run=earlier.plan.run,
+        study=earlier.plan.study,
+        releases=make_plan(earlier.plan.study).releases,
+    )
+    (folder / "checkpoint.safetensors").unlink(missing_ok=True)
+    write_document(
+        folder / "plan.json", submitted := SubmittedPlan(submitted=earlier.submitted, plan=plan)
+    )
+    return submitted
 
 
 def _opened(folder: Path) -> QueuedRun | None:

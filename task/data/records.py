@@ -27,6 +27,7 @@ class Records:
     units: NDArray[np.void] | None = None  # a digest of the unit's id
     inputs: NDArray[Any] | None = None  # arrays that are used as given
     targets: NDArray[Any] | None = None
+    unit_rows: NDArray[np.intp] | None = None  # how many rows the row's unit has
     present: NDArray[np.bool_] | None = None  # in a fixed batch, the rows that are not padding
 
     def __len__(self) -> int:
@@ -94,7 +95,11 @@ def table_records(table: Table, study: Study, *, units: bool = True) -> tuple[Re
         # The last entry serves the rows without an id, which are dropped.
         digests = np.frombuffer(b"".join(map(_digest, [*ids.keys, ""])), "V16")[ids.codes]
     records, rows = Records(features.numbers, features.codes, labels, digests), usable.nonzero()[0]
-    return records if usable.all() else records.take(rows), rows
+    records = records if usable.all() else records.take(rows)
+    if digests is not None:
+        unit_of_row = ids.codes[rows]
+        records = replace(records, unit_rows=np.bincount(unit_of_row)[unit_of_row])
+    return records, rows
 
 
 def array_records(inputs: Any, targets: Any, study: Study) -> Records:

@@ -45,13 +45,18 @@ class Sampler:
             _, starts, counts = np.unique(units[order], return_index=True, return_counts=True)
             self._rows, self._spans = rows[order], (starts, counts)
 
-    def sample(self, rate: float, random: SecureRandom) -> RowIndices:
-        """Each unit joins independently with `rate`, and brings one of its rows at random."""
+    def sample(self, rate: float, random: SecureRandom, rows_per_unit: int = 1) -> RowIndices:
+        """Each unit joins independently with `rate`, and brings at most one of its rows.
+
+        Each row's chance is then 1 / `rows_per_unit`, so that a sum stands for rows and not for
+        units. A unit with more rows than that shares one chance among them.
+        """
         if self._spans is None:
             return self._rows[random.sample(len(self._rows), rate)]
         starts, counts = self._spans
         units = random.sample(len(starts), rate)
-        return np.asarray(self._rows[starts[units] + random.generator.integers(counts[units])])
+        chosen = random.generator.integers(np.maximum(counts[units], rows_per_unit))
+        return np.asarray(self._rows[(starts[units] + chosen)[chosen < counts[units]]])
 
 
 def _hashes(items: Iterable[bytes], key: bytes) -> NDArray[np.uint64]:

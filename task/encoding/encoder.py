@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from hushfed.task.data.records import Records, code_count
 from hushfed.task.errors import InputError
@@ -19,12 +19,17 @@ _SPARSE_COST = 16
 
 
 class Scale(Document):
-    """A number becomes (value − centre) / spread, clamped at ± `clamp`, then halved."""
+    """A number becomes (value − centre) / spread, clamped at ± `clamp`, then halved.
+
+    It is first clamped to any `declared_range`. Outside any `usual_range`, it counts as missing.
+    """
 
     centre: float
     spread: Annotated[float, Field(ge=1e-40, le=1e40)]
     clamp: Annotated[float, Field(gt=0, le=4)] = 4.0
     flag_missing: bool = False
+    declared_range: tuple[float, float] | None = None
+    usual_range: tuple[float, float] | None = None
 
     @classmethod
     def declared(cls, low: float, high: float) -> "Scale":
@@ -37,7 +42,16 @@ class Encoding(Document):
     numbers: dict[str, Scale] = {}
     categories: dict[str, tuple[int, ...]] = {}  # the codes that get an input of their own
     label: Scale | None = None
-    class_weights: tuple[float, ...] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_format_1(cls, given: Any) -> Any:
+        """Its class weights were used in training, and have no part in predicting."""
+        return (
+            {k: v for k, v in given.items() if k != "class_weights"}
+            if isinstance(given, dict)
+            else given
+        )
 
 
 class Encoder:
@@ -50,7 +64,17 @@ class Encoder:
         self._centres = np.array([scale.centre for scale in scales])
         self._centres[np.abs(self._centres) < 1e-100] = 0  # or a zero's distance could be subnormal
         self._factors = np.array([0.5 / scale.spread for scale in scales])
-        self._limits = np.array([0.5 * scale.clamp for scale in scales])
+        limits, everything = np.array([0.5 * scale.clamp for scale in scales]), (-np.inf, np.inf)
+        declared = (
+            np.array([scale.declared_range or everything for scale in scales]).reshape(-1, 2).T
+        )
+        with np.errstate(all="ignore"):
+            self._lows, self._highs = np.clip(
+                (declared - self._centres) * self._factors, -limits, limits
+            )
+        self._usual = None
+        if any(scale.usual_range for scale in scales):
+            self._usual = np.array([scale.usual_range or everything for scale in scales]).T
         self._flagged = np.flatnonzero([scale.flag_missing for scale in scales])
         self.width = self._filled = len(scales) + len(self._flagged)
 
@@ -90,11 +114,13 @@ class Encoder:
             return given if self.study.raw_targets else given.reshape(len(given), self.width)
         values = records.numbers.take(self._numbers, 1)
         missing = np.isnan(values)
+        if self._usual is not None:
+            missing |= (values < self._usual[0]) | (values > self._usual[1])
         with np.errstate(over="ignore"):
             values -= self._centres
             values *= self._factors
         np.putmask(values, missing, 0)
-        np.minimum(np.maximum(values, -self._limits, out=values), self._limits, out=values)
+        np.minimum(np.maximum(values, self._lows, out=values), self._highs, out=values)
         if records.present is not None:  # round off what would be subnormal in float32
             values += 2.0**-16
             values -= 2.0**-16

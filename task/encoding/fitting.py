@@ -8,109 +8,156 @@ from numpy.typing import NDArray
 
 from hushfed.dp.mechanisms.noise import Noised, average
 from hushfed.task.encoding.encoder import Encoding, Scale
-from hushfed.task.encoding.scales import MAX_POINTS
-from hushfed.task.encoding.survey import CELL_HIGHS, CELL_LOWS, LABEL, Survey
+from hushfed.task.encoding.knots import Distribution, Floats
+from hushfed.task.encoding.ranges import (
+    ANCHOR,
+    ANYWHERE,
+    standing_out,
+    usual_limit,
+    without_false_sign,
+)
+from hushfed.task.encoding.survey import CELL_HIGHS, CELL_LOWS, LABEL, UNIT_ROWS, Survey
 from hushfed.task.errors import InputError
 from hushfed.task.study import Study
-from hushfed.task.tables import category_key
 
-# Thresholds, in deviations of the noise.
-_ANCHOR = 3.2  # a column's fullest cell; a false one gives a harmless constant input
-_NEIGHBOUR = 1.5  # a cell beside an accepted one
-_ANYWHERE = 4.2  # any other cell, and the label's anchor; a false one ruins the scale
+# In deviations of the noise.
 _BUCKET = 2.5  # a false bucket is an input that is always zero
-_UNITS_PER_POINT = 2.5  # what a point of the scales should hold on average, to stand out
+_POPULAR_ZERO = 3.0
+_ROWS_LEFT_OUT = 0.02  # the share of rows that a bound on a unit's rows may leave underweighted
+
+
+def ranges_to_learn(study: Study) -> dict[int, tuple[float, float] | None]:
+    """The numbers whose scales are learned, by position, each with any range that is declared.
+
+    A custom model's inputs stay as they were declared.
+    """
+    ranges = dict(enumerate(column.range for column in study.numbers.values()))
+    if study.regression:
+        ranges[LABEL] = study.label_range
+    return {position: ends for position, ends in ranges.items() if not (ends and study.custom)}
 
 
 class EncodingFit:
     """What is known about the columns so far.
 
-    `count` is the noised count of units. The next scales should have `points` values across each
-    of `ranges`, which are by position in `Records.numbers`.
+    Attributes:
+        units: The noised count of units, and its noise.
+        rows_per_unit: The bound on one unit's rows, for the later stages.
+        count: How many rows those stages get when they sample at the rate 1.
+        class_shares: The share of units in each class.
+        distributions: Each number's, by position in `Records.numbers`.
+        usual: For some of them, the range outside which a value counts as missing.
     """
 
-    def __init__(self, study: Study, surveys: Sequence[Noised]) -> None:
+    def __init__(self, study: Study, surveys: Sequence[Noised], scales_noise: float) -> None:
         self._study, self._survey = study, Survey(study)
         survey = average(surveys)
-        self._histograms = self._survey.split(survey.total)
+        self._histograms = found = self._survey.split(survey.total)
         self._deviation = max(survey.deviation, 0.1)  # exact histograms still need a threshold
-        self.count = max(self._histograms.count, survey.deviation, 1.0)
-        self.count_may_be_zero = self._histograms.count < 3 * survey.deviation
-        self.ranges: dict[int, tuple[float, float]] = {}
-        for position, cells in zip(self._survey.numbers, self._histograms.numbers, strict=True):
-            anchor = _ANYWHERE if position == LABEL else _ANCHOR
-            if found := _rough_range(cells[:-1] / self._deviation, anchor):
-                self.ranges[position] = found
-        # The scales are about as noisy as the survey, and too many points would drown in it.
-        points = self.count / (_UNITS_PER_POINT * self._deviation)
-        self.points = int(np.clip(points, 4, MAX_POINTS))
-        self._seen: dict[int, list[Noised]] = {position: [] for position in self.ranges}
-        self._scales = {position: _guess(*ends) for position, ends in self.ranges.items()}
+        self.units = found.count, survey.deviation
+        self.count_may_be_zero = found.count < 3 * survey.deviation
+        self.rows_per_unit, self._kept, self.rows_left_out = _row_bound(
+            found.unit_rows, self._deviation
+        )
+        self.count = max(found.count, survey.deviation, 1.0) * self._kept
+        classes = np.maximum(found.classes, self._deviation)
+        self.class_shares = classes / classes.sum()
 
-    def absorb(self, scales: Noised) -> None:
-        """Take in histograms over `ranges`. A range is narrowed if a few points hold it all."""
-        histograms = scales.total.reshape(len(self.ranges), -1)
-        for (position, (low, high)), cells in zip(
-            list(self.ranges.items()), histograms, strict=True
+        wanted = ranges_to_learn(study)
+        deviation = scales_noise * math.sqrt(len(wanted))
+        surveyed = dict(zip(self._survey.numbers, found.numbers[:, :-1], strict=True))
+        self.usual: dict[int, tuple[float, float]] = {}
+        self.distributions: dict[int, Distribution] = {}
+        for position, ends in wanted.items():
+            if ends:
+                self.distributions[position] = Distribution.between(*ends, self.count, deviation)
+            elif cells := self._rough(position, surveyed[position] / self._deviation):
+                self.distributions[position] = Distribution(*cells, self.count, deviation)
+
+    def knots(self) -> dict[int, tuple[float, ...]]:
+        """Where the next scales should count."""
+        return {position: found.knots for position, found in self.distributions.items()}
+
+    def absorb(self, scales: Noised, *, last: bool) -> None:
+        """Take in histograms at `knots`."""
+        cuts = np.cumsum([len(found.knots) + 1 for found in self.distributions.values()])[:-1]
+        for found, cells in zip(
+            self.distributions.values(), np.split(scales.total, cuts), strict=True
         ):
-            self._seen[position].append(Noised(cells, scales.deviation))
-            weights = _denoised(average(self._seen[position]))
-            if not weights.any():
-                continue
-            step = (high - low) / (self.points - 1)
-            values = _winsorised(low + step * np.arange(-1, self.points + 1), weights)
-            self._scales[position] = _centre_and_spread(values, weights, step)
-            first, last = values[weights > 0][[0, -1]]
-            if last - first + 4 * step < (high - low) / 3 and step > 1e-9 * abs(last):
-                self.ranges[position] = max(first - 2 * step, low), min(last + 2 * step, high)
-                self._seen[position] = []
+            found.absorb(Noised(cells, scales.deviation), last=last)
 
     def encoding(self) -> Encoding:
         """Columns too thin to learn are left out. It is an error if most are, or the label."""
         study = self._study
-        missing = dict(zip(self._survey.numbers, self._histograms.numbers[:, -1], strict=True))
-        numbers = {}
-        for position, (name, column) in enumerate(study.numbers.items()):
-            if column.range:
-                numbers[name] = Scale.declared(*column.range)
-            elif position in self._scales:
-                centre, spread = self._scales[position]
-                flag = missing[position] > _BUCKET * self._deviation and not study.custom
-                numbers[name] = Scale(centre=centre, spread=spread, flag_missing=bool(flag))
-
+        self._check_enough()
+        numbers = {
+            name: scale
+            for position, (name, column) in enumerate(study.numbers.items())
+            if (scale := self._scale(position, column.range))
+        }
         buckets = dict(zip(self._survey.categories, self._histograms.categories, strict=True))
         categories = {}
         for position, (name, column) in enumerate(study.categories.items()):
             if column.categories:
                 categories[name] = tuple(range(len(column.categories)))
-            else:
-                kept = np.flatnonzero(buckets[position] > _BUCKET * self._deviation)
-                if len(kept):
-                    categories[name] = tuple(kept.tolist())
-
-        label = Scale.declared(*study.label_range) if study.label_range else None
-        if LABEL in self._scales:
-            label = Scale(centre=self._scales[LABEL][0], spread=self._scales[LABEL][1])
-        self._check_enough()
-        weights = self._class_weights()
-        return Encoding(numbers=numbers, categories=categories, label=label, class_weights=weights)
+            elif len(kept := np.flatnonzero(buckets[position] > _BUCKET * self._deviation)):
+                categories[name] = tuple(kept.tolist())
+        label = self._scale(LABEL, study.label_range) if study.regression else None
+        return Encoding(numbers=numbers, categories=categories, label=label)
 
     def unlearned(self) -> list[str]:
         """The columns in which nothing stood out from the noise."""
         numbers, categories = list(self._study.numbers), list(self._study.categories)
         strongest = self._histograms.categories.max(axis=1)
         return [
-            numbers[i] for i in self._survey.numbers if i not in self._scales and i != LABEL
+            numbers[i] for i in self._survey.numbers if i not in self.distributions and i != LABEL
         ] + [
             categories[i]
             for i, cell in zip(self._survey.categories, strongest, strict=True)
-            if cell < _ANYWHERE * self._deviation
+            if cell < ANYWHERE * self._deviation
         ]
+
+    def _rough(
+        self, position: int, scores: NDArray[np.float64]
+    ) -> tuple[Floats, Floats, Floats] | None:
+        """The survey's cells that hold the number: their lows, highs and masses."""
+        if position != LABEL and not self._study.custom and (limit := usual_limit(scores)):
+            self.usual[position] = -limit, limit
+            scores = np.where((-limit > CELL_LOWS) | (limit < CELL_HIGHS), 0, scores)
+        if (kept := standing_out(scores, ANYWHERE if position == LABEL else ANCHOR)) is None:
+            self.usual.pop(position, None)
+            return None
+        first, last = np.flatnonzero(without_false_sign(scores, kept))[[0, -1]]
+        lows, highs = CELL_LOWS[first : last + 1], CELL_HIGHS[first : last + 1]
+        masses = np.where(kept, scores, 0)[first : last + 1]
+        if highs[-1] == lows[0]:  # only zero stands out, so the best guess is a flag
+            return np.array([0.0, 0.0]), np.array([0.0, 1.0]), np.array([masses[0], 1.0])
+        used = (highs > lows) | (masses > _POPULAR_ZERO)
+        return lows[used], highs[used], masses[used]
+
+    def _scale(self, position: int, declared: tuple[float, float] | None) -> Scale | None:
+        if (found := self.distributions.get(position)) is None:
+            return Scale.declared(*declared) if declared else None
+        centre, spread = found.centre_and_spread()
+        surveyed = dict(zip(self._survey.numbers, self._histograms.numbers[:, -1], strict=True))
+        often = (
+            found.missing
+            or position in self.usual
+            or surveyed.get(position, 0) > _BUCKET * self._deviation
+        )
+        flag = bool(often) and not self._study.custom and position != LABEL
+        return Scale(
+            centre=centre,
+            spread=spread,
+            flag_missing=flag,
+            declared_range=declared,
+            usual_range=self.usual.get(position),
+        )
 
     def _check_enough(self) -> None:
         study, unlearned = self._study, self.unlearned()
         wanted = []
-        if LABEL in self._survey.numbers and LABEL not in self._scales:
+        if LABEL in self._survey.numbers and LABEL not in self.distributions:
             wanted.append("label_range = [lowest, highest]")
         elif len(unlearned) <= len(study.columns) / 2 and not (unlearned and study.custom):
             return
@@ -121,63 +168,20 @@ class EncodingFit:
             f"{' and '.join(wanted)} in a study (`hushfed init` writes one), and run again"
         )
 
-    def _class_weights(self) -> tuple[float, ...] | None:
-        """The largest weight is 1: larger ones would be undone by clipping."""
-        asked, classes = self._study.class_weights, self._study.classes
-        if not (asked and classes):
-            return None
-        if isinstance(asked, dict):
-            by_key = {category_key(name): weight for name, weight in asked.items()}
-            weights = np.array([by_key.get(category_key(name), 1.0) for name in classes])
-        else:
-            weights = 1 / np.maximum(self._histograms.classes, 2 * self._deviation)
-        return tuple((weights / weights.max()).tolist())
 
-
-def _rough_range(scores: NDArray[np.float64], anchor: float) -> tuple[float, float] | None:
-    """The span of the cells that stand out, given their counts in deviations."""
-    # Two neighbours, or a cell and its negative, often share a column's bulk.
-    pairs = np.maximum(np.append(scores[1:], 0), np.insert(scores[:-1], 0, 0))
-    evidence = np.maximum(scores, (scores + np.maximum(pairs, scores[::-1] * _signed())) / 2**0.5)
-    peak = int(np.argmax(np.where(evidence >= evidence.max(), scores, -np.inf)))
-    if evidence[peak] < anchor:
-        return None
-    kept = scores > _ANYWHERE
-    kept[peak] = True
-    beside = np.convolve(kept, [1, 1, 1], "same").astype(bool) | kept[::-1]
-    beside[len(scores) // 2] = True  # zero is a likely value in any column
-    kept |= beside & (scores > _NEIGHBOUR)
-    low, high = CELL_LOWS[kept].min(), CELL_HIGHS[kept].max()
-    # Where only zero stands out, the best guess is a flag.
-    return (float(low), float(high)) if high > low else (0.0, 1.0)
-
-
-def _signed() -> NDArray[np.bool_]:
-    return np.asarray(CELL_LOWS != CELL_HIGHS)
-
-
-def _guess(low: float, high: float) -> tuple[float, float]:
-    return (low + high) / 2, (high - low) / 4
-
-
-def _denoised(histogram: Noised) -> NDArray[np.float64]:
-    """Zero the cells that noise alone explains (Donoho and Johnstone, 1994), bar the bulk's rim."""
-    cells = histogram.total
-    scores = cells / max(histogram.deviation, 0.1)
-    kept = scores > math.sqrt(2 * math.log(len(cells))) + 0.5 * (len(cells) > 16)
-    kept |= np.convolve(kept, [1, 1, 1], "same").astype(bool) & (scores > 0)
-    return np.where(kept, cells, 0.0)
-
-
-def _winsorised(values: NDArray[np.float64], weights: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Pull in the outer 1% at each end, so that a few codes like 99999 do not flatten the rest."""
-    ends = np.quantile(values, [0.01, 0.99], weights=weights, method="inverted_cdf")
-    return np.clip(values, ends[0], ends[1])
-
-
-def _centre_and_spread(
-    values: NDArray[np.float64], weights: NDArray[np.float64], step: float
-) -> tuple[float, float]:
-    centre = np.average(values, weights=weights)
-    variance = np.average((values - centre) ** 2, weights=weights) + step**2 / 12
-    return float(centre), math.sqrt(variance)
+def _row_bound(histogram: NDArray[np.float64], deviation: float) -> tuple[int, float, float]:
+    """A bound on one unit's rows that leaves few rows over it; the mean chance that a unit then
+    gives a row; and the share of rows over the bound."""
+    if not len(histogram):
+        return 1, 1.0, 0.0
+    units = np.where(histogram > _BUCKET * deviation, histogram, 0)
+    # Far from the rest, one false cell would seem to hold most of the rows.
+    lone = ~np.convolve(units > 0, [1, 0, 1], "same").astype(bool)
+    units[lone & (histogram < ANYWHERE * deviation)] = 0
+    if not units.any():
+        return 1, 1.0, 0.0
+    rows = (UNIT_ROWS + np.append(0, UNIT_ROWS[:-1]) + 1) / 2  # in the middle of each cell
+    over = np.maximum(rows - UNIT_ROWS[:, None], 0) @ units / (rows @ units)
+    cell = int(np.argmax(over <= _ROWS_LEFT_OUT))
+    bound = int(UNIT_ROWS[cell])
+    return bound, float(np.minimum(rows / bound, 1) @ units / units.sum()), float(over[cell])

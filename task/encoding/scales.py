@@ -1,37 +1,36 @@
-"""The second release: a linear histogram of each number, inside the range that the survey found."""
+"""The second release: a histogram of each number, at knots inside its rough or declared range."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hushfed.task.data.records import Records
 from hushfed.task.data.sums import Statistic
-from hushfed.task.encoding.survey import count_cells, histogram_rows, number_columns
-
-MAX_POINTS = 65  # 64 steps, far finer than a centre and a spread need
+from hushfed.task.encoding.knots import knot_histogram
+from hushfed.task.encoding.survey import LABEL, histogram_rows
 
 
 class Scales(Statistic):
-    """Each number counts at its nearest point, or in an overflow cell at either end."""
+    """`knots` are by position in `Records.numbers`. Outside its `usual` range, one is missing."""
 
-    def __init__(self, ranges: Mapping[int, tuple[float, float]], points: int) -> None:
-        self._positions = list(ranges)
-        self._lows, highs = np.array(list(ranges.values())).reshape(-1, 2).T
-        self._steps = (highs - self._lows) / (points - 1)
-        self._width = points + 2
-        self.size = len(self._positions) * self._width
-        self.bound = math.sqrt(len(self._positions))
+    def __init__(
+        self, knots: Mapping[int, Sequence[float]], usual: Mapping[int, tuple[float, float]]
+    ) -> None:
+        self._knots, self._usual = knots, usual
+        self.size = sum(len(column) + 1 for column in knots.values())
+        self.bound = math.sqrt(len(knots))
 
     def batch_rows(self, like: Records) -> int:
         return histogram_rows(like)
 
     def total(self, sample: Records) -> NDArray[np.float64]:
-        with np.errstate(over="ignore"):
-            cells = np.rint((number_columns(sample, self._positions) - self._lows) / self._steps)
-        # Missing values go to one more cell, which is then cut off.
-        cells = np.fmin(np.clip(cells + 1, 0, self._width - 1, out=cells), self._width, out=cells)
-        return (
-            count_cells(cells, self._width + 1, sample).reshape(-1, self._width + 1)[:, :-1].ravel()
-        )
+        weights, histograms = sample.weights, []
+        for position, knots in self._knots.items():
+            values = sample.labels if position == LABEL else sample.numbers[:, position]
+            if position in self._usual:
+                low, high = self._usual[position]
+                values = np.where((values < low) | (values > high), np.nan, values)
+            histograms.append(knot_histogram(values, knots, weights))
+        return np.concatenate(histograms)

@@ -1,4 +1,4 @@
-"""The first release: a count of units, and a coarse histogram of each undeclared column."""
+"""The first release: counts of units, classes and rows, and a coarse histogram of each column."""
 
 import math
 from dataclasses import dataclass
@@ -18,6 +18,9 @@ NUMBER_CELLS = 2 * _ZERO + 2
 CELL_LOWS = np.concatenate([-_POWERS[::-1], [0, 0], _POWERS[:-1]])
 CELL_HIGHS = -CELL_LOWS[::-1] + 0.0
 
+# A unit's number of rows counts at the first of these that is no smaller.
+UNIT_ROWS = np.unique(np.ceil(2 ** np.arange(0, 14, 1 / 3)).astype(np.intp))
+
 LABEL = -1  # stands for a numeric label, among positions in `Records.numbers`
 
 
@@ -29,6 +32,7 @@ class Histograms:
     numbers: NDArray[np.float64]
     categories: NDArray[np.float64]
     classes: NDArray[np.float64]
+    unit_rows: NDArray[np.float64]
 
 
 class Survey(Statistic):
@@ -39,13 +43,20 @@ class Survey(Statistic):
         if study.regression and not study.label_range:
             self.numbers.append(LABEL)
         self.categories = [i for i, c in enumerate(study.categories.values()) if not c.categories]
-        self._classes = len(study.classes or ()) if study.class_weights == "balanced" else 0
-        histograms = len(self.numbers) + len(self.categories) + bool(self._classes)
-        self.learns_columns = histograms > 0
+        self._classes, self._unit_rows = len(study.classes or ()), len(UNIT_ROWS) * bool(study.unit)
+        self.learns_columns = bool(self.numbers or self.categories or study.unit)
+        histograms = (
+            len(self.numbers) + len(self.categories) + bool(self._classes) + bool(study.unit)
+        )
         self.bound = math.sqrt(1 + histograms)
-        sizes = 1, len(self.numbers) * NUMBER_CELLS, len(self.categories) * (BUCKETS + 1)
+        sizes = (
+            1,
+            len(self.numbers) * NUMBER_CELLS,
+            len(self.categories) * (BUCKETS + 1),
+            self._classes,
+        )
         self._cuts = np.cumsum(sizes)
-        self.size = sum(sizes) + self._classes
+        self.size = sum(sizes) + self._unit_rows
 
     def batch_rows(self, like: Records) -> int:
         return histogram_rows(like)
@@ -63,15 +74,19 @@ class Survey(Statistic):
         ]
         if self._classes:
             parts.append(count_cells(sample.labels[:, None], self._classes, sample))
+        if self._unit_rows and sample.unit_rows is not None:
+            cells = UNIT_ROWS[:-1].searchsorted(sample.unit_rows)
+            parts.append(count_cells(cells[:, None], self._unit_rows, sample))
         return np.concatenate(parts, dtype=np.float64)
 
     def split(self, total: NDArray[np.float64]) -> Histograms:
-        count, numbers, categories, classes = np.split(total, self._cuts)
+        count, numbers, categories, classes, unit_rows = np.split(total, self._cuts)
         return Histograms(
             float(count[0]),
             numbers.reshape(-1, NUMBER_CELLS),
             categories.reshape(-1, BUCKETS + 1),
             classes,
+            unit_rows,
         )
 
 
@@ -80,7 +95,7 @@ def number_columns(records: Records, positions: list[int]) -> NDArray[np.float64
 
 
 def histogram_rows(like: Records) -> int:
-    """A batch of about a million cells. Counts are exact, so its shape cannot change them."""
+    """A batch of about a million cells."""
     return 2**20 // int(1 + like.numbers.shape[1] + like.codes.shape[1])
 
 

@@ -5,21 +5,29 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from hushfed.dp.mechanisms.noise import Noised
-from hushfed.task.encoding.fitting import EncodingFit
-from hushfed.task.encoding.scales import MAX_POINTS, Scales
+from hushfed.task.encoding.fitting import EncodingFit, ranges_to_learn
+from hushfed.task.encoding.knots import Knots
+from hushfed.task.encoding.scales import Scales
 from hushfed.task.encoding.survey import LABEL, Survey
 from hushfed.task.errors import InputError
-from hushfed.task.jobs.job import Job, Learner, Outlook, Query, Question, Stage
+from hushfed.task.jobs.job import (
+    SHORT_STAGE_ATTEMPTS,
+    Job,
+    Learner,
+    Outlook,
+    Query,
+    Question,
+    Stage,
+)
 from hushfed.task.model import Vector
 from hushfed.task.study import Study
-from hushfed.task.study.keys import Range
 
 SURVEY, SCALES = "survey", "scales"
 
 # With a tenth of the budget for both, tables of under a thousand rows often lost columns.
-_SURVEY_SHARE, _SCALES_SHARE = 0.14, 0.07
-# A count is one value and not a histogram for each column, so it needs far less.
-_COUNT_ONLY_SHARE = 0.005
+_SURVEY_SHARE, _SCALES_SHARE = 0.14, 0.06
+# Counts of units and of classes are a few values and not a histogram a column, so need far less.
+_COUNTS_ONLY_SHARE = 0.015
 
 
 class SurveyQuery(Query):
@@ -27,24 +35,24 @@ class SurveyQuery(Query):
 
 
 class ScalesQuery(Query):
-    """For some positions in `Records.numbers`, `points` evenly spaced values across a range."""
+    """Knots, and some usual ranges, by position in `Records.numbers`."""
 
-    ranges: Annotated[dict[int, Range], Field(min_length=1)]
-    points: Annotated[int, Field(ge=2, le=MAX_POINTS)]
+    knots: Annotated[dict[int, Knots], Field(min_length=1)]
+    usual: dict[int, tuple[float, float]] = {}
 
 
 def encoding_stages(study: Study) -> list[Stage[Any]]:
-    """The survey, and the scales too if some number has no declared range."""
+    """The survey, and the scales too if there is a number to scale."""
     survey = Survey(study)
 
     def scales(query: ScalesQuery, _: Vector | None) -> Scales:
-        if min(query.ranges) < LABEL or max(query.ranges) >= len(study.numbers):
+        if min(query.knots) < LABEL or max(query.knots) >= len(study.numbers):
             raise ValueError("the query names a number that the study does not have")
-        return Scales(query.ranges, query.points)
+        return Scales(query.knots, query.usual)
 
-    share = _SURVEY_SHARE if survey.learns_columns else _COUNT_ONLY_SHARE
+    share = _SURVEY_SHARE if survey.learns_columns else _COUNTS_ONLY_SHARE
     stages: list[Stage[Any]] = [Stage(SURVEY, SurveyQuery, lambda *_: survey, share)]
-    if survey.numbers:
+    if ranges_to_learn(study):
         stages.append(Stage(SCALES, ScalesQuery, scales, _SCALES_SHARE))
     return stages
 
@@ -63,16 +71,20 @@ class EncodingLearner(Learner):
         if self._fit is None:
             if not self.releases[SURVEY]:
                 raise InputError("every attempt at the survey was lost, so the run cannot go on")
-            self._fit = EncodingFit(self.study, self.releases[SURVEY])
+            noise = self.outlook.noise.get(SCALES, 0)
+            self._fit = EncodingFit(self.study, self.releases[SURVEY], noise)
         return self._fit
 
     def ask(self, stage: str) -> Question | None:
         if stage == SURVEY:
             return Question(SurveyQuery())
-        fit = self.fit
-        return Question(ScalesQuery(ranges=fit.ranges, points=fit.points)) if fit.ranges else None
+        if not (knots := self.fit.knots()):
+            return None
+        return Question(
+            ScalesQuery(knots=knots, usual=self.fit.usual, rows_per_unit=self.fit.rows_per_unit)
+        )
 
     def absorb(self, stage: str, release: Noised) -> None:
         super().absorb(stage, release)
         if stage == SCALES:
-            self.fit.absorb(release)
+            self.fit.absorb(release, last=len(self.releases[SCALES]) == SHORT_STAGE_ATTEMPTS)

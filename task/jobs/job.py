@@ -8,15 +8,17 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, Literal, TypeVar
+from itertools import count, takewhile
+from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar
 
 import numpy as np
+from pydantic import Field
 
 from hushfed.dp.mechanisms.noise import Noised
 from hushfed.task.data.records import Records
 from hushfed.task.data.sums import Statistic
 from hushfed.task.errors import InputError
-from hushfed.task.jobs.result import Arrays, JobResult
+from hushfed.task.jobs.result import Arrays, Display, JobResult
 from hushfed.task.model import Model, Vector
 from hushfed.task.study import Study
 from hushfed.task.validation import Document
@@ -28,7 +30,13 @@ Units = Literal["all", "not held out", "held out"]
 
 
 class Query(Document):
-    """The public settings of one attempt. Each stage has a kind of its own."""
+    """The public settings of one attempt. Each stage has a kind of its own.
+
+    A unit that joins brings each of its rows with a chance of at most 1 / `rows_per_unit`, and
+    never more than one row.
+    """
+
+    rows_per_unit: Annotated[int, Field(ge=1, le=10**6)] = 1
 
 
 AnyQuery = TypeVar("AnyQuery", bound=Query)
@@ -126,10 +134,14 @@ class Learner(ABC):
         """Go on from `state`."""
         for stage in self._stages:
             shape = (len(self.outlook.sites), -1) if stage.by_site else (-1,)
-            index = 0
-            while (saved := arrays.get(f"{stage.name}.{index}")) is not None:
-                self.absorb(stage.name, Noised(saved[:-1].reshape(shape), float(saved[-1])))
-                index += 1
+            for release in saved_releases(arrays, stage.name):
+                self.absorb(stage.name, Noised(release.total.reshape(shape), release.deviation))
+
+
+def saved_releases(arrays: Arrays, stage: str) -> list[Noised]:
+    """One stage's releases in a learner's `state`."""
+    saved = takewhile(lambda name: name in arrays, (f"{stage}.{index}" for index in count()))
+    return [Noised(arrays[name][:-1], float(arrays[name][-1])) for name in saved]
 
 
 class Job(ABC):
@@ -165,6 +177,14 @@ class Job(ABC):
         failure, to tell its own faults from those of a record or a query.
         """
         return {}
+
+    def precision(self, people: int, outlook: Outlook) -> Display:
+        """What precision to expect with that many people, for `hushfed plan`."""
+        raise InputError(f"the job {self.study.job} cannot say what precision to expect")
+
+    def earlier_result(self, arrays: Arrays) -> JobResult:
+        """The result so far in a checkpoint whose plan had an earlier release's stages."""
+        raise InputError("an earlier version of Hushfed began the run, and it had no result yet")
 
     def check_start(self, parameters: Vector) -> None:
         """Raise `InputError` unless the job can start from these parameters."""

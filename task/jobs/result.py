@@ -27,7 +27,6 @@ class Display:
         header: The titles of the table's columns.
         rows: The table's rows, as text.
         explanation: How to read the table. Only the report shows it.
-        remarks: What a reader must not miss.
     """
 
     action: str
@@ -35,7 +34,6 @@ class Display:
     header: Sequence[str] = ()
     rows: Sequence[Sequence[str]] = ()
     explanation: str = ""
-    remarks: Sequence[str] = ()
 
 
 class JobResult(ABC):
@@ -49,6 +47,10 @@ class JobResult(ABC):
     @abstractmethod
     def display(self) -> Display:
         """What people are shown."""
+
+    def warnings(self) -> dict[str, str]:
+        """What a reader must not miss: a message for each code. Empty if all went as planned."""
+        return {}
 
     def arrays(self) -> Arrays:
         """What `model.safetensors` holds."""
@@ -70,6 +72,11 @@ class JobResult(ABC):
     def fitted(self) -> tuple[Predictor, Vector]:
         """The model and its parameters."""
         raise InputError(_NO_MODEL)
+
+    @property
+    def decision_weights(self) -> Sequence[float] | None:
+        """What each class's probability is multiplied by, to choose among them."""
+        return None
 
     def tested_on(self, rows: Records) -> "JobResult":
         """This result, with exact metrics on rows that are public."""

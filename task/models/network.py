@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
+from scipy.special import expit
 
 from hushfed.dp.mechanisms.clipping import clip_factors, squared_norms
 from hushfed.task.errors import InputError
@@ -34,7 +35,8 @@ class Network:
     """A `Model` for regression (`classes` is None) or for class indices 0 to `classes` − 1.
 
     The parameters are each layer's (inputs + 1, outputs) matrix in turn, row by row, with the
-    bias as its last row. A class's weight multiplies a record's gradient before it is clipped.
+    bias as its last row. With `by_worst_label`, a record is scaled as if it had its least likely
+    class. Its weight then does not depend on its outcome, so probabilities stay rates.
     A record adds zero if its class is unknown, or its squared norm is not finite in `dtype`.
     Inputs may be a SciPy CSR array.
     """
@@ -45,7 +47,7 @@ class Network:
         classes: int | None,
         hidden: Sequence[int] = (),
         *,
-        class_weights: Sequence[float] | None = None,
+        by_worst_label: bool = False,
         dtype: DTypeLike = np.float64,
         seed: int = 0,
     ) -> None:
@@ -69,7 +71,7 @@ class Network:
             outputs, self._loss_gradient = classes, softmax_gradient
         else:
             raise InputError(f"a model needs at least two classes, not {classes}")
-        self._class_weights = None if class_weights is None else self._checked(class_weights)
+        self._by_worst_label = by_worst_label and classes is not None
 
         self._spans: list[tuple[slice, tuple[int, int]]] = []
         self.size = 0
@@ -106,6 +108,14 @@ class Network:
         total, factors = self._sum_and_factors(parameters, inputs, targets, clip)
         return total, int(np.count_nonzero(factors == 1))
 
+    def rescaled(self, parameters: Vector, levels: Array, slope: float) -> Vector:
+        """The parameters whose scores are `levels` plus `slope` times these parameters' scores."""
+        parameters = np.array(parameters, self.dtype)
+        last = self._layers(parameters)[-1]
+        last *= slope
+        last[-1] += levels
+        return parameters
+
     def batch_rows(self, inputs: Array, targets: Array) -> int:
         """As `BatchModel` describes: about 32 MiB of values at the widest layer."""
         return max(2, 2**22 // max(self.features, self.classes or 1, *self.hidden, 256))
@@ -137,14 +147,15 @@ class Network:
             base = scores.max(axis=1, keepdims=True) if self.classes > 2 else 0
             scores = np.clip(scores - base, -_LOGIT_REACH, _LOGIT_REACH)
         gradient = tidy(self._score_gradient(scores, targets))
-        gradients = [gradient]
-        squares = self._squares(activations[-1], gradient)
-        for depth in range(len(layers) - 1, 0, -1):
-            slope = np.square(activations[depth])
-            gradient = gradient.dot(layers[depth][:-1].T)
-            gradient *= np.subtract(self._one, slope, out=slope)
-            gradients.insert(0, gradient := tidy(gradient))
-            squares += self._squares(activations[depth - 1], gradient)
+        gradients, squares = self._backward(layers, activations, gradient, tidy)
+        if (
+            self._by_worst_label and self.classes == 2
+        ):  # the other label's is a multiple of this one
+            worst = np.square(expit(np.abs(scores[:, 0]))) / squared_norms(gradient)
+            squares = np.maximum(squares, squares * worst)
+        elif self._by_worst_label:
+            unlikely = tidy(softmax_gradient(scores, scores.argmin(axis=1)))
+            squares = np.maximum(squares, self._backward(layers, activations, unlikely, tidy)[1])
 
         factors = clip_factors(squares, clip, terms=self._terms)
         if present is not None:  # no row is taken out, so that the work stays the same
@@ -165,6 +176,19 @@ class Network:
             gradient *= factors[:, None]
             layer[:-1] = activations[depth].T.dot(gradient)
         return total, factors
+
+    def _backward(
+        self, layers: list[Array], activations: list[Array], gradient: Array, tidy: Tidy
+    ) -> tuple[list[Array], Vector]:
+        """The gradient at each layer's output, and each record's squared gradient norm."""
+        gradients, squares = [gradient], self._squares(activations[-1], gradient)
+        for depth in range(len(layers) - 1, 0, -1):
+            slope = np.square(activations[depth])
+            gradient = gradient.dot(layers[depth][:-1].T)
+            gradient *= np.subtract(self._one, slope, out=slope)
+            gradients.insert(0, gradient := tidy(gradient))
+            squares += self._squares(activations[depth - 1], gradient)
+        return gradients, squares
 
     def _squares(self, activation: Array, gradient: Array) -> Vector:
         """Each record's squared gradient norm in one layer.
@@ -203,25 +227,11 @@ class Network:
         return activations, values
 
     def _score_gradient(self, scores: Array, targets: Array) -> Array:
-        """The gradient of each record's weighted loss with respect to its scores."""
+        """The gradient of each record's loss with respect to its scores."""
         targets = np.asarray(targets)
         if targets.shape != (len(scores),):
             raise InputError("targets must be a vector with one value for each row of inputs")
-        gradient = self._loss_gradient(scores, targets)
-        if self._class_weights is not None:
-            # An unknown class already has a zero gradient, so any weight will do for it.
-            gradient *= self._class_weights.take(targets.astype(np.intp), mode="clip")[:, None]
-        return gradient
-
-    def _checked(self, class_weights: Sequence[float]) -> Vector:
-        if self.classes is None:
-            raise InputError("class weights do not apply to a regression")
-        if len(class_weights) != self.classes:
-            raise InputError(f"{self.classes} classes need {self.classes} class weights")
-        if not all(0 <= weight <= float(np.finfo(self.dtype).max) for weight in class_weights):
-            raise InputError(f"class weights must be finite and not negative: {class_weights}")
-        weights = np.array(class_weights, self.dtype)
-        return np.where(weights < 1e-9, 0, weights)  # or their products could be subnormal
+        return self._loss_gradient(scores, targets)
 
 
 def _is_sparse(inputs: object) -> bool:

@@ -1,6 +1,6 @@
 """A model together with its encoding: records in, gradients or scores out."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import cast
 
@@ -24,7 +24,7 @@ class Predictor:
         self.study = study
         self.encoder = Encoder(study, encoding)
         self.model = (
-            (custom or allowed_model(study.model, ())) if study.custom else self._built_in(encoding)
+            (custom or allowed_model(study.model, ())) if study.custom else self._built_in()
         )
 
     @cached_property
@@ -93,17 +93,26 @@ class Predictor:
         outputs = self.outputs(parameters, records).astype(np.float64)
         return self.encoder.restored(outputs.reshape(len(records)))
 
+    def scores(self, parameters: Vector, records: Records) -> NDArray[np.float64]:
+        """A logit for each of many classes; else one column, of logits or standardised values."""
+        classes = len(self.study.classes or ())
+        scores = np.nan_to_num(self.outputs(parameters, records).astype(np.float64)).clip(
+            -1e300, 1e300
+        )
+        scores = (
+            scores.reshape(len(records), -1) if len(records) else np.empty((0, max(classes, 1)))
+        )
+        if classes == 2 and scores.shape[1] == 2:
+            return np.diff(scores)
+        if scores.shape[1] != (classes if classes > 2 else 1):
+            raise InputError(f"the model must give a score for each of {classes} classes")
+        return scores
+
     def probabilities(self, parameters: Vector, records: Records) -> NDArray[np.float64]:
         """A column for each class. A score that is not finite counts as no evidence."""
-        scores = self.outputs(parameters, records).astype(np.float64)
-        classes = len(self.study.classes or ())
-        if not len(records):
-            return np.empty((0, classes))
-        if classes == 2 and scores.size == len(scores):
+        scores = self.scores(parameters, records)
+        if scores.shape[1] == 1:
             scores = np.column_stack([np.zeros(len(scores)), scores])
-        if scores.shape[1:] != (classes,):
-            raise InputError(f"the model must give a score for each of {classes} classes")
-        scores = np.clip(np.nan_to_num(scores), -1e300, 1e300)
         # No probability, or its square, is then subnormal, which would slow down that row alone.
         return np.asarray(
             softmax(np.maximum(scores - scores.max(axis=1, keepdims=True), -300), axis=1)
@@ -121,13 +130,13 @@ class Predictor:
             raise InputError("the model's clipped_sum must have the shape of its parameters")
         return total
 
-    def _built_in(self, encoding: Encoding) -> Network:
+    def _built_in(self) -> Network:
         study, deep = self.study, self.study.model == "mlp"
         network = Network(
             self.encoder.width,
             len(study.classes) if study.classes else None,
             study.hidden if deep else (),
-            class_weights=encoding.class_weights,
+            by_worst_label=not study.adaptive_clipping,
             dtype=np.float32 if deep else np.float64,
         )
         if network.size > MAX_PARAMETERS:
@@ -154,3 +163,18 @@ class PredictorCache:
         if parameters is None or len(parameters) != predictor.size:
             raise ValueError("the parameters do not fit the model")
         return predictor, parameters
+
+
+def decided(
+    probabilities: NDArray[np.float64], weights: Sequence[float] | None
+) -> NDArray[np.intp]:
+    """Each row's class: the one whose probability, times its weight if any, is largest."""
+    return np.asarray(
+        (probabilities if weights is None else probabilities * weights).argmax(axis=1)
+    )
+
+
+def threshold_of(weights: Sequence[float] | None) -> float:
+    """With two classes, the logit above which `decided` gives the second."""
+    first, second = weights or (1, 1)
+    return float(np.clip(np.log(first) - np.log(second), -30, 30))

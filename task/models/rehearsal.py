@@ -9,14 +9,37 @@ from hushfed.task.model import Model
 from hushfed.task.models.predictor import Predictor
 from hushfed.task.study import Study
 
+_USUAL_CATEGORIES = 6
+
+
+def declared_encoding(study: Study) -> Encoding:
+    """One input for each number and each declared category, and no others."""
+
+    def scale(ends: tuple[float, float] | None) -> Scale:
+        return Scale.declared(*ends) if ends else Scale(centre=0, spread=1)
+
+    return Encoding(
+        numbers={name: scale(column.range) for name, column in study.numbers.items()},
+        categories={
+            name: tuple(range(len(c.categories or ()))) for name, c in study.categories.items()
+        },
+        label=scale(study.label_range),
+    )
+
 
 def declared_predictor(study: Study, model: Model | None = None) -> Predictor:
-    """The model with one input for each number and each declared category, and no others."""
-    unit = Scale(centre=0, spread=1)
-    listed = {name: c.categories or () for name, c in study.categories.items()}
-    categories = {name: tuple(range(len(values))) for name, values in listed.items()}
-    numbers = dict.fromkeys(study.numbers, unit)
-    return Predictor(study, Encoding(numbers=numbers, categories=categories, label=unit), model)
+    return Predictor(study, declared_encoding(study), model)
+
+
+def stand_in_predictor(study: Study) -> Predictor:
+    """A built-in model of about the size that the study's will have, whatever its own model is."""
+    guessed = dict.fromkeys(study.categories, tuple(range(_USUAL_CATEGORIES)))
+    encoding = declared_encoding(study)
+    categories = {name: codes or guessed[name] for name, codes in encoding.categories.items()}
+    built_in = (
+        study.replace(model="linear", holdout=study.held_out_share) if study.custom else study
+    )
+    return Predictor(built_in, encoding.model_copy(update={"categories": categories}))
 
 
 def check_size(study: Study) -> None:

@@ -44,10 +44,16 @@ class Plan(Document):
                 raise ValueError(f"the {release.purpose} release has a setting out of range")
         return self
 
-    def check_stages(self) -> None:
-        """Raise `InputError` unless the releases are those of the study's job, noise apart."""
+    @property
+    def is_current(self) -> bool:
+        """Whether its releases are the stages of the study's job, noise apart."""
         planned = [(r.purpose, r.sampling_rate, r.count) for r in self.releases]
-        if planned != [(s.name, s.sampling_rate, s.attempts) for s in job_for(self.study).stages]:
+        return planned == [
+            (s.name, s.sampling_rate, s.attempts) for s in job_for(self.study).stages
+        ]
+
+    def check_stages(self) -> None:
+        if not self.is_current:
             raise InputError(f"the plan's stages are not those of the job {self.study.job}")
 
     def with_trust(self, trust: Trust | None) -> "Plan":

@@ -35,6 +35,7 @@ def report_files(
             **record.model_dump(include={"simulated", "seeded", "finished", "stopped"}),
             **figures,
             **result.facts.model_dump(mode="json"),
+            "warnings": result.warnings(),
             "rounds": len(record.history),
             "attendance": attendance(record),
             **record.model_dump(include={"coordinator", "versions"}),

@@ -7,15 +7,14 @@ import json
 from collections.abc import Mapping
 
 from hushfed.task.figures import ceiling
-from hushfed.task.jobs.result import JobResult
 from hushfed.task.results.record import RunRecord
 from hushfed.task.results.report import accounting, attendance, rendered
 
 
 def report_files_1(
-    record: RunRecord, result: JobResult, hashes: Mapping[str, str], stored_record: bytes
+    record: RunRecord, hashes: Mapping[str, str], stored_record: bytes
 ) -> dict[str, bytes]:
-    found = result.facts.model_dump(mode="json")
+    found = json.loads(stored_record)
     receipts = {
         site: receipt.model_dump(include={"fingerprint"})
         | {"answered": receipt.answered, "lifetime_epsilon": ceiling(receipt.lifetime_epsilon)}
@@ -27,7 +26,7 @@ def report_files_1(
         "format": 1,
         "run": record.run,
         "guarantee": not record.seeded,
-        "declared": {"study": json.loads(stored_record)["study"], "receipts": receipts},
+        "declared": {"study": found["study"], "receipts": receipts},
         "measured": {
             **{key: getattr(record, key) for key in ("simulated", "seeded", "finished", "stopped")},
             **figures,

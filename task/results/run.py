@@ -16,6 +16,7 @@ from hushfed.task.errors import InputError
 from hushfed.task.files import write_folder
 from hushfed.task.jobs.result import JobResult
 from hushfed.task.model import Array, Model, Vector
+from hushfed.task.models.predictor import decided
 from hushfed.task.protocol.receipt import Seal, Signature
 from hushfed.task.results.folder import (
     ARRAYS,
@@ -97,6 +98,11 @@ class Run:
         """The job's tables by name, each a list of rows."""
         return self.result.tables()
 
+    @property
+    def warnings(self) -> list[dict[str, str]]:
+        """Each has a `code` and a `message`. There are none if all went as planned."""
+        return [{"code": code, "message": text} for code, text in self.result.warnings().items()]
+
     def summary(self) -> dict[str, Any]:
         """Return what a command prints of the run with `--json`."""
         record = self.record
@@ -113,6 +119,7 @@ class Run:
             "sites": list(record.sites),
             "releases": self.releases,
             "stopped": record.stopped,
+            "warnings": self.warnings,
             **self.result.summary(),
             **self.tables,
         }
@@ -125,13 +132,14 @@ class Run:
                 study's columns. For a run on arrays, an array of inputs.
 
         Returns:
-            The likeliest class, or the predicted value, for each row.
+            For each row, the likeliest class after any `class_weights`, or the predicted mean.
 
         Raises:
             InputError: If the rows cannot be read, or the run has no model.
         """
         if self.study.classes:
-            return np.asarray(_typed(self.study.classes)[self.probabilities(rows).argmax(axis=1)])
+            chosen = decided(self.probabilities(rows), self.result.decision_weights)
+            return np.asarray(_typed(self.study.classes)[chosen])
         predictor, parameters = self.result.fitted()
         predict = predictor.values if self.study.regression else predictor.outputs
         return predict(parameters, self._records(rows))

@@ -169,7 +169,7 @@ class Study(Document):
     optimizer: Literal["adam", "sgd"] = "adam"
     learning_rate: Annotated[Real, Field(gt=0, le=1e6)] | None = None
     momentum: Annotated[Real, Field(ge=0, lt=1)] = 0.9
-    holdout: Annotated[Real, Field(ge=0, le=0.5)] = 0.1
+    holdout: Annotated[Real, Field(ge=0, le=0.5)] | Literal["auto"] = "auto"
 
     min_sites: Annotated[Whole, Field(gt=0)] | None = None
     round_deadline: Annotated[Real, Field(gt=0, le=86_400)] = 60.0
@@ -232,6 +232,18 @@ class Study(Document):
     def columns_used(self) -> list[str]:
         """Every column whose values can reach a release. The unit's only ties rows together."""
         return [*self.columns, *([self.label] if self.label and not self.input_shape else [])]
+
+    @property
+    def held_out_share(self) -> float:
+        """The chance that a unit is held out.
+
+        By default none is if the metrics' intervals can allow for all overfitting at little cost:
+        a linear model has few parameters, and up to ε = 2 the privacy itself keeps it small.
+        """
+        if self.holdout == "auto":
+            bounded = self.model == "linear" or (self.model == "mlp" and self.epsilon <= 2)
+            return 0.0 if bounded else 0.1
+        return self.holdout
 
     @property
     def regression(self) -> bool:

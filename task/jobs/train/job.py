@@ -6,11 +6,19 @@ import numpy as np
 
 from hushfed.dp.mechanisms.adaptive import MAX_COUNT_SHARE, AdaptiveClip
 from hushfed.task.data.records import Records
+from hushfed.task.encoding.format_1 import earlier_encoding
 from hushfed.task.errors import InputError
-from hushfed.task.jobs.encoding_stages import encoding_stages
-from hushfed.task.jobs.job import Job, Outlook, Question, Stage
-from hushfed.task.jobs.result import Arrays
-from hushfed.task.jobs.train.evaluation import EVALUATION, EvaluationQuery, scores
+from hushfed.task.jobs.encoding_stages import SCALES, SURVEY, encoding_stages
+from hushfed.task.jobs.job import Job, Outlook, Question, Stage, saved_releases
+from hushfed.task.jobs.result import Arrays, Display, JobResult
+from hushfed.task.jobs.train.calibration import (
+    CALIBRATION,
+    SCORES,
+    CalibrationQuery,
+    Residuals,
+    ScoreHistogram,
+    ScoresQuery,
+)
 from hushfed.task.jobs.train.gradients import (
     TRAINING,
     ClippedGradients,
@@ -18,14 +26,18 @@ from hushfed.task.jobs.train.gradients import (
     TrainingQuery,
 )
 from hushfed.task.jobs.train.learner import TrainLearner
+from hushfed.task.jobs.train.metrics.query import EVALUATION, EvaluationQuery, scores
+from hushfed.task.jobs.train.precision import expected_precision
 from hushfed.task.jobs.train.result import TrainedModel, TrainingFacts
 from hushfed.task.model import Model, Vector
 from hushfed.task.models.predictor import PredictorCache
 from hushfed.task.models.rehearsal import check_size, declared_predictor, rehearse
 from hushfed.task.study import Study
 
-# The metrics do not feed back into the model, so they get little of what training could use.
-_EVALUATION_SHARE = 0.05
+# Enough for an AUC within 0.06 from 500 people in the rarer class, at ε = 1.
+_EVALUATION_SHARE = 0.12
+# Enough for a mean risk within about a tenth from 300 of them.
+_SCORES_SHARE, _CALIBRATION_SHARE = 0.012, 0.04
 
 
 class TrainJob(Job):
@@ -49,15 +61,42 @@ class TrainJob(Job):
             sampling_rate=study.sampling_rate,
             units="not held out",
         )
+        spread = Stage(
+            SCORES,
+            ScoresQuery,
+            lambda query, given: ScoreHistogram(*predictors.fitting(query.encoding, given), query),
+            share=_SCORES_SHARE,
+            units="not held out",
+        )
+        calibration = Stage(
+            CALIBRATION,
+            CalibrationQuery,
+            lambda query, given: Residuals(*predictors.fitting(query.encoding, given), query),
+            share=_CALIBRATION_SHARE,
+            units="not held out",
+        )
         evaluation = Stage(
             EVALUATION,
             EvaluationQuery,
-            lambda query, given: scores(*predictors.fitting(query.encoding, given), query.bins),
+            lambda query, given: scores(*predictors.fitting(query.encoding, given), query),
             share=_EVALUATION_SHARE,
-            units="held out",
+            units="held out" if study.held_out_share else "all",
         )
-        scored = study.holdout and (study.classes or study.regression)
-        self.stages = [*encoding_stages(study), training, *([evaluation] if scored else [])]
+        # A custom model's scores mean what its own loss makes of them, so they are left alone.
+        scored, built_in = (
+            study.holdout != 0 and bool(study.classes or study.regression),
+            not study.custom,
+        )
+        after: dict[Stage[Any], bool] = {
+            spread: built_in or (scored and len(study.classes or ()) == 2),
+            calibration: built_in,
+            evaluation: scored,
+        }
+        self.stages = [
+            *encoding_stages(study),
+            training,
+            *(s for s, wanted in after.items() if wanted),
+        ]
 
     def learner(self, outlook: Outlook) -> TrainLearner:
         return TrainLearner(self, outlook, self._predictors)
@@ -70,6 +109,20 @@ class TrainJob(Job):
             if parameters.shape != (predictor.size,) or not np.isfinite(parameters).all():
                 raise ValueError("its weights do not fit its model")
         return result
+
+    def earlier_result(self, arrays: Arrays) -> JobResult:
+        if "average" not in arrays or not arrays["position"][0]:
+            return super().earlier_result(arrays)
+        releases = saved_releases(arrays, SURVEY), saved_releases(arrays, SCALES)
+        facts = TrainingFacts(
+            encoding=earlier_encoding(self.study, *releases), uncalibrated=not self.study.custom
+        )
+        return self.stored_result(
+            dict(facts), {"parameters": arrays["average"].astype(arrays["parameters"].dtype)}
+        )
+
+    def precision(self, people: int, outlook: Outlook) -> Display:
+        return expected_precision(self.study, people, outlook)
 
     def check(self) -> None:
         check_size(self.study)

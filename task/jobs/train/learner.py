@@ -1,24 +1,41 @@
 """The training job at the coordinator: from noised totals to a model and its metrics."""
 
 import math
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.special import expit
 
 from hushfed.dp.mechanisms.noise import Noised, average
+from hushfed.task.encoding.knots import Distribution, Floats
+from hushfed.task.encoding.survey import LABEL
 from hushfed.task.errors import InputError
 from hushfed.task.jobs.encoding_stages import EncodingLearner
 from hushfed.task.jobs.job import SHORT_STAGE_ATTEMPTS, Job, Outlook, Question
 from hushfed.task.jobs.result import Arrays
-from hushfed.task.jobs.train.evaluation import (
-    EVALUATION,
-    Estimate,
-    EvaluationQuery,
-    bins_for,
-    scores,
+from hushfed.task.jobs.train.calibration import (
+    CALIBRATION,
+    SCORES,
+    CalibrationQuery,
+    ScoresQuery,
+    correction,
 )
 from hushfed.task.jobs.train.gradients import TRAINING, TrainingQuery
+from hushfed.task.jobs.train.metrics.errors import ErrorHistograms
+from hushfed.task.jobs.train.metrics.estimate import Estimate, Verdict
+from hushfed.task.jobs.train.metrics.many_classes import even_edges
+from hushfed.task.jobs.train.metrics.query import EVALUATION, EvaluationQuery, scores
+from hushfed.task.jobs.train.metrics.two_classes import edges_for
 from hushfed.task.jobs.train.result import TrainedModel, TrainingFacts
-from hushfed.task.jobs.train.trainer import Trainer
+from hushfed.task.jobs.train.trainer import Trainer, overfit_of, training_mu
 from hushfed.task.model import Vector
+from hushfed.task.models.network import Network
 from hushfed.task.models.predictor import PredictorCache
+from hushfed.task.models.rehearsal import declared_encoding
+from hushfed.task.tables import category_key
+
+_SCORE_REACH = 8  # logits, or a label's spreads, around its base: beyond them, scores count alike
 
 
 class TrainLearner(EncodingLearner):
@@ -26,67 +43,211 @@ class TrainLearner(EncodingLearner):
         super().__init__(job, outlook)
         self._predictors, self._custom = predictors, job.model
         self._trainer: Trainer | None = None
+        self._classes = len(self.study.classes or ())
 
     @property
     def trainer(self) -> Trainer:
         """Made on first use, which fixes the encoding."""
         if self._trainer is None:
-            predictor = self._predictors.of(self.fit.encoding())
-            noise = self.outlook.noise[TRAINING]
-            self._trainer = Trainer(predictor, noise, self.fit.count, self.start)
+            self._trainer = self._made_trainer(as_declared=self.start is not None)
         return self._trainer
 
     def ask(self, stage: str) -> Question | None:
         if stage == TRAINING:
             trainer = self.trainer
             query = TrainingQuery(
-                encoding=trainer.encoding, clip=trainer.clip, count_share=trainer.count_share
+                encoding=trainer.encoding,
+                clip=trainer.clip,
+                count_share=trainer.count_share,
+                rows_per_unit=self.fit.rows_per_unit,
             )
             return Question(query, trainer.parameters, trainer.clip)
+        if stage == SCORES:
+            spread = ScoresQuery(knots=self._scores.knots, **self._common)
+            return Question(spread, self.trainer.average)
+        if stage == CALIBRATION:
+            return Question(self._calibration_query(), self.trainer.average)
         if stage == EVALUATION:
-            scoring = EvaluationQuery(encoding=self.trainer.encoding, bins=self._bins())
-            return Question(scoring, self.trainer.average)
+            return Question(self._evaluation_query(), self._calibrated())
         return super().ask(stage)
 
     def absorb(self, stage: str, release: Noised) -> None:
         if stage == TRAINING:  # too many to keep, so the checkpoint has the trainer's state
             self.trainer.step(release)
-        else:
-            super().absorb(stage, release)
+            return
+        super().absorb(stage, release)
+        if stage == SCORES:
+            self._scores.absorb(release, last=len(self.releases[SCORES]) == SHORT_STAGE_ATTEMPTS)
 
     def result(self) -> TrainedModel:
         if not (self._trainer and self._trainer.steps):
             raise InputError("no site answered any training round, so there is no model")
+        verdict = self._verdict()
         facts = TrainingFacts(
             encoding=self.trainer.encoding,
-            private_metrics=self._estimates(),
+            decision_weights=self._decision_weights(),
+            private_metrics=verdict.estimates,
+            beats_guessing=verdict.beats_guessing if verdict.estimates else None,
+            uncalibrated=CALIBRATION in self.outlook.noise and not self.releases[CALIBRATION],
+            rows_per_unit=self.fit.rows_per_unit if self.study.unit else None,
             unlearned=tuple(self.fit.unlearned()),
             faint=self.fit.count_may_be_zero,
         )
-        return TrainedModel(self.study, facts, self.trainer.average, self._custom)
+        return TrainedModel(self.study, facts, self._calibrated(), self._custom)
 
     def parameters(self) -> Vector | None:
-        return self._trainer.average if self._trainer else None
+        return self._calibrated() if self._trainer else None
 
     def metrics(self) -> dict[str, float]:
-        return {name: e.value for name, e in self._estimates().items() if e.value is not None}
+        estimates = self._verdict().estimates
+        return {name: e.value for name, e in estimates.items() if e.value is not None}
 
     def state(self) -> Arrays:
-        return super().state() | (self._trainer.state() if self._trainer else {})
+        if self._trainer is None:
+            return super().state()
+        return (
+            super().state() | self._trainer.state() | {"as_declared": np.array([self._as_declared])}
+        )
 
     def restore(self, arrays: Arrays) -> None:
         super().restore(arrays)
         if "parameters" in arrays:
-            self.trainer.restore(arrays)
+            self._trainer = self._made_trainer(as_declared=bool(arrays["as_declared"][0]))
+            self._trainer.restore(arrays)
 
-    def _estimates(self) -> dict[str, Estimate]:
-        if not self.releases[EVALUATION]:
-            return {}
-        predictor = self._predictors.of(self.trainer.encoding)
-        statistic = scores(predictor, self.trainer.average, self._bins())
-        return statistic.estimates(average(self.releases[EVALUATION]))
+    def _made_trainer(self, *, as_declared: bool) -> Trainer:
+        """Given parameters mean something only under the encoding that the study declares."""
+        self._as_declared = as_declared = as_declared and not self.study.custom
+        predictor = self._predictors.of(
+            declared_encoding(self.study) if as_declared else self.fit.encoding()
+        )
+        start = self.start
+        if start is None and isinstance(predictor.model, Network) and self._classes:
+            start = predictor.model.rescaled(
+                predictor.model.initial_parameters(),
+                self._base,
+                1,
+            )
+        return Trainer(predictor, self.outlook.noise[TRAINING], self.fit.count, start)
 
-    def _bins(self) -> int:
+    @property
+    def _base(self) -> Floats:
+        """The scores of a model that knows only the classes' shares, or the label's centre."""
+        logits = np.log(self.fit.class_shares) if self._classes else np.zeros(1)
+        return np.diff(logits) if self._classes == 2 else logits
+
+    @property
+    def _common(self) -> dict[str, Any]:
+        return {
+            "encoding": self.trainer.encoding,
+            "rows_per_unit": self.fit.rows_per_unit,
+            "class_shares": self.fit.class_shares.tolist() if self._classes > 2 else (),
+        }
+
+    @property
+    def _trained_units(self) -> float:
+        return self.fit.count * (1 - self.study.held_out_share)
+
+    @cached_property
+    def _scores(self) -> Distribution:
+        """Of the scores before calibration. Most lie near the base, so the knots start there."""
+        edges = self._base[0] + np.array([-1, -0.3, 0.3, 1]) * _SCORE_REACH
+        if self._classes > 2:
+            edges = np.array([0, 0.5, 1.5, 4])
+        noise = self.outlook.noise.get(SCORES, 0)
+        return Distribution(
+            edges[:-1], edges[1:], np.array([1.0, 4, 1]), self._trained_units, noise
+        )
+
+    def _calibration_query(self) -> CalibrationQuery:
+        if self._classes > 2:
+            return CalibrationQuery(**self._common)
+        found = self._scores.quantiles()
+        # Where a wrong score shows most in the residuals.
+        weights = expit(found) * expit(-found) + 1e-12 if self._classes else None
+        centre = float(np.average(found, weights=weights))
+        reach = 1.5 * math.sqrt(np.average((found - centre) ** 2, weights=weights)) + 1e-6
+        noise = math.sqrt(2 / SHORT_STAGE_ATTEMPTS) * self.outlook.noise[CALIBRATION]
+        # A higher cap on a residual means less bias from a long tail, and more noise.
+        caps = np.clip(0.5 * math.sqrt(self._trained_units / noise), 2, 4 + 60 * self._skew)
+        cap = 1 if self._classes else caps * math.sqrt(max(1 - found.var(), 0.1))
+        return CalibrationQuery(centre=centre, reach=reach, cap=cap, **self._common)
+
+    @property
+    def _skew(self) -> float:
+        """How far the label's mean is from its median, in spreads."""
+        if self.study.custom or not (label := self.fit.distributions.get(LABEL)):
+            return 0.0
+        centre, spread = label.centre_and_spread()
+        return abs(centre - float(np.median(label.quantiles()))) / spread
+
+    @property
+    def _fitted(self) -> int:
+        """How many parameters training has in effect fitted to each score, given its noise."""
+        width = self._predictors.of(self.trainer.encoding).encoder.width
+        return round(width * min(training_mu(self.study, self.outlook.noise[TRAINING]), 1))
+
+    def _correction(self) -> tuple[Floats, float]:
+        if not self.releases[CALIBRATION]:
+            return np.zeros_like(self._base), 1.0
+        return correction(
+            self._calibration_query(),
+            average(self.releases[CALIBRATION]),
+            self._scores.quantiles(),
+            self._trained_units,
+            fitted=self._fitted,
+            skew=None if self._classes else self._skew,
+        )
+
+    def _calibrated(self) -> Vector:
+        network, parameters = self._predictors.of(self.trainer.encoding).model, self.trainer.average
+        if isinstance(network, Network) and self.releases[CALIBRATION]:
+            return network.rescaled(parameters, *self._correction())
+        return parameters
+
+    def _calibrated_scores(self) -> Floats:
+        level, slope = self._correction()
+        return np.asarray(level[0] + slope * self._scores.quantiles())
+
+    def _decision_weights(self) -> tuple[float, ...] | None:
+        """The largest is 1. A row gets the class whose probability times its weight is largest."""
+        asked, classes = self.study.class_weights, self.study.classes
+        if not (asked and classes):
+            return None
+        if isinstance(asked, dict):
+            by_key = {category_key(name): weight for name, weight in asked.items()}
+            weights = np.array([by_key.get(category_key(name), 1.0) for name in classes])
+        elif self._classes == 2 and self.releases[SCORES]:  # the survey counts units, and not rows
+            rate = float(np.clip(expit(self._calibrated_scores()).mean(), 1e-6, 1 - 1e-6))
+            weights = np.array([rate, 1 - rate])
+        else:
+            weights = 1 / self.fit.class_shares
+        return tuple(np.maximum(weights / weights.max(), 1e-12).tolist())
+
+    def _evaluation_query(self) -> EvaluationQuery:
         deviation = self.outlook.noise[EVALUATION] / math.sqrt(SHORT_STAGE_ATTEMPTS)
-        classes = len(self.study.classes) if self.study.classes else 2
-        return bins_for(self.fit.count * self.study.holdout, deviation, classes)
+        units, edges = self.fit.count * (self.study.held_out_share or 1), []
+        if self._classes == 2:
+            logits = self._calibrated_scores()
+            rate = float(expit(logits).mean())
+            edges = edges_for(logits, units * min(rate, 1 - rate), deviation)
+        elif self._classes:
+            edges = even_edges(units, deviation, self._classes)
+        return EvaluationQuery(
+            edges=tuple(edges), decision_weights=self._decision_weights(), **self._common
+        )
+
+    def _verdict(self) -> Verdict:
+        if not self.releases[EVALUATION]:
+            return Verdict()
+        trainer, released = self.trainer, average(self.releases[EVALUATION])
+        predictor = self._predictors.of(trainer.encoding)
+        statistic = scores(predictor, self._calibrated(), self._evaluation_query())
+        overfit = overfit_of(predictor, self.outlook.noise[TRAINING])
+        if isinstance(statistic, ErrorHistograms) and not self.study.custom:
+            verdict = statistic.verdict(released, overfit, float(self._calibrated_scores().mean()))
+        else:
+            verdict = statistic.verdict(released, overfit)
+        count, deviation = self.fit.units
+        people = Estimate(*(float(max(round(count + z * deviation), 0)) for z in (0, -1.96, 1.96)))
+        return Verdict({"people": people} | verdict.estimates, verdict.beats_guessing)

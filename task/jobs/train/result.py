@@ -9,18 +9,34 @@ from hushfed.task.data.records import Records
 from hushfed.task.encoding.encoder import Encoding
 from hushfed.task.figures import figure
 from hushfed.task.jobs.result import Arrays, Display, JobResult
-from hushfed.task.jobs.train.evaluation import Estimate
-from hushfed.task.jobs.train.exact import exact_metrics
+from hushfed.task.jobs.train.metrics.estimate import Estimate
+from hushfed.task.jobs.train.metrics.exact import exact_metrics
 from hushfed.task.model import Model, Vector
 from hushfed.task.models.predictor import Predictor
 from hushfed.task.study import Study
 from hushfed.task.validation import Document
 
-METRIC_NAMES = {"accuracy": "accuracy", "auc": "AUC", "rmse": "RMSE", "r2": "R²"}
+METRIC_NAMES = {
+    "people": "people who took part",
+    "rate": "outcome's rate",
+    "auc": "AUC",
+    "brier": "Brier score",
+    "calibration": "predicted over observed",
+    "accuracy": "accuracy",
+    "sensitivity": "sensitivity",
+    "specificity": "specificity",
+    "rmse": "RMSE",
+    "mae": "mean absolute error",
+    "r2": "R²",
+}
 
 
 class TrainingFacts(Document):
     encoding: Encoding
+    decision_weights: tuple[float, ...] | None = None
+    rows_per_unit: int | None = None
+    uncalibrated: bool = False  # the run ended before its scores could be corrected
+    beats_guessing: bool | None = None  # as far as the private metrics show
     private_metrics: dict[str, Estimate] = {}
     test_metrics: dict[str, float] | None = None
     unlearned: tuple[str, ...] = ()
@@ -44,6 +60,10 @@ class TrainedModel(JobResult):
     def parameters(self) -> Vector:
         return self._parameters
 
+    @property
+    def decision_weights(self) -> tuple[float, ...] | None:
+        return self.facts.decision_weights
+
     def fitted(self) -> tuple[Predictor, Vector]:
         return self._predictor, self._parameters
 
@@ -52,14 +72,17 @@ class TrainedModel(JobResult):
         return Predictor(self._study, self.facts.encoding, self._custom)
 
     def tested_on(self, rows: Records) -> "TrainedModel":
-        metrics = exact_metrics(*self.fitted(), rows)
+        metrics = exact_metrics(*self.fitted(), rows, self.facts.decision_weights)
         finite = {name: value for name, value in metrics.items() if math.isfinite(value)}
         facts = self.facts.model_copy(update={"test_metrics": finite})
         return TrainedModel(self._study, facts, self._parameters, self._custom)
 
     def summary(self) -> dict[str, Any]:
         facts = self.facts
-        private = {name: asdict(estimate) for name, estimate in facts.private_metrics.items()}
+        private = {
+            name: {key: v for key, v in asdict(estimate).items() if key != "guess" or v is not None}
+            for name, estimate in facts.private_metrics.items()
+        }
         test = {} if facts.test_metrics is None else {"test": facts.test_metrics}
         return {
             "metrics": {"private": private} | test,
@@ -67,44 +90,89 @@ class TrainedModel(JobResult):
             "faint": facts.faint,
         }
 
-    def display(self) -> Display:
-        facts, remarks = self.facts, []
+    def warnings(self) -> dict[str, str]:
+        facts, found = self.facts, {}
         if facts.faint:
-            remarks.append(
+            found["no_usable_rows"] = (
                 "The noise hides whether any row was usable. Run `hushfed check` at the sites."
             )
         if facts.unlearned:
-            columns = ", ".join(facts.unlearned)
-            remarks.append(f"Too few records to learn {columns}: declare them in a study.")
-        private = {name: estimate_text(name, e) for name, e in facts.private_metrics.items()}
-        exact = {name: figure(value) for name, value in (facts.test_metrics or {}).items()}
-        titles = {"held out, private (95% interval)": private, "test file, exact": exact}
-        shown = {title: figures for title, figures in titles.items() if figures}
-        explanation = (
-            "The intervals allow for the noise and for which units were held out. Where one is "
-            "wide, the estimate says little."
-            if private
-            else "The run has no private estimate."
-        )
+            found["unlearned"] = (
+                f"Too few records to learn {', '.join(facts.unlearned)}: declare them in a study."
+            )
+        if facts.uncalibrated:
+            found["uncalibrated"] = (
+                "The run ended before its predictions were calibrated. Trust their order, and not "
+                "their values."
+            )
+        if facts.beats_guessing is False:
+            found["may_not_beat_guessing"] = (
+                "This model may be no better than guessing, or worse: the private metrics cannot "
+                "show otherwise. That takes more people, a larger ε or columns that tell more."
+            )
+        return found
+
+    def display(self) -> Display:
+        facts = self.facts
+        estimates, exact = facts.private_metrics, facts.test_metrics or {}
+        columns = {
+            "private (95% interval)": {
+                name: estimate_text(name, e) for name, e in estimates.items()
+            },
+            "guessing": {
+                name: figure(e.guess) for name, e in estimates.items() if e.guess is not None
+            },
+            "test file, exact": {name: figure(value) for name, value in exact.items()},
+        }
+        shown = {title: figures for title, figures in columns.items() if figures}
         return Display(
             action=f"Trained a model ({self._study.model})",
             title="How good the model is",
             header=["", *shown],
             rows=[
-                [title, *(figures.get(name, "") for figures in shown.values())]
-                for name, title in METRIC_NAMES.items()
-                if name in private | exact
+                [self._title(name), *(figures.get(name, "") for figures in shown.values())]
+                for name in METRIC_NAMES
+                if name in estimates or name in exact
             ],
-            explanation=explanation + (" The test file is not protected." if exact else ""),
-            remarks=remarks,
+            explanation=self._explanation() + (" The test file is not protected." if exact else ""),
+        )
+
+    def _title(self, metric: str) -> str:
+        if metric == "people" and not self._study.unit:
+            return "rows that took part"
+        classes = self._study.classes
+        return (
+            f"share that are {classes[1]}" if metric == "rate" and classes else METRIC_NAMES[metric]
+        )
+
+    def _explanation(self) -> str:
+        if not self.facts.private_metrics:
+            return "The run has no private estimate."
+        whom = (
+            "and for which units were held out"
+            if self._study.held_out_share
+            else "who happened to take part, and the model's edge on those it was trained on"
+        )
+        return (
+            f"The intervals are for new people like these. They allow for the noise, {whom}. "
+            "Guessing knows only the outcome's rate or mean. Lower is better for the Brier score "
+            "and for errors, and 1 is right for predicted over observed."
         )
 
 
 def estimate_text(name: str, estimate: Estimate) -> str:
-    if estimate.value is None or (estimate.low in (None, 0) and estimate.high in (None, 1)):
-        return "too few held out to tell"
-    interval = f"({figure(estimate.low)} to {figure(estimate.high)})"
-    # Across over half of a share's scale, the middle figure is noise that reads as a verdict.
-    if name in ("accuracy", "auc") and (estimate.high or 1) - (estimate.low or 0) > 0.5:
-        return f"too few held out to tell {interval}"
-    return f"{figure(estimate.value)} {interval}"
+    """A figure that is withheld shows as whatever is known of its range."""
+    low, high = (
+        f"{end:,.0f}" if name == "people" and end is not None else figure(end)
+        for end in (estimate.low, estimate.high)
+    )
+    if estimate.value is not None:
+        value = f"about {estimate.value:,.0f}" if name == "people" else figure(estimate.value)
+        return f"{value} ({low} to {high})"
+    if estimate.low and estimate.high is None:
+        return f"at least {low}"
+    if estimate.low is None and estimate.high not in (None, 1):
+        return f"at most {high}"
+    if estimate.low in (None, 0) and estimate.high in (None, 1):
+        return "too few people to tell"
+    return f"too few people to tell ({low} to {high})"

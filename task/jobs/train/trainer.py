@@ -1,7 +1,6 @@
 """From noised gradient sums to a model."""
 
 import math
-from statistics import harmonic_mean
 
 import numpy as np
 
@@ -10,8 +9,10 @@ from hushfed.dp.mechanisms.noise import Noised
 from hushfed.dp.optimizer.plain import SGD, Adam
 from hushfed.task.errors import InputError
 from hushfed.task.jobs.result import Arrays
+from hushfed.task.jobs.train.metrics.estimate import Overfit
 from hushfed.task.model import Vector
 from hushfed.task.models.predictor import Predictor
+from hushfed.task.study import Study
 
 
 class Trainer:
@@ -33,14 +34,13 @@ class Trainer:
         self.steps = 0
         self._decay = max(0.0, 1 - 20 / study.rounds)  # averages about the last twentieth
         # The sample's true size is private, so divide by the size that the count predicts.
-        self._divisor = study.sampling_rate * (1 - study.holdout) * units
+        self._divisor = study.sampling_rate * (1 - study.held_out_share) * units
 
         # The whole run's signal over its noise. Where it is strong, clip less, since clipping
         # biases the model; where it is weak, clip more and take shorter steps. The constants
         # were chosen by trial on real tables, for the median AUC and R².
         noise = noise_multiplier * math.sqrt(len(initial) / study.rounds)
-        weight = harmonic_mean(predictor.encoder.encoding.class_weights or [1.0])
-        strength = 1.0 if study.custom else weight * self._divisor / noise / 100
+        strength = 1.0 if study.custom else self._divisor / noise / 100
         self.clip = study.clip or round(min(max(strength**0.4, 0.5), 3.0), 2)
         self._quantile = study.clip_quantile
         share = default_count_share(noise_multiplier, self._divisor)
@@ -49,7 +49,8 @@ class Trainer:
         # Fewer rounds than the default need longer steps to get as far.
         for_rounds = min(math.sqrt(200 / study.rounds), 3.0)
         # Adam moves every weight by about the rate, and a score by √inputs times that.
-        usual = 0.3 / math.sqrt(max(predictor.encoder.width, 1))
+        # An MLP takes noise into every layer, so half as long a step suits it.
+        usual = (0.15 if study.model == "mlp" else 0.3) / math.sqrt(max(predictor.encoder.width, 1))
         rate = study.learning_rate or usual * for_noise * for_rounds
         adam = study.optimizer == "adam"
         self._optimizer = Adam(rate, study.momentum) if adam else SGD(rate, study.momentum)
@@ -81,3 +82,17 @@ class Trainer:
     @property
     def average(self) -> Vector:
         return self._average.astype(self._dtype)
+
+
+def training_mu(study: Study, noise_multiplier: float) -> float:
+    """About how far one unit moves all of training, in noise deviations (Bu et al., 2020)."""
+    return study.sampling_rate * math.sqrt(study.rounds) / noise_multiplier
+
+
+def overfit_of(predictor: Predictor, noise_multiplier: float) -> Overfit:
+    """How far the model may flatter itself on the units that evaluation covers."""
+    study = predictor.study
+    if study.held_out_share:
+        return Overfit()
+    scores = len(study.classes or ()) if len(study.classes or ()) > 2 else 1
+    return Overfit(predictor.size // scores, training_mu(study, noise_multiplier))

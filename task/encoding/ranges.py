@@ -1,0 +1,51 @@
+"""Reading a number's rough range from the survey, whose cells are signed powers of 4."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hushfed.task.encoding.survey import CELL_HIGHS, CELL_LOWS
+
+# Thresholds, in deviations of the noise.
+ANCHOR = 3.2  # a column's fullest cell; a false one gives a harmless constant input
+NEIGHBOUR = 1.5  # a cell beside an accepted one
+ANYWHERE = 4.2  # any other cell, and the label's anchor; a false one ruins the scale
+_CLEAR = 8  # a cell so full that a faint one of the other sign is taken for noise
+
+_ZERO = len(CELL_LOWS) // 2
+Scores = NDArray[np.float64]
+
+
+def standing_out(scores: Scores, anchor: float) -> NDArray[np.bool_] | None:
+    """The cells that stand out, given their counts in deviations. `None` if none does."""
+    # Two neighbours, or a cell and its negative, often share a column's bulk.
+    pairs = np.maximum(np.append(scores[1:], 0), np.insert(scores[:-1], 0, 0))
+    mirrored = scores[::-1] * (CELL_LOWS != CELL_HIGHS)
+    evidence = np.maximum(scores, (scores + np.maximum(pairs, mirrored)) / 2**0.5)
+    peak = int(np.argmax(np.where(evidence >= evidence.max(), scores, -np.inf)))
+    if evidence[peak] < anchor:
+        return None
+    kept = scores > ANYWHERE
+    kept[peak] = True
+    beside = np.convolve(kept, [1, 1, 1], "same").astype(bool) | kept[::-1]
+    beside[_ZERO] = True  # zero is a likely value in any column
+    return np.asarray(kept | beside & (scores > NEIGHBOUR))
+
+
+def without_false_sign(scores: Scores, kept: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Most columns have one sign, and a false cell of the other would double the range."""
+    for side in (CELL_LOWS < 0, CELL_HIGHS > 0):
+        if scores[~side].max() > _CLEAR and not (scores[side & kept] > ANCHOR).any():
+            return np.asarray(kept & ~side)
+    return kept
+
+
+def usual_limit(scores: Scores) -> float | None:
+    """The size above which values lie far from the rest, as a code such as 999 for missing does.
+
+    `None` unless a minority of them stand out there, beyond a cell that is empty.
+    """
+    sizes = (scores[_ZERO + 1 :] + scores[:_ZERO][::-1]) / 2**0.5
+    peak = int(sizes.argmax())
+    gap = next((n for n in range(peak, len(sizes)) if sizes[n] < NEIGHBOUR), len(sizes))
+    far = np.maximum(scores[_ZERO + 1 :], scores[:_ZERO][::-1])[gap + 1 :]
+    return float(CELL_HIGHS[_ZERO + 1 + gap]) if (far > ANYWHERE).any() else None
