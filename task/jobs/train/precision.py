@@ -67,5 +67,5 @@ def expected_precision(study: Study, people: int, outlook: Outlook) -> Display:
 
 def _half_width(found: Estimate) -> str:
     if found.value is None or found.low is None or found.high is None:
-        return "too few to tell"
+        return "too few people to tell"
     return f"±{figure((found.high - found.low) / 2)}"
