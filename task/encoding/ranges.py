@@ -9,6 +9,7 @@ from hushfed.task.encoding.survey import CELL_HIGHS, CELL_LOWS
 ANCHOR = 3.2  # a column's fullest cell; a false one gives a harmless constant input
 NEIGHBOUR = 1.5  # a cell beside an accepted one
 ANYWHERE = 4.2  # any other cell, and the label's anchor; a false one ruins the scale
+_FAR = 2.5  # a cell of values far from the rest; a false one only adds a flag that is never set
 _CLEAR = 8  # a cell so full that a faint one of the other sign is taken for noise
 
 _ZERO = len(CELL_LOWS) // 2
@@ -48,4 +49,4 @@ def usual_limit(scores: Scores) -> float | None:
     peak = int(sizes.argmax())
     gap = next((n for n in range(peak, len(sizes)) if sizes[n] < NEIGHBOUR), len(sizes))
     far = np.maximum(scores[_ZERO + 1 :], scores[:_ZERO][::-1])[gap + 1 :]
-    return float(CELL_HIGHS[_ZERO + 1 + gap]) if (far > ANYWHERE).any() else None
+    return float(CELL_HIGHS[_ZERO + 1 + gap]) if (far > _FAR).any() else None

@@ -25,7 +25,8 @@ MAX_BINS = 32
 # Of the squared bound: most for the histogram, and the rest for what its bins leave out.
 _BINS, _REST = math.sqrt(0.86), math.sqrt(0.07)
 # Brier's score is too noisy to show a small gain, but a calibrated model with this AUC has one.
-_CLEAR_AUC = 0.55
+# So with it, the gain need only be this likely.
+_CLEAR_AUC, _LIKELY = 0.55, 0.8
 
 
 class RiskHistogram(Scores):
@@ -125,9 +126,9 @@ class RiskHistogram(Scores):
             "sensitivity": estimate(ratio(hits[0], positives), 0, 1, lower=for_yes, guess=guess),
             "specificity": estimate(ratio(hits[1], negatives), 0, 1, lower=for_no, guess=1 - guess),
         }
-        gain = estimate(rate * (1 - rate) - brier, -1, 1, lower=brier_flattery)
-        ordered = (estimates["auc"].low or 0) > _CLEAR_AUC and (gain.value or 0) > 0
-        return Verdict(estimates, ordered or (gain.low or 0) > 0)
+        chance = np.mean(rate * (1 - rate) - brier > brier_flattery)
+        ordered = (estimates["auc"].low or 0) > _CLEAR_AUC
+        return Verdict(estimates, bool(chance > (_LIKELY if ordered else 0.975)))
 
     def _ordered_within(self) -> Floats:
         """By how much more than half of the pairs that share a bin are in the right order.
