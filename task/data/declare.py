@@ -50,6 +50,7 @@ def declare_tables(
     read_table(first, expect=[name for name in ignore if fold(name) not in declared])
     for table in tables:
         read_table(table, expect=[name for name in (study.label, study.unit) if name])
+        table.check_first_row()
         check_rows_are_people(table, study.unit, study.rows_are_people)
     skipped = {fold(name) for name in (study.label, study.unit, *ignore) if name}
     columns: dict[str, Any] = {n: c for n, c in study.columns.items() if fold(n) not in skipped}

@@ -69,6 +69,7 @@ def read_apart(file: TableFile) -> tuple[Outline, Records]:
 def outline_of(table: Table, unit: str | None, rows_are_people: bool) -> Outline:
     """Check a site's table. This is done when the site starts and never for a study, so that no
     study can find a record by making the site fail."""
+    table.check_first_row()
     check_rows_are_people(table, unit, rows_are_people)
     sample, identifiers = Sample([table], unit), []
     for column in table.columns:

@@ -26,6 +26,9 @@ class Cells(Protocol):
     def texts(self) -> "Texts":
         """Every cell as text."""
 
+    def head(self, rows: int) -> list[str]:
+        """The first cells as text, without fetching the rest."""
+
     def plain_numbers(self, pattern: str) -> tuple[Floats, "Texts"]:
         """The value of each cell that matches the pattern or else NaN, and the others' texts."""
 
@@ -57,6 +60,9 @@ class Texts:
 
     def texts(self) -> "Texts":
         return self
+
+    def head(self, rows: int) -> list[str]:
+        return [self.distinct[code] for code in self.codes[:rows].tolist()]
 
     def plain_numbers(self, pattern: str) -> tuple[Floats, "Texts"]:
         plain = re.compile(pattern).fullmatch
@@ -91,6 +97,9 @@ class Numbers:
         used, codes = np.unique(codes, return_inverse=True)
         spelt = [*map(unambiguous, distinct.astype(str).tolist()), ""]
         return Texts(codes.astype(np.int32), [spelt[code] for code in used])
+
+    def head(self, rows: int) -> list[str]:
+        return Numbers(self.values[:rows], self.missing[:rows]).texts().head(rows)
 
     def plain_numbers(self, pattern: str) -> tuple[Floats, Texts]:
         values = self.values

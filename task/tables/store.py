@@ -87,6 +87,11 @@ class StoredColumn:
         whole = (texts for unmatched, texts in self._cached.values() if unmatched.all())
         return next(whole, None) or self._not_matching(None)[1]
 
+    def head(self, rows: int) -> list[str]:
+        return [
+            cell for (cell,) in self._store.rows(f"SELECT {self._name} FROM cells LIMIT {rows}")
+        ]
+
     def plain_numbers(self, pattern: str) -> tuple[Floats, Texts]:
         unmatched, texts = self._not_matching(pattern)
         if unmatched.all():

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from hushfed.task.tables.ambiguity import check_dates, check_numbers
 from hushfed.task.tables.columns import Cell, Cells, Codes, Floats, Sheet, Texts
 from hushfed.task.tables.dates import DateOrder, read_date
+from hushfed.task.tables.first_row import check_first_row
 from hushfed.task.tables.header import column_names, missing_column
 from hushfed.task.tables.keys import (
     fold,
@@ -65,17 +66,17 @@ class Table:
         self.columns = tuple(column_names(name, sheet.titles))
         self._sheet = sheet
         self._cells = dict(zip(map(fold, self.columns), sheet.columns, strict=True))
-        self._decimal = decimal
+        self.decimal = decimal
         self._notation = choose_notation(decimal, sheet.separator)
-        self._date_order = date_order
+        self.date_order = date_order
         self._evidence: dict[str, Cell | None] = {}
 
     def with_settings(
         self, name: str | None, decimal: DecimalMark | None, date_order: DateOrder | None
     ) -> "Table":
         """The same cells, with each setting that is given replaced."""
-        settings = name or self.name, decimal or self._decimal, date_order or self._date_order
-        if settings == (self.name, self._decimal, self._date_order):
+        settings = name or self.name, decimal or self.decimal, date_order or self.date_order
+        if settings == (self.name, self.decimal, self.date_order):
             return self
         return Table(settings[0], self._sheet, *settings[1:])
 
@@ -135,7 +136,11 @@ class Table:
         if kind == "number":
             check_numbers(place, cells, self._notation, self._shows_decimal_mark)
         elif kind == "date":
-            check_dates(place, cells, self._date_order)
+            check_dates(place, cells, self.date_order)
+
+    def check_first_row(self) -> None:
+        """Raise if it is a row of units or a second header. Call it locally, before a run."""
+        check_first_row(self.name, self.columns, self._sheet.columns)
 
     def _shows_decimal_mark(self, mark: str) -> Cell | None:
         if mark not in self._evidence:
@@ -153,7 +158,7 @@ class Table:
         cells = self._column(column)
         if kind == "date":
             values, rest = np.full(len(self), math.nan), cells.texts()
-            read = [read_date(normalized(text), self._date_order) for text in rest.distinct]
+            read = [read_date(normalized(text), self.date_order) for text in rest.distinct]
         else:
             values, rest = cells.plain_numbers(plain_pattern(self._notation))
             read = [read_number(normalized(text), self._notation) for text in rest.distinct]
