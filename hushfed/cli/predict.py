@@ -20,9 +20,11 @@ def predict(
     date_order: options.DateOrder = None,
     as_json: options.Json = False,
 ) -> None:
-    """Print a prediction for each row of a file, as CSV."""
+    """Print a prediction for each row of a file, as CSV.
+
+    --decimal and --date-order default to those that the run was given.
+    """
     from hushfed.task.data.check import unreadable_notes
-    from hushfed.task.data.sources import open_table
     from hushfed.task.models.predictor import decided
     from hushfed.task.results.run import load
     from hushfed.task.results.spreadsheet import as_text, write_csv
@@ -30,7 +32,7 @@ def predict(
     run = load(folder, model=allow_model)
     rows: Any = file
     if not run.study.input_shape:
-        rows = open_table(file, run.study, labelled=False, decimal=decimal, date_order=date_order)
+        rows = run.read(file, decimal=decimal, date_order=date_order)
         for line in unreadable_notes(rows, run.study):
             note(line)
     columns: dict[str, list[Any]] = {}

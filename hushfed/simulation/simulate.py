@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from numbers import Integral
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from flwr.serverapp import Grid
 
@@ -18,6 +18,7 @@ from hushfed.example import LABEL, example_sites
 from hushfed.server import LocalGrid, PrivateStrategy
 from hushfed.server.strategy import Progress
 from hushfed.simulation.sites import Reading, Split, check_distinct, gather, public_rows
+from hushfed.task.data.arrays import check_one_input, is_pair
 from hushfed.task.data.records import Records
 from hushfed.task.errors import InputError
 from hushfed.task.model import Model
@@ -26,10 +27,11 @@ from hushfed.task.protocol.plan import Plan, make_plan
 from hushfed.task.results.run import Run
 from hushfed.task.study import Study
 from hushfed.task.study.file import read_study
-from hushfed.task.tables import DateOrder, DecimalMark
+from hushfed.task.tables import DateOrder, DecimalMark, Table
 
 log = logging.getLogger("hushfed")
 
+Setting = TypeVar("Setting")
 StudyLike = Study | Mapping[str, Any] | str | os.PathLike[str] | None
 Engine = Callable[[Sequence[Site]], AbstractContextManager[Grid]]
 
@@ -69,6 +71,8 @@ class Simulation:
     test: Records | None
     random: SecureRandom
     engine: Engine
+    decimal: DecimalMark | None = None
+    date_order: DateOrder | None = None
 
     def run(self, on_progress: Callable[[Progress], None] = lambda _: None) -> Run:
         with self.engine(list(self.sites.values())) as grid, Ledger(None) as ledger:
@@ -85,7 +89,8 @@ class Simulation:
             strategy.start(grid)
             run = strategy.run()
         result = run.result if self.test is None else run.result.tested_on(self.test)
-        return replace(run, record=run.record.model_copy(update={"simulated": True}), result=result)
+        facts = {"simulated": True, "decimal": self.decimal, "date_order": self.date_order}
+        return replace(run, record=run.record.model_copy(update=facts), result=result)
 
 
 def prepare(
@@ -122,6 +127,9 @@ def prepare(
         if not isinstance(seed, Integral) or seed < 0:
             raise InputError(f"seed must be a whole number, 0 or more, not {seed!r}")
         log.warning("This run is seeded, so its noise can be recomputed: it carries no guarantee.")
+    sources = _sources(data)
+    for source in (data, *sources, test):
+        check_one_input(source)
     check_distinct(data, test)
 
     random = SecureRandom(None if seed is None else int(seed))
@@ -133,13 +141,35 @@ def prepare(
         custom = custom or allowed_model(complete.model, [complete.model])
     public = None if test is None else public_rows(test, complete, reading)
     members = {name: _site(held, custom, random.spawn()) for name, held in records.items()}
-    return Simulation(make_plan(complete), members, custom, public, random, grid_of)
+    tables = [source for source in sources if isinstance(source, Table)]
+    return Simulation(
+        make_plan(complete),
+        members,
+        custom,
+        public,
+        random,
+        grid_of,
+        decimal or _agreed({table.decimal for table in tables}),
+        date_order or _agreed({table.date_order for table in tables}),
+    )
 
 
 def as_study(study: StudyLike) -> Study:
     if isinstance(study, str | os.PathLike):
         return read_study(study)
     return study if isinstance(study, Study) else Study().replace(**(study or {}))
+
+
+def _sources(data: Any) -> list[Any]:
+    """Whatever in `data` could be one site's."""
+    if isinstance(data, Mapping):
+        return list(data.values())
+    return list(data) if isinstance(data, list | tuple) and not is_pair(data) else [data]
+
+
+def _agreed(settings: set[Setting | None]) -> Setting | None:
+    """The setting that tables were opened with, if it is the same for all."""
+    return next(iter(settings)) if len(settings) == 1 else None
 
 
 def _engine(name: str) -> Engine:
@@ -170,6 +200,9 @@ def _site(records: Records, model: Model | None, random: SecureRandom) -> Site:
 
 def _example(study: Study) -> tuple[Any, Study]:
     if study.label not in (None, LABEL):
-        raise InputError(f"there is no data to learn {study.label!r} from; name a file with --data")
+        raise InputError(
+            f"there is no data to learn {study.label!r} from; name a file with --data "
+            "(in Python, `data`)"
+        )
     log.warning("No data was given, so this is an example: three hospitals of made-up patients.")
     return example_sites(), study.replace(label=LABEL)

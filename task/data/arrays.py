@@ -14,6 +14,10 @@ from hushfed.task.plugins import call, is_function_name
 
 MAX_NPZ_BYTES = 16 << 30
 _FILE_ENDINGS = (".csv", ".tsv", ".txt", ".parquet", ".npz")
+_ONE_INPUT = (
+    "A model takes one array of inputs: join them into one, as with np.concatenate, and split it "
+    "again inside the model."
+)
 
 
 def is_pair(source: Any) -> bool:
@@ -44,10 +48,32 @@ def is_loader(source: Any) -> bool:
     return not (path.exists() or path.suffix.lower() in _FILE_ENDINGS)
 
 
+def check_one_input(source: Any) -> None:
+    """Refuse `((a, b), targets)`, `(a, b, targets)` and inputs by name. It reads only shapes."""
+    if isinstance(source, tuple) and len(source) > 2 and all(map(_is_array, source)):
+        raise InputError(f"the data has {len(source)} arrays, not (inputs, targets). {_ONE_INPUT}")
+    if not (is_pair(source) and _is_array(source[1])):
+        return
+    inputs, targets = source
+    if isinstance(inputs, Mapping):
+        raise InputError(f"the inputs are a dict. {_ONE_INPUT} For a table, pass the dict alone.")
+    if (
+        isinstance(inputs, tuple | list)
+        and len(inputs) != len(targets)
+        and {len(part) if _is_array(part) else None for part in inputs} == {len(targets)}
+    ):
+        raise InputError(f"the inputs are {len(inputs)} separate arrays. {_ONE_INPUT}")
+
+
+def _is_array(value: Any) -> bool:
+    return getattr(value, "ndim", 0) > 0 and not hasattr(value, "columns")
+
+
 def loaded(source: Any) -> Any:
     """Any of this module's kinds as `(inputs, targets)`. A table is returned as it is."""
     if is_loader(source):
         source = call(str(source))
+    check_one_input(source)
     if is_npz(source):
         return _read_npz(Path(source))
     return _read_dataset(source) if is_dataset(source) else source
@@ -72,9 +98,29 @@ def _read_dataset(dataset: Any) -> tuple[Any, Any]:
     """Each item is read once, so a random transform is applied once."""
     items = (dataset[i] for i in range(len(dataset))) if hasattr(dataset, "__len__") else dataset
     try:
-        inputs, targets = zip(*((np.asarray(x), np.asarray(y)) for x, y in items), strict=True)
+        inputs, targets = zip(*map(_example, items), strict=True)
         return np.stack(inputs), np.stack(targets)
+    except InputError:
+        raise
     except (ValueError, TypeError) as error:
         raise InputError(
             f"a Dataset must hold (input, target) pairs of one shape: {error}"
         ) from None
+
+
+def _example(item: Any) -> tuple[Any, Any]:
+    if isinstance(item, Mapping):
+        raise InputError(
+            f"the Dataset's items are dicts, with the keys {list(item)}. Make each a pair "
+            "(input, target)."
+        )
+    *inputs, target = item
+    if isinstance(target, Mapping):
+        raise InputError("the Dataset's targets are dicts. Make each a number or an array.")
+    if not inputs:
+        raise InputError("the Dataset's items have no target. Make each a pair (input, target).")
+    first = inputs[0]
+    ragged = isinstance(first, tuple | list) and len(set(map(np.shape, first))) > 1
+    if len(inputs) > 1 or ragged or isinstance(first, Mapping):
+        raise InputError(f"the Dataset's items have several inputs. {_ONE_INPUT}")
+    return np.asarray(first), np.asarray(target)

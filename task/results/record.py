@@ -9,6 +9,7 @@ from hushfed.dp.release import Release
 from hushfed.task.protocol.plan import Plan
 from hushfed.task.protocol.receipt import Receipt
 from hushfed.task.study.stored import StoredStudy
+from hushfed.task.tables import DateOrder, DecimalMark
 from hushfed.task.validation import Document
 
 FORMAT = 2
@@ -40,6 +41,9 @@ class RunRecord(Document):
     stopped: str | None = None
     simulated: bool = False
     seeded: bool = False
+    # What a simulation was told of its tables. A deployed site keeps its own to itself.
+    decimal: DecimalMark | None = None
+    date_order: DateOrder | None = None
     coordinator: str | None = None  # the fingerprint that must have signed the seal
     receipts: dict[str, Receipt] = {}
 

@@ -1,6 +1,7 @@
 """A finished run: its result, and the account of what it cost. All of it is safe to publish."""
 
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -31,6 +32,9 @@ from hushfed.task.results.folder import (
 )
 from hushfed.task.results.record import RunRecord
 from hushfed.task.study import Study
+from hushfed.task.tables import DateOrder, DecimalMark, Table, category_key
+
+_INTEGER = re.compile("0|-?[1-9][0-9]{0,15}")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -124,12 +128,16 @@ class Run:
             **self.tables,
         }
 
-    def predict(self, rows: Any) -> Array:
+    def predict(
+        self, rows: Any, *, decimal: DecimalMark | None = None, date_order: DateOrder | None = None
+    ) -> Array:
         """Predict the label.
 
         Args:
             rows: A file's path, a data frame, a dict of columns or a list of dicts, with the
                 study's columns. For a run on arrays, an array of inputs.
+            decimal: The decimal mark of `rows`, "." or ",". By default, the run's.
+            date_order: "dmy" or "mdy", for dates such as 01/02/2024. By default, the run's.
 
         Returns:
             For each row, the likeliest class after any `class_weights`, or the predicted mean.
@@ -138,17 +146,20 @@ class Run:
             InputError: If the rows cannot be read, or the run has no model.
         """
         if self.study.classes:
-            chosen = decided(self.probabilities(rows), self.result.decision_weights)
+            chances = self.probabilities(rows, decimal=decimal, date_order=date_order)
+            chosen = decided(chances, self.result.decision_weights)
             return np.asarray(_typed(self.study.classes)[chosen])
         predictor, parameters = self.result.fitted()
         predict = predictor.values if self.study.regression else predictor.outputs
-        return predict(parameters, self._records(rows))
+        return predict(parameters, self._records(rows, decimal, date_order))
 
-    def probabilities(self, rows: Any) -> NDArray[np.float64]:
+    def probabilities(
+        self, rows: Any, *, decimal: DecimalMark | None = None, date_order: DateOrder | None = None
+    ) -> NDArray[np.float64]:
         """Predict each class's probability.
 
         Args:
-            rows: As for `predict`.
+            rows, decimal, date_order: As for `predict`.
 
         Returns:
             A row for each of `rows`, and a column for each of `study.classes`.
@@ -159,7 +170,31 @@ class Run:
         predictor, parameters = self.result.fitted()
         if not self.study.classes:
             raise InputError("this run's label has no classes, so it has no probabilities")
-        return predictor.probabilities(parameters, self._records(rows))
+        return predictor.probabilities(parameters, self._records(rows, decimal, date_order))
+
+    def read(
+        self, rows: Any, *, decimal: DecimalMark | None = None, date_order: DateOrder | None = None
+    ) -> Table:
+        """Open a table as `predict` does.
+
+        Args:
+            rows, decimal, date_order: As for `predict`. A `Table` keeps the settings that it has.
+
+        Returns:
+            The table, which `predict` and `probabilities` take as `rows`.
+
+        Raises:
+            InputError: If the rows cannot be read, or the run takes arrays.
+        """
+        if isinstance(rows, Table):
+            decimal, date_order = decimal or rows.decimal, date_order or rows.date_order
+        return open_table(
+            rows,
+            self.study,
+            labelled=False,
+            decimal=decimal or self.record.decimal,
+            date_order=date_order or self.record.date_order,
+        )
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the run folder, whole or not at all.
@@ -194,11 +229,13 @@ class Run:
         seal = seal.model_copy(update={"signature": sign(seal.statement())})
         return files | report | {SEAL: seal.model_dump_json(indent=1).encode()}
 
-    def _records(self, rows: Any) -> Records:
+    def _records(
+        self, rows: Any, decimal: DecimalMark | None, date_order: DateOrder | None
+    ) -> Records:
         if self.study.input_shape:
             given = loaded(rows)
             return array_records(given[0] if is_pair(given) else given, None, self.study)
-        return table_features(open_table(rows, self.study, labelled=False), self.study)
+        return table_features(self.read(rows, decimal=decimal, date_order=date_order), self.study)
 
 
 def load(folder: str | os.PathLike[str], *, model: Model | str | None = None) -> Run:
@@ -224,12 +261,12 @@ def load(folder: str | os.PathLike[str], *, model: Model | str | None = None) ->
 
 
 def _typed(classes: tuple[str, ...]) -> Array:
-    """Classes that spell integers or truth values come back as such, to compare with labels."""
+    """Classes that spell integers or truth values come back as such, to compare with labels.
+
+    A code such as 007 is not the integer 7, so it stays as it was written.
+    """
     if set(classes) == {"False", "True"}:
         return np.array([name == "True" for name in classes])
-    try:
-        numbers = np.array(classes, np.float64)
-    except ValueError:
-        return np.array(classes)
-    whole = (np.abs(numbers) < 2**53).all() and (numbers == np.rint(numbers)).all()
-    return numbers.astype(np.int64) if whole else np.array(classes)
+    keys = [category_key(name) or "" for name in classes]
+    whole = all(_INTEGER.fullmatch(key) and abs(int(key)) < 2**53 for key in keys)
+    return np.array([int(key) for key in keys], np.int64) if whole else np.array(classes)

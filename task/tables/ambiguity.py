@@ -47,7 +47,8 @@ def check_numbers(
         )
         raise InputError(
             f"{place}, row {cell.row}: {cell.text!r} {doubt}. "
-            "Name the decimal mark with --decimal . or --decimal ,"
+            "Name the decimal mark with --decimal . or --decimal , "
+            '(in Python, decimal="." or decimal=",").'
         )
 
 
@@ -71,5 +72,6 @@ def check_dates(place: str, column: Cells, order: DateOrder | None) -> None:
         )
         raise InputError(
             f"{place}, row {cell.row}: {cell.text!r} {doubt}. "
-            "Give --date-order dmy if the day comes first, or --date-order mdy if the month does."
+            "Give --date-order dmy if the day comes first, or --date-order mdy if the month does "
+            '(in Python, date_order="dmy" or date_order="mdy").'
         )
