@@ -1,11 +1,13 @@
 """Reading a label's kind and classes from data. Only what many units share is kept."""
 
 import math
+import re
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from hushfed.task.data.codings import check_one_coding
 from hushfed.task.data.records import target_table
 from hushfed.task.errors import InputError
 from hushfed.task.study.keys import MAX_CLASSES, Study
@@ -13,18 +15,22 @@ from hushfed.task.tables import MANY_UNITS, Sample, category_key
 
 _MOST_NUMERIC_CLASSES = 10
 _LEAST_INDICES_USED = 0.9  # of 0, 1, 2...: a rare class leaves a gap, and a measurement many
+_MOST_CODES = 50  # with more, zeros in front are likelier to pad a measurement
+_PADDED = re.compile("0[0-9]+")
 _TO_KEEP = "To keep rarer ones, list `classes` in a study."
 
 
 def with_label(study: Study, sample: Sample, label: str) -> Study:
     """The study with the label's classes, or as a regression."""
-    if not (study.task == "classification" or study.class_weights) and _is_measured(sample, label):
+    asked = study.task == "classification" or study.class_weights
+    if not asked and _is_measured(sample, label) and not _is_coded(sample, label):
         return study.replace(task="regression")
     classes, found = sample.shared_names(label), set(sample.keys(label).distinct) - {""}
     if len(classes) > MAX_CLASSES or len(found) > max(20, len(sample) / 2):
         raise InputError(
             f"the label {label!r} has {len(found):,} different values, too many to be classes"
         )
+    check_one_coding(sample, label, classes)
     for typed in study.class_weights if isinstance(study.class_weights, dict) else ():
         if (key := category_key(typed)) and key in found:
             classes.setdefault(key, typed)
@@ -70,6 +76,26 @@ def _is_measured(sample: Sample, label: str) -> bool:
         return True
     # A short table shows few values even of a measurement, but they are spread thinly.
     return sample.count(numeric) < len(values) * MANY_UNITS / 2
+
+
+def _is_coded(sample: Sample, label: str) -> bool:
+    """Whether the label's numbers are codes, as 007 is. Raises if that is open, and matters."""
+    if not any(table.has_text(label, f" *{_PADDED.pattern} *") for table in sample.tables):
+        return False
+    keys = sample.keys(label)
+    if not sample.many(keys.where(lambda key: bool(_PADDED.fullmatch(key)))):
+        return False
+    if len(sample.usual_values(keys.codes, keys.where(bool))) <= _MOST_CODES:
+        return True
+    shared = sample.shared_names(label)
+    for key in filter(_PADDED.fullmatch, shared):
+        if (plain := key.lstrip("0") or "0") in shared:
+            raise InputError(
+                f"the label {label!r} has both {key!r} and {plain!r}, which are two classes but "
+                "one number. Say which it is with --task classification or --task regression "
+                "(in a study or in Python, `task`)."
+            )
+    return False
 
 
 def _are_indices(study: Study, sample: Sample, targets: NDArray[Any]) -> bool:
