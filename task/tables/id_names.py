@@ -44,8 +44,12 @@ EPISODE_ID = re.compile(
 )
 FULL_NAME = re.compile(rf"(full|{_ONLY_PEOPLE}|customer|client|employee|student|member) ?name")
 PART_OF_NAME = re.compile(
-    r"(.* )?((sur|fore|(first|last|given|family|middle|maiden) ?)name|[fl]name|nachname|vorname)"
+    r"(.* )?((sur|fore|(first|last|given|family|middle|maiden|birth) ?)names?|[fl]name"
+    r"|name ?(first|last|given|family)|(nach|vor|familien|geburts)name|apellidos?|cognome"
+    r"|pr[eé]nom|nom de famille|achternaam|sobrenome)( \d+)?"
 )
+# Part of a name if it has many words: `last` may be a flag, or a date.
+MAYBE_PART_OF_NAME = re.compile("first|last|middle|maiden|given|nom|nombre")
 # Identifiers if they have many values: `ward_id` has few, and `phone` may be yes or no.
 ANY_ID = re.compile(
     rf"(.* )?({_ID}|({_PEOPLE}|{_EPISODES}|{_THINGS}) ?({_ID}|{_NUMBER}|key|code))|id .*"
@@ -53,7 +57,28 @@ ANY_ID = re.compile(
 )
 CONTACT = re.compile(
     rf"(.* )?((tele|cell)?phone|telefon|tel|mobile|fax|e ?mail|passport|address|contact)"
-    rf"( ?({_NUMBER}|address))?( \d+)?|name|street"
+    rf"( ?({_NUMBER}|address))?( (\d+|home|work|mobile|cell))?|name|street"
+)
+_CODE_LISTS = (
+    "icd ?(9|10|11|o)?( ?(cm|pcs|gm))?|cpt|hcpcs|(ms ?|apr ?)?drg|opcs|snomed( ?ct)?|loinc|ndc"
+    "|rxnorm|rxcui|sku|upc|ean|gtin|barcode|naics|isco|fips|zcta|zip|plz|postleitzahl"
+)
+_CODED = "diagnosis|diag|dx|procedure|product"
+# Only these may come before a bare name: `income_zip` and `age_diagnosis` are measurements.
+_WHICH = (
+    "((primary|principal|main|secondary|other|admission|admitting|admit|discharge|diagnosis|dx"
+    "|procedure|patient|customer|provider|hospital|home|work|billing|shipping|state|county) )*"
+)
+# A code, even with a fraction such as 250.01.
+CODE = re.compile(
+    rf"({_WHICH}({_CODE_LISTS}|diagnosis|dx|diag(?= \d))"
+    rf"|(.* )?({_CODE_LISTS}|{_CODED}|post|postal|pin) ?(code|cd|{_ID}))( \d+)?"
+)
+# A code if its numbers are whole: `product` may be a yield.
+MAYBE_CODE = re.compile(rf"({_WHICH}(procedure|product)( ?({_NUMBER}))?|.*code|.* cd)( \d+)?")
+# A measurement, whatever else is in the name: `income_by_postcode`, `lines_of_code`.
+MEASURED = re.compile(
+    r"(.* )?(n|num|count|total|mean|median|avg|pct|per|by|in|at|since|to|lines|age|days|years) .*"
 )
 COUNTER = re.compile("index|idx|row|key|no|nr")
 # What many people share, even where its ids are UUIDs.

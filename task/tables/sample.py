@@ -61,6 +61,15 @@ class Sample:
             return positions
         return positions[np.unique(self.units[positions], return_index=True)[1]]
 
+    def once_per_unit(self, values: NDArray[Any], rows: Mask) -> NDArray[Any]:
+        """The values of these rows, less those that repeat within a unit."""
+        rows = rows & (self.units >= 0)
+        if not self.unit:
+            return np.asarray(values[rows])
+        distinct, codes = np.unique(values[rows], return_inverse=True)
+        pairs = np.unique(self.units[rows] * len(distinct) + codes)
+        return np.asarray(distinct[pairs % max(len(distinct), 1)])
+
     def in_fullest_table(self, rows: Mask) -> Mask:
         """Those of these rows that are in the table with most of them, if it has many units'."""
         if len(self.tables) == 1:
