@@ -1,15 +1,20 @@
 """Trying a study's model before any budget is spent, and without any record."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from hushfed.task.data.records import Records
 from hushfed.task.encoding.encoder import Encoding, Scale
 from hushfed.task.errors import InputError
-from hushfed.task.model import Model
+from hushfed.task.model import Array, Model, Vector
 from hushfed.task.models.predictor import Predictor
 from hushfed.task.study import Study
+from hushfed.task.tables import category_key
 
 _USUAL_CATEGORIES = 6
+_TRIAL_RECORDS = 4
+_TRIAL_SCALES = (0.1, 1.0, 10.0, 100.0)  # of made-up weights; a logit leaves [0, 1] at some
 
 
 def declared_encoding(study: Study) -> Encoding:
@@ -62,8 +67,66 @@ def rehearse(study: Study, model: Model, like: Records) -> None:
         predictor.clipped_sum(parameters, zeros, 1.0)
         if study.classes or study.regression:
             (predictor.probabilities if study.classes else predictor.values)(parameters, zeros)
+        if study.classes:
+            inputs = predictor.encoder.inputs(zeros)
+            _check_logits(model, parameters, inputs)
+            if check_classes := getattr(model, "check_classes", None):
+                targets = _class_targets(study, predictor.encoder.targets(zeros))
+                if targets is not None:
+                    check_classes(inputs, targets, study.classes)
     except InputError:
         raise
     except Exception as error:
         shape = predictor.encoder.inputs(zeros).shape
         raise InputError(f"the model fails on made-up inputs of shape {shape}: {error}") from error
+
+
+def _check_logits(model: Model, parameters: Vector, like: Array) -> None:
+    """Refuse scores that stay within [0, 1] whatever the weights, as probabilities do."""
+    low, high = np.inf, -np.inf
+    for scores in _trial_scores(model, parameters, like):
+        low, high = scores.min(initial=low), scores.max(initial=high)
+        if low < 0 or high > 1:
+            return
+    if high - low > 0.5:  # scores that hardly move show nothing
+        raise InputError(
+            "the model's scores look like probabilities, as from a final Sigmoid or Softmax, but "
+            "they are read as logits. Remove that last step, and use a loss for logits, such as "
+            "BCEWithLogitsLoss or CrossEntropyLoss. `Run.probabilities` gives the probabilities."
+        )
+
+
+def _trial_scores(model: Model, parameters: Vector, like: Array) -> Iterator[Array]:
+    """The finite scores of made-up records, under the model's own weights and then others."""
+    random = np.random.default_rng(0)
+    values = random.random((_TRIAL_RECORDS, *like.shape[1:]))
+    inputs = (values if like.dtype.kind == "f" else values.round()).astype(like.dtype)
+
+    def scores(weights: Vector) -> Array:
+        try:
+            with np.errstate(all="ignore"):
+                found = np.asarray(model.predict(weights, inputs), np.float64)
+        except Exception:  # a model need not take every weight
+            return np.empty(0)
+        return np.asarray(found[np.isfinite(found)])
+
+    yield scores(parameters)
+    for scale in _TRIAL_SCALES:
+        weights = (scale * random.standard_normal(parameters.shape)).astype(parameters.dtype)
+        yield scores(weights)
+        yield scores(-weights)
+
+
+def _class_targets(study: Study, like: Array) -> Array | None:
+    """Each class's target as the model gets it, if the class can be one of `like`'s type."""
+    classes = study.classes or ()
+    if not study.raw_targets:
+        return np.arange(len(classes), dtype=like.dtype)
+    keys = [category_key(name) or "" for name in classes]
+    try:
+        values = np.array([{"false": "0", "true": "1"}.get(key, key) for key in keys], np.float64)
+    except ValueError:
+        return None
+    with np.errstate(all="ignore"):
+        targets = values.astype(like.dtype).reshape(-1, *like.shape[1:])
+    return targets if np.allclose(targets.reshape(-1).astype(np.float64), values) else None

@@ -64,6 +64,7 @@ def choose(
     Raises InputError if even the loop fails.
     """
     template.check_layers()
+    template.check_trainable()
     keep_freed_memory()
     inputs = template.inputs(made_up(like_inputs))
     targets = template.targets(made_up(like_targets))

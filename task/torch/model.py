@@ -2,7 +2,7 @@
 
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 
 import numpy as np
@@ -13,6 +13,7 @@ from hushfed.dp.mechanisms.clipping import check_clip
 from hushfed.task.errors import InputError
 from hushfed.task.model import Array, Vector
 from hushfed.task.torch.choice import MOST_RECORDS, Choice, choose, choose_scoring, made_up
+from hushfed.task.torch.classes import check_classes
 from hushfed.task.torch.faults import without_failing_records
 from hushfed.task.torch.gradients import add_clipped
 from hushfed.task.torch.passes import (
@@ -96,6 +97,21 @@ class TorchModel:
                 cannot, or the module or its loss fails on a made-up record.
         """
         self._choice(inputs, targets)
+
+    def check_classes(self, inputs: Array, targets: Array, names: Sequence[str]) -> None:
+        """Check that the loss trains each class as it will be scored. It reads no record.
+
+        Args:
+            inputs: As in `prepare`.
+            targets: A row for each class, with the target that its records have.
+            names: The classes, in the order of the module's scores.
+
+        Raises:
+            InputError: If the loss cannot take a class, as cross-entropy cannot take -1, or
+                trains it towards the score of another.
+        """
+        with self._running():
+            check_classes(self._template, self._loss, inputs, targets, names)
 
     def clipped_sum(self, parameters: Vector, inputs: Array, targets: Array, clip: float) -> Vector:
         """Sum the records' gradients, each first scaled to an L2 norm of at most `clip`.

@@ -1,12 +1,14 @@
 """Our own copy of the user's module, and its parameters as one flat vector."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm, _NormBase
+from torch.nn.utils.parametrizations import _SpectralNorm
+from torch.nn.utils.spectral_norm import SpectralNorm
 
 from hushfed.task.errors import InputError
 from hushfed.task.model import Array, Vector
@@ -62,6 +64,16 @@ class Template:
                 continue
             raise InputError(f"layer {name!r} ({type(layer).__name__}) {fault}")
 
+    def check_trainable(self) -> None:
+        """Refuse a layer that predicts well enough, but would train wrongly."""
+        for name, layer in self.module.named_modules():
+            if any(weight.requires_grad for weight in _spectrally_normed(layer)):
+                raise InputError(
+                    f"layer {name!r} uses spectral_norm, whose estimate of the norm is not "
+                    "updated as its weight is trained: use weight_norm, or a parametrization "
+                    "that divides by torch.linalg.matrix_norm(weight, 2)"
+                )
+
     def copy(self, parameters: Mapping[str, Tensor]) -> nn.Module:
         """A module with copies of these parameters. The others are copied only if written to."""
         copies: dict[int, object] = {
@@ -107,6 +119,16 @@ class Template:
         if values.dtype.kind not in "fiub":
             raise InputError(f"a PyTorch model takes arrays of numbers, not of {values.dtype}")
         return _shared(values).to(self.device, self.dtype if real else torch.int64, copy=True)
+
+
+def _spectrally_normed(layer: nn.Module) -> Iterator[Tensor]:
+    """The layer's weights that are under either of PyTorch's two `spectral_norm` functions."""
+    for hook in layer._forward_pre_hooks.values():
+        if isinstance(hook, SpectralNorm):
+            yield getattr(layer, f"{hook.name}_orig")
+    for steps in getattr(layer, "parametrizations", {}).values():
+        if any(isinstance(step, _SpectralNorm) for step in steps):
+            yield from steps.parameters()
 
 
 def _shared(values: Array) -> Tensor:

@@ -149,7 +149,6 @@ OTHER = {
     "EmbeddingBag": (lambda: head(nn.EmbeddingBag(9, 4)), TOKENS),
     "weight norm": (lambda: head(nn.utils.parametrizations.weight_norm(nn.Linear(6, 4))), ROWS),
     "checkpoint": (lambda: using(lambda m, x: checkpoint(m.a, x, use_reentrant=False)), ROWS),
-    "spectral norm": (lambda: head(nn.utils.parametrizations.spectral_norm(nn.Linear(6, 4))), ROWS),
 }
 LOOP = {
     # Made-up inputs are never negative, so no trial takes the branch.
