@@ -12,6 +12,7 @@ from hushfed.dp.mechanisms.noise import Noised
 from hushfed.task.data.records import Records
 from hushfed.task.encoding.knots import knot_histogram
 from hushfed.task.jobs.train.metrics.estimate import (
+    Estimate,
     Floats,
     Overfit,
     Scores,
@@ -57,24 +58,17 @@ class ErrorHistograms(Scores):
         variance = variance - offset**2
         flattery = overfit.squared_error(model.units)
         most = (square + square_tail) * (1 + flattery)
-        spread, root = self._predictor.encoder.label.spread, np.sqrt(np.maximum(square, 0))
+        guessed_size, guessed_tail = guess.mean(1)
         unexplained = ratio(square, variance)
         estimates = {
-            "rmse": estimate(
-                spread * root,
-                0,
-                math.inf,
-                higher=spread * (np.sqrt(np.maximum(most, 0)) - root),
-                guess=spread * math.sqrt(max(variance[0], 0))
-                if math.isfinite(variance_tail[0])
-                else None,
+            "rmse": self._error(
+                _root(square), _root(most), _root(variance), _root(variance + variance_tail)
             ),
-            "mae": estimate(
-                spread * size,
-                0,
-                math.inf,
-                higher=spread * ((size + size_tail) * (1 + _UNDERSTATED + flattery / 2) - size),
-                guess=spread * float(guess.mean(1)[0][0]) * (1 + _UNDERSTATED / 2),
+            "mae": self._error(
+                size,
+                (size + size_tail) * (1 + _UNDERSTATED + flattery / 2),
+                guessed_size,
+                (guessed_size + guessed_tail) * (1 + _UNDERSTATED),
             ),
             "r2": estimate(
                 1 - unexplained,
@@ -87,6 +81,18 @@ class ErrorHistograms(Scores):
         }
         visible = estimate(1 - unexplained * (1 + flattery), -math.inf, 1)
         return Verdict(estimates, (visible.low or 0) > 0)
+
+    def _error(self, seen: Floats, most: Floats, guess: Floats, guess_most: Floats) -> Estimate:
+        """From draws, in spreads, of what is seen and of the most that there may be."""
+        spread = self._predictor.encoder.label.spread
+        guessing = estimate(spread * guess, 0, math.inf, higher=spread * (guess_most - guess))
+        return estimate(
+            spread * seen, 0, math.inf, higher=spread * (most - seen), guess=guessing.value
+        )
+
+
+def _root(squares: Floats) -> Floats:
+    return np.asarray(np.sqrt(np.maximum(squares, 0)))
 
 
 class _Sizes:

@@ -15,6 +15,7 @@ Floats = NDArray[np.float64]
 _DRAWS = 1000  # puts 25 draws beyond each end of a 95% interval
 # Across over half of a share's scale, the middle figure is noise that would read as a verdict.
 _WIDEST_SHARE = 0.5
+_WIDEST_FACTOR = 2.5  # the same for the ends of a size, such as an error
 
 
 @dataclass(frozen=True)
@@ -105,8 +106,8 @@ def estimate(
     ends = np.clip(
         [(below[0] + above[0]) / 2, low, high, np.nan if guess is None else guess], least, most
     )
-    if not math.isfinite(ends[2] - ends[1]) or (
-        most - least == 1 and ends[2] - ends[1] > _WIDEST_SHARE
-    ):
+    low, high = ends[1:3]
+    narrow = high <= _WIDEST_FACTOR * low if most == math.inf else high - low <= _WIDEST_SHARE
+    if not (narrow and math.isfinite(high)):
         ends[0] = np.nan
     return Estimate(*(float(end) if math.isfinite(end) else None for end in ends))
