@@ -83,7 +83,7 @@ def _release(site: Site, plan: Plan, request: Request) -> Vector:
             stage,
             statistic,
             lambda: masked(add_noise(np.zeros(statistic.size), 1, SecureRandom()).total),
-            (getattr(request.parameters, "size", 0), len(request.roster), request.query.count(",")),
+            (getattr(request.parameters, "size", 0), len(request.roster), asked.work),
         )
     if site.guard:
         charge = site.guard.charge(plan, stage.name, request.attempt, terms)

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from functools import lru_cache, partial
+from hashlib import sha256
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ class Asked(NamedTuple):
     stage: Stage[Any]
     statistic: Statistic
     rows_per_unit: int
+    work: bytes = b""  # a digest of all in the query that could change a reply's time
 
 
 class SiteData:
@@ -41,8 +43,8 @@ class SiteData:
         """The stage and the sum that a query stands for, or a `ValueError`."""
         if (stage := self._stages.get(name)) is None:
             raise ValueError(f"the plan has no stage {name!r:.60}")
-        parsed = _parsed(stage.query.model_validate_json, query)
-        return Asked(stage, stage.statistic(parsed, parameters), parsed.rows_per_unit)
+        parsed, work = _parsed(stage.query.model_validate_json, query)
+        return Asked(stage, stage.statistic(parsed, parameters), parsed.rows_per_unit, work)
 
     def total(
         self,
@@ -54,7 +56,7 @@ class SiteData:
 
         `batches` are for a coordinator that is not trusted. Only the site's own faults raise.
         """
-        stage, statistic, rows_per_unit = asked
+        stage, statistic, rows_per_unit, _ = asked
         sample = self._samplers[stage.units].sample(stage.sampling_rate, random, rows_per_unit)
         control = partial(self._after_failure, stage, statistic, batches.rows if batches else 1)
         if batches:
@@ -89,6 +91,7 @@ class SiteData:
 
 
 @lru_cache(maxsize=4)
-def _parsed(parse: Callable[[str], Query], text: str) -> Query:
+def _parsed(parse: Callable[[str], Query], text: str) -> tuple[Query, bytes]:
     """Cached, as every round of a run and every simulated site gets the same text."""
-    return parse(text)
+    query = parse(text)
+    return query, sha256(query.model_dump_json(exclude=query.VARYING).encode()).digest()

@@ -12,6 +12,8 @@ from hushfed.protos.messages import Failure, Refusal
 from hushfed.task.data.sums import Batches, Statistic
 from hushfed.task.jobs.job import Stage
 
+_KEPT_TRIALS = 64  # a run has fewer kinds of query, but a coordinator may send any number
+
 
 class Schedule:
     """All of it follows from public values: `units` is a bound, and trials use no record."""
@@ -29,6 +31,8 @@ class Schedule:
         """
         kind = stage.name, type(statistic), statistic.size, sizes
         if kind not in self._known:
+            if len(self._known) >= _KEPT_TRIALS:
+                del self._known[next(iter(self._known))]
             self._known[kind] = self._tried(stage, statistic, finish)
         return self._known[kind]
 

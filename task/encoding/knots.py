@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from pydantic import AfterValidator, Field
 
 from hushfed.dp.mechanisms.noise import Noised, average
+from hushfed.task.data.steady import edges_below
 
 Floats = NDArray[np.float64]
 
@@ -30,6 +31,8 @@ _POINTS = (np.arange(400) + 0.5) / 400
 def _rising(knots: tuple[float, ...]) -> tuple[float, ...]:
     if not (np.diff(knots) > 0).all():
         raise ValueError("knots must rise")
+    if any(0 < abs(knot) < 1e-100 for knot in knots):  # a zero's distance would be subnormal
+        raise ValueError("a knot is too close to zero")
     return knots
 
 
@@ -42,11 +45,12 @@ Knots = Annotated[
 
 def knot_histogram(values: Floats, knots: Sequence[float], weights: Floats) -> Floats:
     """A cell for each knot, and a last for missing values. A value adds at most a norm of 1."""
-    last = len(knots) - 1
-    places = np.interp(values, knots, np.arange(last + 1.0))
-    places = np.where(np.isnan(places), last + 1, np.clip(places, 0, last))
-    lower = np.minimum(places.astype(np.intp), last)
-    upper = (places - lower) * weights
+    points, last = np.array(knots), len(knots) - 1
+    lower = edges_below(points[1:-1], values)
+    along = (values.clip(points[0], points[-1]) - points.take(lower)) / np.diff(points).take(lower)
+    missing = np.isnan(values)
+    lower += last * missing
+    upper = np.fmin(along, 1) * weights
     cells = partial(np.bincount, minlength=last + 2)
     return np.asarray(cells(lower, weights - upper) + cells(lower + 1, upper), np.float64)
 

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hushfed.task.data.records import BUCKETS, Records
+from hushfed.task.data.steady import edges_below
 from hushfed.task.data.sums import Statistic
 from hushfed.task.study import Study
 
@@ -75,7 +76,7 @@ class Survey(Statistic):
         if self._classes:
             parts.append(count_cells(sample.labels[:, None], self._classes, sample))
         if self._unit_rows and sample.unit_rows is not None:
-            cells = UNIT_ROWS[:-1].searchsorted(sample.unit_rows)
+            cells = edges_below(UNIT_ROWS[:-1].astype(float), sample.unit_rows.astype(float))
             parts.append(count_cells(cells[:, None], self._unit_rows, sample))
         return np.concatenate(parts, dtype=np.float64)
 

@@ -36,6 +36,9 @@ class Query(Document):
     never more than one row.
     """
 
+    # Fields that may change at every attempt, and never change how long a reply takes.
+    VARYING: ClassVar[set[str]] = set()
+
     rows_per_unit: Annotated[int, Field(ge=1, le=10**6)] = 1
 
 

@@ -6,9 +6,9 @@ from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import softmax
 
 from hushfed.task.data.records import Records
+from hushfed.task.data.steady import chances_of
 from hushfed.task.encoding.encoder import Encoder, Encoding
 from hushfed.task.errors import InputError
 from hushfed.task.model import Array, BatchModel, CountingModel, Model, Vector
@@ -113,10 +113,7 @@ class Predictor:
         scores = self.scores(parameters, records)
         if scores.shape[1] == 1:
             scores = np.column_stack([np.zeros(len(scores)), scores])
-        # No probability, or its square, is then subnormal, which would slow down that row alone.
-        return np.asarray(
-            softmax(np.maximum(scores - scores.max(axis=1, keepdims=True), -300), axis=1)
-        )
+        return chances_of(scores)
 
     def _chunks(self, records: Records) -> Iterator[Records]:
         step = self.encoder.chunk_rows

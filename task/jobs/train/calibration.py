@@ -10,10 +10,11 @@ from typing import Annotated
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
-from scipy.special import expit, softmax
+from scipy.special import expit
 
 from hushfed.dp.mechanisms.noise import Noised
 from hushfed.task.data.records import Records
+from hushfed.task.data.steady import LOGIT_REACH, chances_of
 from hushfed.task.encoding.encoder import Encoding
 from hushfed.task.encoding.knots import Knots, knot_histogram
 from hushfed.task.jobs.job import Query
@@ -44,8 +45,8 @@ class CalibrationQuery(Query):
 
     encoding: Encoding
     centre: float = 0
-    reach: Annotated[float, Field(gt=0)] = 1
-    cap: Annotated[float, Field(gt=0)] = 1
+    reach: Annotated[float, Field(ge=1e-6, le=1e6)] = 1
+    cap: Annotated[float, Field(ge=1e-6, le=1e6)] = 1
     class_shares: ByClass = ()
 
 
@@ -84,7 +85,9 @@ class Residuals(Scores):
             slopes = np.clip((member * gaps).sum(axis=1) / _MANY_CLASSES_REACH, -1, 1)
         else:
             targets = self._predictor.encoder.targets(sample)[:, None]
-            predicted = expit(scores) if self._predictor.study.classes else scores
+            predicted = (
+                expit(np.maximum(scores, -LOGIT_REACH)) if self._predictor.study.classes else scores
+            )
             residuals = np.clip((targets - predicted) / query.cap, -1, 1)
             slopes = residuals[:, 0] * _levers(scores[:, 0], query)
         return np.asarray(sample.weights @ np.nan_to_num(np.column_stack([residuals, slopes])))
@@ -160,7 +163,7 @@ def _levers(scores: Floats, query: CalibrationQuery) -> Floats:
 
 def _chances_and_gaps(scores: Floats, base: Floats) -> tuple[Floats, Floats]:
     """Each class's probability, and by how much its score over `base` exceeds the expected one."""
-    chances, over = softmax(scores, axis=1), scores - base
+    chances, over = chances_of(scores), scores - base
     return chances, over - (chances * over).sum(axis=1, keepdims=True)
 
 

@@ -1,6 +1,6 @@
 """A training round's query, and the sums of clipped gradients that it stands for."""
 
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from pydantic import Field
 
@@ -18,6 +18,8 @@ TRAINING = "training"
 
 class TrainingQuery(Query):
     """The model's parameters travel beside it."""
+
+    VARYING: ClassVar[set[str]] = {"clip"}
 
     encoding: Encoding
     clip: Annotated[float, Field(ge=MIN_CLIP, le=MAX_CLIP)]

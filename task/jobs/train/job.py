@@ -138,8 +138,12 @@ class TrainJob(Job):
             np.asarray(predictor.model.initial_parameters()),
         )
         share = MAX_COUNT_SHARE if self.study.adaptive_clipping else None
+        classes = len(self.study.classes or ())
+        shares = (1 / classes,) * classes if classes else ()
         queries = {
             TRAINING: TrainingQuery(encoding=encoding, clip=1, count_share=share),
+            SCORES: ScoresQuery(encoding=encoding, knots=(0, 1), class_shares=shares),
+            CALIBRATION: CalibrationQuery(encoding=encoding, class_shares=shares),
             EVALUATION: EvaluationQuery(encoding=encoding),
         }
         return {s.name: Question(queries[s.name], start) for s in self.stages if s.name in queries}

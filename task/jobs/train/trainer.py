@@ -49,8 +49,8 @@ class Trainer:
         # Fewer rounds than the default need longer steps to get as far.
         for_rounds = min(math.sqrt(200 / study.rounds), 3.0)
         # Adam moves every weight by about the rate, and a score by √inputs times that.
-        # An MLP takes noise into every layer, so half as long a step suits it.
-        usual = (0.15 if study.model == "mlp" else 0.3) / math.sqrt(max(predictor.encoder.width, 1))
+        # An MLP takes noise into every layer, so a shorter step suits it.
+        usual = (0.18 if study.model == "mlp" else 0.3) / math.sqrt(max(predictor.encoder.width, 1))
         rate = study.learning_rate or usual * for_noise * for_rounds
         adam = study.optimizer == "adam"
         self._optimizer = Adam(rate, study.momentum) if adam else SGD(rate, study.momentum)

@@ -12,6 +12,7 @@ from hushfed.dp.mechanisms.noise import Noised
 from hushfed.task.data.records import Records
 from hushfed.task.encoding.knots import knot_histogram
 from hushfed.task.jobs.train.metrics.estimate import (
+    SURE,
     Estimate,
     Floats,
     Overfit,
@@ -20,6 +21,7 @@ from hushfed.task.jobs.train.metrics.estimate import (
     count_draws,
     estimate,
     ratio,
+    shows_gain,
 )
 
 # In the label's spreads. Each error is split between the two nearest, so as to keep its square.
@@ -79,8 +81,8 @@ class ErrorHistograms(Scores):
                 guess=0,
             ),
         }
-        visible = estimate(1 - unexplained * (1 + flattery), -math.inf, 1)
-        return Verdict(estimates, (visible.low or 0) > 0)
+        smaller = np.mean(size * (1 + flattery / 2) < guessed_size) > SURE
+        return Verdict(estimates, shows_gain(1 - unexplained * (1 + flattery), other_sign=smaller))
 
     def _error(self, seen: Floats, most: Floats, guess: Floats, guess_most: Floats) -> Estimate:
         """From draws, in spreads, of what is seen and of the most that there may be."""

@@ -16,6 +16,7 @@ _DRAWS = 1000  # puts 25 draws beyond each end of a 95% interval
 # Across over half of a share's scale, the middle figure is noise that would read as a verdict.
 _WIDEST_SHARE = 0.5
 _WIDEST_FACTOR = 2.5  # the same for the ends of a size, such as an error
+SURE, _LIKELY = 0.975, 0.8
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,15 @@ def count_draws(counts: Floats, noise: Floats | float) -> Floats:
 
 def ratio(numerator: Floats, denominator: Floats) -> Floats:
     return numerator / np.where(denominator > 0, denominator, np.nan)
+
+
+def shows_gain(gains: Floats, *, other_sign: bool | np.bool_) -> bool:
+    """Whether draws of the gain in squared error over guessing show one.
+
+    They are too noisy to show a small gain alone, so with a clear `other_sign` it need only be
+    likely.
+    """
+    return bool(np.mean(gains > 0) > (_LIKELY if other_sign else SURE))
 
 
 def estimate(

@@ -8,6 +8,7 @@ from scipy.special import expit, logit
 
 from hushfed.dp.mechanisms.noise import Noised
 from hushfed.task.data.records import Records
+from hushfed.task.data.steady import edges_below
 from hushfed.task.encoding.survey import count_cells
 from hushfed.task.jobs.train.metrics.estimate import (
     Floats,
@@ -17,6 +18,7 @@ from hushfed.task.jobs.train.metrics.estimate import (
     count_draws,
     estimate,
     ratio,
+    shows_gain,
 )
 from hushfed.task.jobs.train.metrics.two_classes import MAX_BINS, flattering_shift
 from hushfed.task.model import Vector
@@ -55,7 +57,7 @@ class ClassHistograms(Scores):
     def total(self, sample: Records) -> Floats:
         chances = self._predictor.probabilities(self._parameters, sample)
         bins = np.column_stack(
-            [e.searchsorted(p) for e, p in zip(self._edges, chances.T, strict=True)]
+            [edges_below(e, p) for e, p in zip(self._edges, chances.T, strict=True)]
         )
         member = sample.labels[:, None] == np.arange(self._classes)
         hits = (chances * self._decision_weights).argmax(axis=1) == sample.labels
@@ -91,10 +93,8 @@ class ClassHistograms(Scores):
             "brier": estimate(brier, 0, 2, higher=flattery, guess=impurity),
             "accuracy": estimate(accuracy, 0, 1, lower=0.3 * shift, guess=float(shares.max())),
         }
-        return Verdict(
-            estimates,
-            (estimates["brier"].high or 2) < impurity or (estimates["auc"].low or 0) > 0.6,
-        )
+        ordered = (estimates["auc"].low or 0) > 0.6
+        return Verdict(estimates, shows_gain(impurity - brier - flattery, other_sign=ordered))
 
 
 def even_edges(units: float, deviation: float, classes: int) -> list[float]:

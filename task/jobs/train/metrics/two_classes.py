@@ -8,6 +8,7 @@ from scipy.special import expit, logit, ndtr, ndtri
 
 from hushfed.dp.mechanisms.noise import Noised
 from hushfed.task.data.records import Records
+from hushfed.task.data.steady import edges_below
 from hushfed.task.encoding.survey import count_cells
 from hushfed.task.jobs.train.metrics.estimate import (
     Floats,
@@ -17,6 +18,7 @@ from hushfed.task.jobs.train.metrics.estimate import (
     count_draws,
     estimate,
     ratio,
+    shows_gain,
 )
 from hushfed.task.model import Vector
 from hushfed.task.models.predictor import Predictor
@@ -24,9 +26,7 @@ from hushfed.task.models.predictor import Predictor
 MAX_BINS = 32
 # Of the squared bound: most for the histogram, and the rest for what its bins leave out.
 _BINS, _REST = math.sqrt(0.86), math.sqrt(0.07)
-# Brier's score is too noisy to show a small gain, but a calibrated model with this AUC has one.
-# So with it, the gain need only be this likely.
-_CLEAR_AUC, _LIKELY = 0.55, 0.8
+_CLEAR_AUC = 0.55  # a calibrated model with this much beats guessing
 
 
 class RiskHistogram(Scores):
@@ -56,7 +56,7 @@ class RiskHistogram(Scores):
             self._predictor.probabilities(self._parameters, sample)[:, 1],
             sample.labels == 1,
         )
-        bins = expit(self._edges).searchsorted(risks)
+        bins = edges_below(expit(self._edges), risks)
         counts = count_cells((yes * self._bins + bins)[:, None], 2 * self._bins, sample)
         rest = [
             (risks - self._middles[0, bins]) / self._reach[0],
@@ -126,9 +126,9 @@ class RiskHistogram(Scores):
             "sensitivity": estimate(ratio(hits[0], positives), 0, 1, lower=for_yes, guess=guess),
             "specificity": estimate(ratio(hits[1], negatives), 0, 1, lower=for_no, guess=1 - guess),
         }
-        chance = np.mean(rate * (1 - rate) - brier > brier_flattery)
+        gains = rate * (1 - rate) - brier - brier_flattery
         ordered = (estimates["auc"].low or 0) > _CLEAR_AUC
-        return Verdict(estimates, bool(chance > (_LIKELY if ordered else 0.975)))
+        return Verdict(estimates, shows_gain(gains, other_sign=ordered))
 
     def _ordered_within(self) -> Floats:
         """By how much more than half of the pairs that share a bin are in the right order.
