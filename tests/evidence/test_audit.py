@@ -32,8 +32,16 @@ from hushfed.task.data import sums
 from hushfed.task.encoding.scales import Scales
 from hushfed.task.encoding.survey import Survey
 from hushfed.task.errors import InputError
-from hushfed.task.jobs.train.evaluation import ClassScores
+from hushfed.task.jobs.train.calibration import ScoreHistogram
+from hushfed.task.jobs.train.metrics.two_classes import RiskHistogram
 from hushfed.task.protocol.roster import SiteTerms
+
+STATISTICS = {
+    "survey": Survey,
+    "scales": Scales,
+    "scores": ScoreHistogram,
+    "evaluation": RiskHistogram,
+}
 
 
 def invoke(*arguments):
@@ -58,7 +66,7 @@ def test_the_product_passes_and_the_audit_leaves_nothing_behind(monkeypatch, tmp
     for finding in report["findings"]:
         assert 0.5 < finding["plain_bound"] < finding["claimed"]
         assert 2.3 < finding["lower_bound"] < finding["claimed"] <= 4
-    stages = [(stage, trust) for stage in ("survey", "scales", "evaluation") for trust in TRUSTS]
+    stages = [(stage, trust) for stage in STATISTICS for trust in TRUSTS]
     assert [(finding["stage"], finding["trust"]) for finding in report["stages"]] == stages
     for finding in report["stages"]:
         assert 0.5 < finding["lower_bound"] / finding["claimed"] < 1
@@ -168,7 +176,7 @@ def halve_noise(monkeypatch, stage):
 
 
 def understate_bound(monkeypatch, stage):
-    kind = {"survey": Survey, "scales": Scales, "evaluation": ClassScores}[stage]
+    kind = STATISTICS[stage]
     made = kind.__init__
 
     def understated(statistic, *given):

@@ -13,8 +13,8 @@ from hushfed.task.data.records import array_records
 from hushfed.task.data.units import unit_draws
 from hushfed.task.encoding.encoder import Encoding, Scale
 from hushfed.task.jobs.job import Query
-from hushfed.task.jobs.train.evaluation import EVALUATION, EvaluationQuery
 from hushfed.task.jobs.train.gradients import TRAINING, TrainingQuery
+from hushfed.task.jobs.train.metrics.query import EVALUATION, EvaluationQuery
 from hushfed.task.model import Array, Vector
 from hushfed.task.study import Study
 

@@ -1,11 +1,12 @@
 """Watching one stage of a real run: its releases, and the replies that the coordinator can read."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-from flwr.app import ArrayRecord, Context, Message
+from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 
 from hushfed.client import Site, client_app
@@ -14,6 +15,9 @@ from hushfed.dp.mechanisms.noise import Noised
 from hushfed.protos.messages import Request, sum_in
 from hushfed.server import LocalGrid, PrivateStrategy
 from hushfed.task.data.sums import Statistic
+from hushfed.task.errors import InputError
+from hushfed.task.jobs.job import Job, Learner, Outlook, Question
+from hushfed.task.jobs.result import JobResult
 from hushfed.task.jobs.table import job_for
 from hushfed.task.model import Array, Vector
 from hushfed.task.protocol.plan import Plan
@@ -36,8 +40,8 @@ class Observed:
     requests: list[Request]
 
 
-def observe(plan: Plan, stage: str, sites: Sequence[Site], start: Vector | None = None) -> Observed:
-    """Run the real strategy and client until `stage` is over. `start` has the first parameters."""
+def observe(plan: Plan, stage: str, sites: Sequence[Site], question: Question) -> Observed:
+    """Run one stage with the real strategy and client, asking `question` at each attempt."""
     app, totals = _TappedApp(plan, stage, sites), []
 
     def keep(name: str, release: Noised) -> None:
@@ -47,9 +51,9 @@ def observe(plan: Plan, stage: str, sites: Sequence[Site], start: Vector | None 
             raise _StageOver
 
     with Ledger(None) as ledger, suppress(_StageOver):
-        PrivateStrategy(plan, ledger, on_release=keep).start(
-            LocalGrid(app, len(sites)), None if start is None else ArrayRecord([start])
-        )
+        strategy = _Strategy(plan, ledger, on_release=keep)
+        strategy.questions = {stage: question}
+        strategy.start(LocalGrid(app, len(sites)))
     first, second = np.array(app.replies[:2])
     inbox = [] if plan.study.trust == "central" else [first, first - second]
     return Observed(np.array(totals), inbox, app.requests)
@@ -63,6 +67,30 @@ def statistic_of(plan: Plan, request: Request) -> Statistic:
 
 class _StageOver(Exception):
     """Ends a run early: later stages would only take time, or find too few records."""
+
+
+class _Script(Learner):
+    """Asks the same questions whatever the answers, and learns nothing."""
+
+    def __init__(self, job: Job, questions: Mapping[str, Question]) -> None:
+        super().__init__(job, Outlook((), {}))
+        self._questions = questions
+
+    def ask(self, stage: str) -> Question | None:
+        return self._questions.get(stage)
+
+    def result(self) -> JobResult:
+        raise InputError("an audit's run has no result")
+
+
+class _Strategy(PrivateStrategy):
+    """The product's strategy. The `questions`, by stage, replace those of the job's learner."""
+
+    questions: Mapping[str, Question]
+
+    @cached_property
+    def _made_learner(self) -> Learner:
+        return _Script(self.job, self.questions)
 
 
 class _TappedApp(ClientApp):

@@ -1,7 +1,8 @@
-"""Canaries in a table's survey, scales and evaluation, each held against its stage's own curve.
+"""Canaries in a table's short stages, each held against its stage's own curve.
 
 These stages release histograms. Each canary is a row that falls in cells of its own, so one run
-holds many independent trials. Each stage has a table on which a canary uses nearly all the bound.
+holds many independent trials. Each stage has a table and a query with which a canary uses nearly
+all the bound.
 """
 
 from collections.abc import Callable, Mapping
@@ -17,12 +18,15 @@ from hushfed.evidence.audit.outcomes import DELTA, CanaryFinding
 from hushfed.evidence.audit.rates import Rates
 from hushfed.task.data.records import Records, table_records
 from hushfed.task.data.sums import Statistic
-from hushfed.task.data.units import unit_draws
-from hushfed.task.encoding.scales import MAX_POINTS
+from hushfed.task.encoding.encoder import Encoding, Scale
+from hushfed.task.encoding.knots import MAX_KNOTS
 from hushfed.task.encoding.survey import CELL_HIGHS
-from hushfed.task.jobs.encoding_stages import SCALES, SURVEY
-from hushfed.task.jobs.train.evaluation import EVALUATION, MAX_BINS
-from hushfed.task.model import Array, Vector
+from hushfed.task.jobs.encoding_stages import SCALES, SURVEY, ScalesQuery, SurveyQuery
+from hushfed.task.jobs.job import Question
+from hushfed.task.jobs.train.calibration import SCORES, ScoresQuery
+from hushfed.task.jobs.train.metrics.query import EVALUATION, EvaluationQuery
+from hushfed.task.jobs.train.metrics.two_classes import MAX_BINS
+from hushfed.task.model import Array
 from hushfed.task.protocol.plan import Plan, make_plan
 from hushfed.task.study import Study
 from hushfed.task.tables import read_table
@@ -31,45 +35,41 @@ RUNS = 64
 
 # On a scale where a canary adds 1 to its score.
 _THRESHOLDS = (0.5, 1.0, 1.5, 2.0)
-# A site's key decides who is held out. The guarantee holds for an attacker who knows that.
-_CANARIES_KEY, _OTHERS_KEY = b"canaries", b"others"
-_SPELLINGS = 40
+_KNOTS = (np.arange(MAX_KNOTS) - MAX_KNOTS / 2) / 8  # which no step of the model rounds
+# The model whose logit is its one column, from −8 to 8.
+_ENCODING, _WEIGHTS = Encoding(numbers={"logit": Scale(centre=0, spread=2)}), np.array([4.0, 0.0])
 _STUDY = Study(
     label="outcome",
     classes=("0", "1"),
     delta=DELTA,
     colluders=0,  # so that the total under masks has no noise to spare
-    holdout=0.5,
     model="linear",
     rounds=1,
     sampling_rate=1,
-    optimizer="sgd",
-    learning_rate=1e-9,  # so that the model stays as it was given
 )
 
 
 @dataclass(frozen=True)
 class _Table:
-    """A study and its rows. The `others` steer the coordinator's queries, in no canary's cell."""
+    """A study, its rows, and the question that gives each of them cells of its own."""
 
     study: Study
     canaries: Records
-    others: Records
-    start: Vector | None = None
+    question: Question
 
 
 def audit_stage(stage: str, trust: Trust, error: float) -> CanaryFinding:
     """Attack one of `STAGES` in one mode. Correct code fails with a chance of at most `error`."""
     table = STAGES[stage]()
     plan = make_plan(table.study.replace(trust=trust))
-    scorer, others = _Scorer(plan, table.canaries), _site(table.others, _OTHERS_KEY)
+    scorer = _Scorer(plan, table.canaries)
     members = np.random.default_rng().random((RUNS, len(table.canaries))) < 0.5
 
     def scores(planted: Array) -> Array:
         rows = table.canaries.take(planted.nonzero()[0])
-        # The empty site has a new key in each run, and so the first site has new masks.
-        sites = [_site(rows, _CANARIES_KEY), _site(rows.made_up(0), None), others]
-        return scorer.scores(observe(plan, stage, sites, table.start))
+        # Each site has a new key in each run, and so new masks.
+        sites = [_site(rows), _site(rows.made_up(0)), _site(rows.made_up(0))]
+        return scorer.scores(observe(plan, stage, sites, table.question))
 
     views = np.hstack([scores(planted) for planted in members])
     guesses = np.vstack([views > threshold for threshold in _THRESHOLDS])
@@ -111,44 +111,38 @@ def _survey_table() -> _Table:
     values = 0.75 * np.concatenate([-powers, powers])
     texts = [f"canary {n}" for n in range(len(values))]
     canaries = _rows(study, dict.fromkeys(numbers, values) | dict.fromkeys(words, texts))
-    return _Table(study, canaries, canaries.made_up(0))
+    return _Table(study, canaries, Question(SurveyQuery()))
 
 
 def _scales_table() -> _Table:
-    """Each canary has one of the points in four columns.
-
-    The others fill the survey's two outermost cells, so that no noise can change the range.
-    """
+    """Each canary is at one of the knots in four columns."""
     numbers = [f"number {n}" for n in range(4)]
     study = _STUDY.replace(epsilon=25, columns=dict.fromkeys(numbers, "number"))
-    points = np.linspace(-CELL_HIGHS[-1], CELL_HIGHS[-1], MAX_POINTS)
-    canaries = _rows(study, dict.fromkeys(numbers, points[1:-1]))
-    others = _rows(study, dict.fromkeys(numbers, points[[0, -1]].repeat(500)))
-    return _Table(study, canaries, others)
+    query = ScalesQuery(knots=dict.fromkeys(range(len(numbers)), tuple(_KNOTS)))
+    return _Table(study, _rows(study, dict.fromkeys(numbers, _KNOTS)), Question(query))
+
+
+def _scores_table() -> _Table:
+    """Each canary's score is at one of the knots."""
+    study = _STUDY.replace(epsilon=80, columns={"logit": "number"})
+    query = ScoresQuery(encoding=_ENCODING, knots=tuple(_KNOTS))
+    return _Table(study, _rows(study, {"logit": _KNOTS}), Question(query, _WEIGHTS))
 
 
 def _evaluation_table() -> _Table:
-    """Each canary is held out, and has one bin of one class. The model's logit is its column.
-
-    The others are not held out, and are enough for the coordinator to ask for every bin.
-    """
-    reach = 6.0  # of the bins, in logits
-    study = _STUDY.replace(epsilon=32, columns={"logit": {"range": (-reach, reach)}})
-    middles = np.linspace(-reach, reach, 2 * MAX_BINS + 1)[1::2]
-    logits, labels = np.tile(middles, 2), np.repeat([0, 1], MAX_BINS)
-    # A row's content decides whether it is held out, so each canary takes a spelling that is.
-    spellings = (logits[:, None] + 1e-6 * np.arange(_SPELLINGS)).ravel()
-    rows = _rows(study, {"logit": spellings, "outcome": labels.repeat(_SPELLINGS)})
-    held_out = (unit_draws(rows, _CANARIES_KEY) < study.holdout).reshape(-1, _SPELLINGS)
-    canaries = rows.take(_SPELLINGS * np.arange(len(logits)) + held_out.argmax(axis=1))
-    others = _rows(study, {"logit": np.linspace(-reach, reach, 20_000)})
-    others = others.take((unit_draws(others, _OTHERS_KEY) >= study.holdout).nonzero()[0])
-    return _Table(study, canaries, others, np.array([reach, 0.0]))
+    """Each canary has one bin of one class."""
+    study = _STUDY.replace(epsilon=20, columns={"logit": "number"})
+    marks = np.linspace(-4, 4, 2 * MAX_BINS + 1)
+    edges, middles = marks[2:-1:2], marks[1::2]
+    canaries = _rows(study, {"logit": np.tile(middles, 2), "outcome": np.repeat([0, 1], MAX_BINS)})
+    query = EvaluationQuery(encoding=_ENCODING, edges=tuple(edges))
+    return _Table(study, canaries, Question(query, _WEIGHTS))
 
 
 STAGES: dict[str, Callable[[], _Table]] = {
     SURVEY: _survey_table,
     SCALES: _scales_table,
+    SCORES: _scores_table,
     EVALUATION: _evaluation_table,
 }
 
@@ -158,5 +152,5 @@ def _rows(study: Study, columns: Mapping[str, Any]) -> Records:
     return table_records(read_table({"outcome": outcome, **columns}), study)[0]
 
 
-def _site(records: Records, key: bytes | None) -> Site:
-    return Site(lambda _: records, None, key=key)
+def _site(records: Records) -> Site:
+    return Site(lambda _: records, None)

@@ -16,7 +16,9 @@ from hushfed.evidence.audit.observer import Observed, observe
 from hushfed.evidence.audit.outcomes import DELTA, CanaryFinding
 from hushfed.evidence.audit.rates import Rates
 from hushfed.task.data.records import array_records
-from hushfed.task.jobs.train.gradients import TRAINING
+from hushfed.task.encoding.encoder import Encoding
+from hushfed.task.jobs.job import Question
+from hushfed.task.jobs.train.gradients import TRAINING, TrainingQuery
 from hushfed.task.model import Array
 from hushfed.task.protocol.plan import Plan, make_plan
 from hushfed.task.study import Study
@@ -35,9 +37,9 @@ STUDY = Study(
     clip=_CLIP,
     holdout=0,
     colluders=0,  # so that the total under masks has no noise to spare
-    optimizer="sgd",
-    learning_rate=1e-9,  # so that the model never learns a canary, which would shrink its gradient
 )
+# A model that never learns, and finds both labels alike: another could shrink a gradient.
+_QUESTION = Question(TrainingQuery(encoding=Encoding(), clip=_CLIP), np.zeros(CANARIES + 1))
 
 
 def audit_training(trust: Trust, error: float) -> CanaryFinding:
@@ -69,7 +71,8 @@ def _views(plan: Plan, planted: NDArray[np.bool_]) -> list[Array]:
 
 
 def _run(plan: Plan, inputs: Array) -> Observed:
-    return observe(plan, TRAINING, [_site(inputs), *(_site(inputs[:0]) for _ in range(SITES - 1))])
+    sites = [_site(inputs), *(_site(inputs[:0]) for _ in range(SITES - 1))]
+    return observe(plan, TRAINING, sites, _QUESTION)
 
 
 def _site(inputs: Array) -> Site:
