@@ -15,9 +15,11 @@ from hushfed.protos.messages import Failure
 from hushfed.task.data.records import table_records
 from hushfed.task.data.sums import Batches, Statistic, batched_total
 from hushfed.task.encoding.encoder import Encoding, Scale
-from hushfed.task.jobs.encoding_stages import ScalesQuery, SurveyQuery
-from hushfed.task.jobs.train.evaluation import EvaluationQuery
+from hushfed.task.jobs.encoding_stages import ScalesQuery
+from hushfed.task.jobs.table import job_for
+from hushfed.task.jobs.train.calibration import CalibrationQuery, ScoresQuery
 from hushfed.task.jobs.train.gradients import TrainingQuery
+from hushfed.task.jobs.train.metrics.query import EvaluationQuery
 from hushfed.task.models.predictor import Predictor
 from hushfed.task.tables import read_table
 
@@ -58,35 +60,66 @@ def odd_weights(generator, size):
         return kinds[generator.integers(len(kinds))]().astype(generator.choice(["f4", "f8"]))
 
 
+def one_of(generator, *options):
+    return options[generator.integers(len(options))]
+
+
+def odd_range(generator):
+    return one_of(generator, (0, 1), (1, -1), (-1e308, 1e308), (0, 5e-324))
+
+
 def odd_scale(generator):
     return Scale(
         centre=generator.choice([0, -1e20, 1e308]),
         spread=generator.choice([1e-40, 1, 1e9, 1e40]),
         clamp=generator.choice([2.0**-9, 4]),
         flag_missing=generator.random() < 0.3,
+        declared_range=one_of(generator, None, odd_range(generator)),
+        usual_range=one_of(generator, None, odd_range(generator)),
     )
 
 
+def odd_knots(generator):
+    return one_of(
+        generator, (0, 5e-324), (-1e30, 1e30), (-1e30, 0, 1e-29, 1), np.linspace(-3, 3, 72).tolist()
+    )
+
+
+def odd_query(generator, declared, stage):
+    """A query that validates, and the weights that go with it."""
+    common = {"rows_per_unit": one_of(generator, 1, 1, 1, 2, 10**6)}
+    if stage.name == "scales":
+        knots = {position: odd_knots(generator) for position in (-1, 0, 1)}
+        return ScalesQuery(knots=knots, usual={1: odd_range(generator)}, **common), None
+    if "encoding" not in stage.query.model_fields:
+        return stage.query(**common), None
+
+    common["encoding"] = encoding = Encoding(
+        numbers=dict.fromkeys(NUMBERS, odd_scale(generator)),
+        categories={"ward": generator.integers(513, size=generator.integers(600)).tolist()},
+        label=odd_scale(generator),
+    )
+    weights = odd_weights(generator, Predictor(declared, encoding).size)
+    if stage.name == "training":
+        clip, share = one_of(generator, 1e-6, 1, 1e6), one_of(generator, None, 0.3, 1 - 1e-16)
+        return TrainingQuery(clip=clip, count_share=share, **common), weights
+
+    shares, decision = generator.choice([5e-324, 0.3, 1], (2, len(declared.classes or ()))).tolist()
+    common["class_shares"] = shares
+    if stage.name == "scores":
+        return ScoresQuery(knots=odd_knots(generator), **common), weights
+    if stage.name == "calibration":
+        reach, cap = generator.choice([5e-324, 1e-6, 1, 1e308], 2)
+        centre = one_of(generator, 0, -1e308, 1e308)
+        return CalibrationQuery(centre=centre, reach=reach, cap=cap, **common), weights
+    edges = generator.choice([-30, 30, 0, 5e-324, *range(-9, 9)], one_of(generator, 0, 2, 32))
+    return EvaluationQuery(edges=edges.tolist(), decision_weights=decision, **common), weights
+
+
 def odd_queries(generator, declared):
-    for _ in range(3):
-        yield "survey", SurveyQuery(), None
-    for ends in ((0, 1e-29), (-1e29, 1e29), (0, 1)):
-        yield "scales", ScalesQuery(ranges={0: ends, -1: ends}, points=65), None
-    for stage in ["training"] * declared.rounds + ["evaluation"] * 3:
-        encoding = Encoding(
-            numbers=dict.fromkeys(NUMBERS, odd_scale(generator)),
-            categories={"ward": generator.integers(513, size=generator.integers(600)).tolist()},
-            label=odd_scale(generator),
-        )
-        weights = odd_weights(generator, Predictor(declared, encoding).size)
-        clip, share = (
-            generator.choice([1e-6, 1, 1e6]),
-            [None, 0.3, 1 - 1e-16][generator.integers(3)],
-        )
-        if stage == "training":
-            yield stage, TrainingQuery(encoding=encoding, clip=clip, count_share=share), weights
-        else:
-            yield stage, EvaluationQuery(encoding=encoding, bins=32), weights
+    for stage in job_for(declared).stages:
+        for _ in range(stage.attempts):
+            yield stage.name, *odd_query(generator, declared, stage)
 
 
 @pytest.mark.parametrize("model", ["linear", "mlp"])
@@ -104,7 +137,7 @@ def test_no_query_tells_neighbouring_tables_apart(tmp_path, model, label):
     columns["x0"] = [*columns["x0"][:-1], 1e300]
     columns["x1"] = [*columns["x1"][:-1], ""]
     targets, moved = neighbours(tmp_path, columns), []
-    for holdout in (0.001, 0.5, 0.499):
+    for holdout in (0.001, 0.5, 0.499, "auto"):
         declared = Study(
             columns=COLUMNS,
             model=model,
@@ -120,13 +153,38 @@ def test_no_query_tells_neighbouring_tables_apart(tmp_path, model, label):
             assert form(one) == form(other)
             assert form(one)[::2] == ("float64", True)
             data = targets[0].site.prepared(plan)[0]
-            bound = data.statistic(stage, query.model_dump_json(), weights)[1].bound
+            bound = data.statistic(stage, query.model_dump_json(), weights).statistic.bound
             # Both are rounded to a grid of at most 2^-16 deviations.
             moved.append(
                 np.linalg.norm((one - other) / bound)
                 - 2**-16 * np.count_nonzero(one - other) ** 0.5
             )
     assert 0.99 < max(moved) <= 1
+
+
+@pytest.mark.parametrize("model", ["linear", "mlp"])
+@pytest.mark.parametrize(
+    "label", [{"classes": [0, 1]}, {"classes": [0, 1, 2]}, {"task": "regression"}]
+)
+def test_no_row_makes_a_short_stage_fail_or_pass_its_bound(model, label):
+    """The statistics themselves, since a site's wrapper would hide a row that fails."""
+    generator = np.random.default_rng(0)
+    declared = Study(label="y", columns=COLUMNS, model=model, **label)
+    columns = table(generator, 8)
+    columns["x0"] = [1e300, -1e300, "", 0, 5e-324, 1, -3, 1e30]
+    if declared.regression:
+        columns["y"] = [0, 1e300, -1e300, 5e-324, 1, 2, -3, 1e30]
+    records = table_records(read_table(columns), declared)[0]
+    for stage in job_for(declared).stages:
+        for _ in range(0 if stage.has_rounds else 40):
+            statistic = stage.statistic(*odd_query(generator, declared, stage))
+            with np.errstate(all="ignore"):
+                assert not statistic.total(records.padding(3)).any()
+                for row in range(len(records)):
+                    batch = records.in_slots(np.array([-1, row, -1]))
+                    for added in map(statistic.total, (batch, records.take(np.array([row])))):
+                        assert added.shape == (statistic.size,)
+                        assert np.linalg.norm(added) <= statistic.bound * (1 + 1e-12), stage.name
 
 
 def test_weights_that_cancel_do_not_show_who_is_present(tmp_path):
@@ -156,7 +214,7 @@ def test_weights_that_cancel_do_not_show_who_is_present(tmp_path):
     )
 
     def naive_sums(weights):
-        statistic = data[0].statistic("training", query.model_dump_json(), weights)[1]
+        statistic = data[0].statistic("training", query.model_dump_json(), weights).statistic
         return [statistic.total(one.records).astype(float) for one in data]
 
     def crafted():

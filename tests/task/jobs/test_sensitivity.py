@@ -1,17 +1,21 @@
 """Adding any one unit moves any release by at most its bound, through the site's real code."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support import site, site_data, study
 
+from hushfed.dp.mechanisms.randomness import SecureRandom
 from hushfed.dp.release import Release
 from hushfed.task.data.units import unit_draws
 from hushfed.task.encoding.encoder import Encoding, Scale
 from hushfed.task.jobs.encoding_stages import ScalesQuery, SurveyQuery
-from hushfed.task.jobs.train.evaluation import EvaluationQuery
+from hushfed.task.jobs.train.calibration import CalibrationQuery, ScoresQuery
 from hushfed.task.jobs.train.gradients import TrainingQuery
+from hushfed.task.jobs.train.metrics.query import EvaluationQuery
 from hushfed.task.models.predictor import Predictor
 from hushfed.task.protocol.plan import Plan
 
@@ -39,21 +43,35 @@ def plan_for(declared):
     return Plan(run="0" * 16, study=declared, releases=[Release("unused", 1, 1, 1)])
 
 
-def totals(columns, declared, clip):
+def queries(declared, clip):
+    classes = len(declared.classes or ())
+    shares = (1, 1e-300, 0.5, 1)[:classes]
+    model = {"encoding": ENCODING, "class_shares": shares}
+    yield "survey", SurveyQuery()
+    yield "scales", ScalesQuery(knots={0: (0, 0.5, 1), -1: (-1e20, 3)})
+    yield "scales", ScalesQuery(knots={0: (-1e30, 0, 5e-324, 1e30)}, usual={0: (0, clip)})
+    yield "training", TrainingQuery(encoding=ENCODING, clip=clip)
+    yield "training", TrainingQuery(encoding=ENCODING, clip=clip, count_share=0.3)
+    yield "scores", ScoresQuery(knots=(-clip, 0, 5e-324, clip), **model)
+    yield "calibration", CalibrationQuery(**model)
+    yield "calibration", CalibrationQuery(centre=-1e308, reach=5e-324, cap=clip, **model)
+    yield "evaluation", EvaluationQuery(encoding=ENCODING)
+    yield "evaluation", EvaluationQuery(edges=(30, -30, 0, 0, 1), decision_weights=shares, **model)
+
+
+def totals(columns, declared, clip, rows_per_unit, draw):
     member = site(columns, key=b"fixed")
     data = member.prepared(plan_for(declared))[0]
     parameters = np.random.default_rng(0).normal(size=Predictor(declared, ENCODING).size)
-    for name, query in (
-        ("survey", SurveyQuery()),
-        ("scales", ScalesQuery(ranges={0: (0, 1), -1: (-1e20, 3)}, points=5)),
-        ("training", TrainingQuery(encoding=ENCODING, clip=clip)),
-        ("training", TrainingQuery(encoding=ENCODING, clip=clip, count_share=0.3)),
-        ("evaluation", EvaluationQuery(encoding=ENCODING, bins=6)),
-    ):
-        stage, statistic = data.statistic(name, query.model_dump_json(), parameters)
-        total = data.total(stage, statistic, member.random)
-        assert total.shape == (statistic.size,)
-        yield total, statistic.bound
+    # One draw for every unit, so that those in both tables bring the same rows to each.
+    generator = SimpleNamespace(integers=lambda ends: draw % ends)
+    random = SimpleNamespace(sample=member.random.sample, generator=generator)
+    for name, query in queries(declared, clip):
+        text = query.model_copy(update={"rows_per_unit": rows_per_unit}).model_dump_json()
+        asked = data.statistic(name, text, parameters)
+        total = data.total(asked, random)
+        assert total.shape == (asked.statistic.size,)
+        yield total, asked.statistic.bound
 
 
 @pytest.mark.parametrize("label", LABELS)
@@ -62,19 +80,26 @@ def totals(columns, declared, clip):
     rows=st.lists(st.tuples(cells, cells, cells), min_size=1, max_size=4),
     clip=st.sampled_from([1e-6, 1.0, 1e6]),
     grouped=st.booleans(),
+    holdout=st.sampled_from([0.5, "auto"]),
+    rows_per_unit=st.sampled_from([1, 1, 3, 10**6]),
+    draw=st.integers(0, 3),
 )
-def test_one_unit_moves_no_release_past_its_bound(label, name, rows, clip, grouped):
+def test_one_unit_moves_no_release_past_its_bound(
+    label, name, rows, clip, grouped, holdout, rows_per_unit, draw
+):
     declared = study(
         columns={"x": "number", "colour": "category"},
         unit="id" if grouped else None,
-        holdout=0.5,
+        holdout=holdout,
         sampling_rate=1,
         **LABELS[label],
     )
     added = [(name, *row) for row in (rows if grouped else rows[:1])]
     rounding = 1e-4 if label == "many" else 1e-12  # of the sum, in float32 or float64
     for (before, bound), (after, _) in zip(
-        totals(table(), declared, clip), totals(table(added), declared, clip), strict=True
+        totals(table(), declared, clip, rows_per_unit, draw),
+        totals(table(added), declared, clip, rows_per_unit, draw),
+        strict=True,
     ):
         assert np.linalg.norm(after - before) <= bound * (1 + rounding)
 
@@ -88,10 +113,21 @@ def test_a_unit_with_many_rows_brings_one_drawn_at_random():
     }
     member = site(columns)
     data = site_data(member, study(unit="id", columns={"x": "number"}))
-    stage, survey = data.statistic("survey", "{}", None)
-    seen = [data.total(stage, survey, member.random) for _ in range(100)]
+    asked = data.statistic("survey", "{}", None)
+    seen = [data.total(asked, member.random) for _ in range(100)]
     assert all(total[0] == 1 for total in seen)
-    assert np.count_nonzero(survey.split(sum(seen)).numbers) == 3
+    assert np.count_nonzero(asked.statistic.split(sum(seen)).numbers) == 3
+
+
+@pytest.mark.parametrize("rows_per_unit", [1, 2, 3, 12, 10**6])
+def test_whatever_rows_per_unit_is_a_unit_brings_at_most_one_row(rows_per_unit):
+    member = site({"id": ["a"] * 3, "x": [0, 1, 2], "colour": ["red"] * 3, "y": ["no"] * 3})
+    data = site_data(member, study(unit="id", columns={"x": "number"}))
+    query = ScalesQuery(knots={0: (0, 1, 2)}, rows_per_unit=rows_per_unit)
+    asked, random = data.statistic("scales", query.model_dump_json(), None), SecureRandom(0)
+    seen = np.array([data.total(asked, random) for _ in range(1000)])
+    assert seen.sum(axis=1).max() <= 1
+    assert seen.mean(axis=0)[:3] == pytest.approx(1 / max(rows_per_unit, 3), abs=0.05)
 
 
 @given(st.lists(st.integers(0, 3), min_size=1, max_size=30), st.integers(0, 29), st.integers(0, 4))
