@@ -117,6 +117,7 @@ class PrivateStrategy(Strategy):
         self._metrics_due = False
         self._noise_factor: float | None = None
         self._earlier: JobResult | None = None
+        self._grid: Grid | None = None
         if saved:
             self._restore(*saved)
 
@@ -189,6 +190,7 @@ class PrivateStrategy(Strategy):
             server_round, arrays: In round 1, `arrays` are as `initial_arrays` in `start`.
             config, grid: As `train_config` and `grid` in `start`.
         """
+        self._grid = grid
         if server_round == 1:
             self._start_from(arrays)
         return self._next_round(grid, expected=True) or []
@@ -198,25 +200,27 @@ class PrivateStrategy(Strategy):
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
         """Noise the round's total and hand it to the job. Return the parameters and ε so far.
 
+        After the last round it carries out the stages that are left, as they change the parameters.
+        They take several exchanges and Flower's loop makes one, so they use the grid directly.
+
         Args:
             server_round, replies: The round, and the replies to `configure_train`'s messages.
         """
-        if self._attempt is None:
+        if self._attempt is None or self._grid is None:
             return self._arrays(), None
         self._aggregate(replies)
-        return self._arrays(), self._epsilon()
+        epsilon = self._epsilon()
+        self._after_round(self._grid)
+        return self._arrays(), epsilon
 
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        """After the last round, carry out the stages that are left.
-
-        They take several exchanges and Flower's loop makes one, so they use the grid directly.
+        """Ask for nothing: the private evaluation is one of the stages in `aggregate_train`.
 
         Args:
-            server_round, arrays, config, grid: As Flower passes them. Only `grid` is used.
+            server_round, arrays, config, grid: As Flower passes them. None is used.
         """
-        self._after_round(grid)
         return []
 
     def aggregate_evaluate(

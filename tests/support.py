@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from itertools import takewhile
 
 import numpy as np
 from flwr.app import Context, RecordDict
@@ -14,6 +15,7 @@ from hushfed.protos.flower import received
 from hushfed.server import LocalGrid, PrivateStrategy
 from hushfed.task.data.reader import Outline
 from hushfed.task.data.records import table_records
+from hushfed.task.jobs.table import job_for
 from hushfed.task.protocol.plan import make_plan
 from hushfed.task.study import Study
 from hushfed.task.tables import read_table
@@ -40,6 +42,11 @@ def study(**settings):
         }
         | settings
     )
+
+
+def attempts_before_rounds(declared):
+    early = takewhile(lambda stage: not stage.has_rounds, job_for(declared).stages)
+    return sum(stage.attempts for stage in early)
 
 
 def site(columns, guard=None, **keywords):

@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 from flwr.app import ArrayRecord, MetricRecord
 from flwr.serverapp.strategy import Strategy
-from support import Tap, people, site, study
+from support import Tap, attempts_before_rounds, people, site, study
 
 import hushfed
 from hushfed.dp.ledger import Ledger
 from hushfed.dp.mechanisms.randomness import SecureRandom
 from hushfed.protos.keys import new_key
 from hushfed.server import PrivateStrategy
+from hushfed.task.jobs.table import job_for
 
 
 def seeded(rows=2000, **settings):
@@ -58,7 +59,8 @@ def test_flower_s_own_loop_gives_the_same_result_as_ours(rounds):
 
     theirs = carried_out(Strategy.start)
     assert theirs == carried_out(PrivateStrategy.start)
-    assert theirs[3] == (6 if rounds == 3 else 16)
+    planned = sum(stage.attempts for stage in job_for(study()).stages)
+    assert theirs[3] == (attempts_before_rounds(study()) + 3 if rounds == 3 else planned)
     assert list(theirs[4]["evaluate_metrics_clientapp"]) == ([] if rounds == 3 else [10])
 
 
