@@ -245,7 +245,7 @@ class RunQueue:
             entry.show(round=strategy.rounds_used, epsilon=strategy.gate.spent_epsilon())
             if entry.status.state == "queued":
                 entry.show(state="running", detail="")
-            ending: Ending = "finished"
+            ending: Ending = "finished" if entry.plan.is_current else "cancelled"
             try:
                 finish()
             except Interrupted:

@@ -6,8 +6,10 @@ from pathlib import Path
 
 import pytest
 from harness.cluster import ENDINGS, HUB
-from upgrade.deployment import ROUNDS, SITES, Deployment
-from upgrade.versions import current
+from upgrade.deployment import SITES, Deployment
+from upgrade.versions import current, write_patients
+
+import hushfed
 
 each_site = pytest.mark.parametrize("site", SITES)
 
@@ -62,6 +64,23 @@ def after(upgraded):
     return upgraded[1]
 
 
+@pytest.fixture(scope="session")
+def cancelled(once, old, old_deployment):
+    """The run folder that 0.1.0 itself makes of the killed run's checkpoint, on cancelling it."""
+    state, before = old_deployment
+
+    def cancel(folder):
+        with Deployment(old) as cluster:
+            shutil.copytree(state, cluster.root, dirs_exist_ok=True)
+            cluster.open_hub()
+            cluster.ask("cancel", before["runs"]["killed"])
+            killed = cluster.folder(before["runs"]["killed"])
+            cluster.until((killed / "outcome.json").exists)
+            shutil.copytree(killed / "result", folder / "run")
+
+    return once("cancelled", cancel)[0] / "run"
+
+
 def verifies_as_signed_by_all(folder, before):
     signers = (f"--signer={fingerprint}" for fingerprint in before["fingerprints"].values())
     return current.json("verify", folder, *signers, cwd=folder.parent)["ok"]
@@ -100,11 +119,25 @@ def test_later_runs_add_to_what_a_site_had_spent(before, after, site):
     assert last["share_left"] < was["share_left"]
 
 
-def test_the_killed_run_keeps_its_progress_and_verifies(upgraded, before, after):
-    """It may end with its model so far, but not say "finished" unless it trained on."""
-    finished = after["statuses"][before["runs"]["killed"]]["state"] == "finished"
-    assert before["rounds_saved"] + finished <= after["fetched"]["killed"]["rounds"] <= ROUNDS
+def test_the_killed_run_ends_with_its_model_so_far_and_verifies(upgraded, before, after):
+    assert after["fetched"]["killed"]["rounds"] == before["rounds_saved"]
+    status = after["statuses"][before["runs"]["killed"]]
+    assert status["state"] != "finished", "it did not train on"
+    assert "upgraded" in status["detail"]
     assert verifies_as_signed_by_all(upgraded[0] / "killed", before)
+
+
+def test_the_killed_run_has_the_model_that_0_1_0_would_give(old, upgraded, cancelled, tmp_path):
+    ended = upgraded[0] / "killed"
+    was, now = hushfed.load(cancelled), hushfed.load(ended)
+    encoding = was.result.facts.encoding
+    assert (list(encoding.numbers), list(encoding.categories)) == (["age"], ["ward"])
+    assert now.result.facts.encoding == encoding
+    assert now.parameters.tolist() == was.parameters.tolist()
+    write_patients(tmp_path / "new.csv", 60, seed=9, gaps=True)
+    predicted = old.hushfed("predict", cancelled, "new.csv", cwd=tmp_path)
+    assert len(set(predicted.splitlines())) > 10, "the old model should depend on its inputs"
+    assert current.hushfed("predict", ended, "new.csv", cwd=tmp_path) == predicted
 
 
 @each_site
@@ -128,9 +161,9 @@ def test_the_finished_run_is_fetched_unchanged_and_verifies(upgraded, before, af
     assert verifies_as_signed_by_all(fetched, before)
 
 
-def test_the_queued_run_ends(before, after):
+def test_the_queued_run_is_planned_anew_and_finishes(before, after):
     assert after["statuses"].keys() == set(before["runs"].values())
-    assert after["statuses"][before["runs"]["queued"]]["state"] in ENDINGS
+    assert after["statuses"][before["runs"]["queued"]]["state"] == "finished"
 
 
 def test_a_new_run_trains_at_both_sites_and_verifies(upgraded, before, after):
