@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from support import hushfed, hushfed_json
 
-from hushfed.task.jobs.train.evaluation import Estimate
+from hushfed.task.jobs.train.metrics.estimate import estimate
 from hushfed.task.jobs.train.result import estimate_text
 
 
@@ -32,5 +32,6 @@ def test_check_reads_arrays(tmp_path):
     [("auc", 0.0, 0.99, False), ("auc", 0.4, 0.6, True), ("rmse", 0.1, 9.0, True)],
 )
 def test_a_figure_that_is_all_noise_is_not_shown(name, low, high, shown):
-    text = estimate_text(name, Estimate(value=0.451, low=low, high=high))
+    draws = np.append(0.451, np.linspace(low, high, 999))
+    text = estimate_text(name, estimate(draws, 0, 1 if name == "auc" else np.inf))
     assert ("0.451" in text) == shown

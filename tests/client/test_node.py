@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from flwr.app import Context, RecordDict
-from support import people, site, site_data, study
+from support import attempts_before_rounds, people, site, site_data, study
 
 import hushfed
 from hushfed.client import client_app, open_site
@@ -76,12 +76,15 @@ def test_flower_s_grid_needs_min_sites():
 
 
 def test_a_lost_reply_costs_its_site_one_round():
+    declared = study(rounds=2, min_sites=2, holdout=0, round_deadline=0.5)
+    first_round = str(attempts_before_rounds(declared) + 1)
+
     def lost(message):
-        return message.metadata.group_id == "4" and message.metadata.dst_node_id == second
+        return message.metadata.group_id == first_round and message.metadata.dst_node_id == second
 
     link = Link(unguarded(), 2, lost)
     second = link.local.get_node_ids()[1]
-    run = train(link, study(rounds=2, min_sites=2, holdout=0, round_deadline=0.5))
+    run = train(link, declared)
     assert [r.absent for r in run.record.history] == [(f"node-{second}",), ()]
 
 
@@ -106,7 +109,8 @@ def test_the_cap_holds_when_each_message_opens_the_site_anew(tmp_path):
 def test_a_folder_always_holds_out_the_same_units(tmp_path):
     first, again, other = (
         site_data(
-            open_site(tmp_path / name, ARRAYS, max_epsilon=1, trust="central"), ON_ARRAYS
+            open_site(tmp_path / name, ARRAYS, max_epsilon=1, trust="central"),
+            ON_ARRAYS.replace(holdout=0.1),
         ).held_out
         for name in "aab"
     )

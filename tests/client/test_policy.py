@@ -101,9 +101,9 @@ def test_the_cost_comes_from_the_events_at_the_site_s_own_delta(tmp_path):
 
 
 def test_queries_outside_the_accepted_plan_are_refused(tmp_path):
-    plan = make_plan(study())
+    plan = make_plan(study(columns={"colour": "category"}))  # so it has no scales
     assert send(tmp_path, plan, SURVEY, 2, max_epsilon=1) == "ok"
-    scales = "scales", '{"ranges": {"0": [0, 1]}, "points": 4}'
+    scales = "scales", '{"knots": {"-1": [0, 1]}}'
     for query, attempt in [
         (SURVEY, 2),
         (SURVEY, 1),

@@ -17,6 +17,7 @@ from hushfed.dp.release import Release
 from hushfed.protos.keys import fingerprint, new_key
 from hushfed.protos.messages import Failure
 from hushfed.server import PrivateStrategy
+from hushfed.task.encoding.survey import Survey
 from hushfed.task.errors import Refused
 from hushfed.task.jobs.encoding_stages import SurveyQuery
 from hushfed.task.protocol.plan import Plan, make_plan
@@ -153,7 +154,7 @@ def test_a_study_with_no_trust_gets_the_least_noise_that_all_accept(
         Tap(sites), declared, key=new_key(), on_release=lambda _, noised: released.append(noised)
     )
     assert run.study.trust == trust
-    planned = run.record.releases[0].noise_multiplier
+    planned = run.record.releases[0].noise_multiplier * Survey(declared).bound
     assert released[0].deviation == pytest.approx(planned * variance**0.5)
     assert abs(released[0].total[0] - 200) < 5 * released[0].deviation
     assert run.record.observers["coordinator"] == (None if trust == "central" else run.epsilon)

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from harness.cluster import HUB
 from scipy import stats
-from support import Tap, deliver, hushfed_json, people, site, study, train
+from support import Tap, attempts_before_rounds, deliver, hushfed_json, people, site, study, train
 
 import hushfed
 from hushfed.client import client_app
@@ -272,14 +272,16 @@ def test_one_faulty_site_does_not_hold_up_the_others(fault):
 
 def test_a_site_killed_in_mid_round_costs_one_attempt_and_the_run_goes_on(cluster):
     cluster.start("east", "north", "south")
-    cluster.hold("north", 12)  # the witness counts its size, and then each sum and its noise
+    # The witness counts its size, and then each sum and its noise. This is the third round's sum.
+    cluster.hold("north", held := 1 + 2 * (attempts_before_rounds(study()) + 2) + 1)
     run = cluster.submit(trust="distributed", min_sites=2)
-    cluster.until(lambda: cluster.made("north") == 12)
+    cluster.until(lambda: cluster.made("north") == held)
     cluster.kill("north")
     cluster.reaches(run, "finished")
     record = cluster.record(run)
     assert [r["absent"] for r in record["history"]] == [[]] * 2 + [["north"]] * 8
-    assert len(cluster.entries(HUB)) == len(cluster.entries("east")) == 16
+    planned = sum(release["count"] for release in record["releases"])
+    assert len(cluster.entries(HUB)) == len(cluster.entries("east")) == planned
     assert record["observers"]["coordinator"] == record["epsilon"] > record["observers"]["public"]
 
 

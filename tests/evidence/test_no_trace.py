@@ -10,7 +10,7 @@ import pytest
 import safetensors.numpy
 from harness.cluster import HUB, Cluster
 from harness.viewer import get
-from support import hushfed, people
+from support import attempts_before_rounds, hushfed, people, study
 
 CATEGORY = "heliotrope"
 EXTREME = 7.654321e27
@@ -81,11 +81,12 @@ def test_a_deployment_keeps_and_shows_no_trace(tmp_path):
     data = {name: table(rows, rows, odd=name == "north") for name, rows in ROWS.items()}
     with Cluster() as cluster:
         cluster.start(*ROWS, data=data)
-        cluster.hold(HUB, 12)  # in mid-training, while there is a checkpoint
         # Nothing is declared, and the odd record is in every round.
         columns = {"x": "number", "colour": "category"}
+        held = attempts_before_rounds(study(columns=columns)) + 6
+        cluster.hold(HUB, held)  # in mid-training, while there is a checkpoint
         run = cluster.submit(columns=columns, sampling_rate=1, holdout=1e-9, min_sites=2)
-        cluster.until(lambda: cluster.made(HUB) == 12)
+        cluster.until(lambda: cluster.made(HUB) == held)
         collect(cluster, kept / "during")
         cluster.let_go(HUB)
         cluster.reaches(run, "finished")

@@ -12,6 +12,7 @@ from support import DECLARED, hushfed, hushfed_json, people
 import hushfed as api
 from hushfed.evidence.verify import verify
 from hushfed.protos.keys import fingerprint, load_key, new_key, signed
+from hushfed.task.jobs.table import job_for
 from hushfed.task.jobs.train.result import TrainedModel
 from hushfed.task.protocol.receipt import Receipt, Seal, Signature
 from hushfed.task.results.folder import hashes
@@ -51,6 +52,10 @@ def edit(folder, change):
     (folder / "run.json").write_text(json.dumps(record))
 
 
+def planned_attempts(folder):
+    return sum(stage.attempts for stage in job_for(api.load(folder).study).stages)
+
+
 def problems(folder, *signers):
     return "\n".join(verify(folder, signers).problems)
 
@@ -60,7 +65,8 @@ def test_an_untouched_run_verifies_and_names_its_signers(deployed, folder):
     found = hushfed_json("verify", folder, "--signer", overview.fingerprint)
     assert (found["ok"], found["coordinator"]) == (True, overview.fingerprint)
     assert found["sites"] == {site.name: site.fingerprint for site in overview.sites}
-    assert {receipt.answered for receipt in api.load(folder).record.receipts.values()} == {16}
+    answered = {receipt.answered for receipt in api.load(folder).record.receipts.values()}
+    assert answered == {planned_attempts(folder)}
     api.load(folder).save(folder.with_name("copy"))
     assert problems(folder.with_name("copy"), overview.fingerprint) == ""
 
@@ -84,8 +90,9 @@ def test_a_changed_epsilon_even_under_the_coordinator_s_signature(deployed, fold
     assert "observer 'coordinator'" in problems(folder)
 
 
-@pytest.mark.parametrize(("line", "problem"), [(4, "hash chain breaks"), (-1, "has 15 entries")])
+@pytest.mark.parametrize(("line", "problem"), [(4, "hash chain breaks"), (-1, "has {} entries")])
 def test_a_removed_ledger_entry(deployed, folder, line, problem):
+    problem = problem.format(planned_attempts(folder) - 1)
     lines = (folder / "ledger.jsonl").read_text().splitlines(keepends=True)
     del lines[line]
     (folder / "ledger.jsonl").write_text("".join(lines))

@@ -11,6 +11,7 @@ import pytest
 
 import hushfed
 from hushfed.dp.ledger import Ledger
+from hushfed.task.jobs.table import job_for
 
 ROOT = Path(__file__).parents[3]
 ROUNDS = 2
@@ -50,7 +51,8 @@ def check_run_and_ledgers(folder):
     assert (len(run.record.sites), run.study.trust) == (2, "local")  # no node has pinned another
     assert [r.absent for r in run.record.history] == [()] * ROUNDS
     assert np.abs(run.parameters).max() > 0
-    planned = {"survey": 3, "training": ROUNDS}
+    planned = {stage.name: stage.attempts for stage in job_for(run.study).stages}
+    assert planned["training"] == ROUNDS
     assert counts(folder / "ledger.sqlite", "charge") == planned
     for site in ("site-0", "site-1"):
         assert counts(folder / site / "ledger.sqlite", "reserve") == planned | {"count": 1}

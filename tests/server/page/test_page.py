@@ -9,7 +9,7 @@ import pytest
 from harness.cluster import HUB, Cluster
 from harness.viewer import get
 from prometheus_client.parser import text_string_to_metric_families
-from support import hushfed, hushfed_json
+from support import attempts_before_rounds, hushfed, hushfed_json, study
 
 from hushfed.protos.admin_pb2 import InviteRequest
 from hushfed.server.page import port as page_server
@@ -72,7 +72,7 @@ def test_it_shows_sites_runs_the_plot_and_the_report_and_loads_nothing_else(clus
 
 def test_it_follows_a_run_by_itself(cluster, page, expect):
     page.goto(cluster.url)
-    held = cluster.made(HUB) + 8
+    held = cluster.made(HUB) + attempts_before_rounds(study()) + 5
     cluster.hold(HUB, held)
     run = cluster.submit(rounds=20, epsilon=2, min_sites=2)
     cluster.until(lambda: cluster.made(HUB) == held)

@@ -53,7 +53,7 @@ def test_replies_differ_only_inside_the_sum_when_a_row_is_added():
                 for item in record.array_record.items:
                     item.value.data = bytes(len(item.value.data))
             seen[-1].append(proto.SerializeToString(deterministic=True))
-    assert len(seen[0]) == 1 + 3 + 10 + 3
+    assert len(seen[0]) == 1 + sum(release.count for release in plan.releases)
     assert seen[0] == seen[1]
 
 

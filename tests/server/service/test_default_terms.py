@@ -10,7 +10,7 @@ from support import hushfed, hushfed_json, study
 import hushfed as api
 from hushfed.protos.admin_pb2 import InviteRequest
 from hushfed.task.data.records import table_records
-from hushfed.task.jobs.train.exact import exact_metrics
+from hushfed.task.jobs.train.metrics.exact import exact_metrics
 from hushfed.task.study.file import study_toml
 from hushfed.task.tables import read_table
 

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 
 import pytest
 from harness.cluster import HUB
+from support import attempts_before_rounds, study
 
 # Loopback addresses, which only these two namespaces route over their link.
 ADDRESSES = {HUB: "127.9.0.1", "north": "127.9.0.2"}
@@ -41,15 +42,15 @@ def test_a_cut_link_is_noticed_at_both_ends_and_heals(namespaces, cluster):
     cluster.address = f"{ADDRESSES[HUB]}:0"
     cluster.start("north")
     assert "there is no page" in cluster.log(HUB)  # these namespaces have no 127.0.0.1
-    cluster.hold("north", 12)
+    cluster.hold("north", held := attempts_before_rounds(study()) + 9)
     run = cluster.submit(rounds=30)
-    cluster.until(lambda: cluster.made("north") == 12)
+    cluster.until(lambda: cluster.made("north") == held)
 
     ip(f"-n {namespaces[HUB]} link set wire down")
     cluster.let_go("north")
     cluster.reaches(run, "waiting", saying="north: offline")  # long before the round's deadline
     cluster.until(lambda: "no connection" in cluster.log("north"))
-    assert len(cluster.entries(HUB)) == 12
+    assert len(cluster.entries(HUB)) == held
 
     ip(f"-n {namespaces[HUB]} link set wire up")
     cluster.reaches(run, "finished")

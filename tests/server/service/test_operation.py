@@ -11,14 +11,14 @@ from pathlib import Path
 
 import pytest
 from harness.cluster import HUB
-from support import hushfed, hushfed_json, independent_epsilon, study
+from support import attempts_before_rounds, hushfed, hushfed_json, independent_epsilon, study
 
 from hushfed import load, simulate
 from hushfed.protos.admin_pb2 import RunId
 from hushfed.task.study.file import study_toml
 
 ROUNDS = 30
-HELD = 12  # a site's twelfth sum is in the midst of training
+HELD = attempts_before_rounds(study()) + 9  # this sum of a site's is in the midst of training
 
 
 def train(cluster, name="train", **settings):

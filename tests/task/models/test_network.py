@@ -58,14 +58,17 @@ def gradient_of(network, parameters, row, target):
     return np.array([loss_of(network, step, row, target).imag * 1e30 for step in steps])
 
 
-def assert_equals_loop(network, class_weights=None):
+def assert_equals_loop(network, by_worst_label=False):
     parameters, inputs, targets = batch(network)
     gradients = [gradient_of(network, parameters, *r) for r in zip(inputs, targets, strict=True)]
-    if class_weights:
-        gradients = [class_weights[t] * g for t, g in zip(targets, gradients, strict=True)]
-    middle = np.mean([math.hypot(*gradient) for gradient in gradients])
-    for clip in (1e-6, middle, 1e6):
-        expected = sum(g * clip / max(clip, math.hypot(*g)) for g in gradients)
+    norms = [math.hypot(*gradient) for gradient in gradients]
+    if by_worst_label:
+        for n, row in enumerate(inputs):
+            scores = scores_of(network, parameters, row)
+            unlikely = (np.append(0, scores) if network.classes == 2 else scores).argmin()
+            norms[n] = max(norms[n], math.hypot(*gradient_of(network, parameters, row, unlikely)))
+    for clip in (1e-6, np.mean(norms), 1e6):
+        expected = sum(g * clip / max(clip, n) for g, n in zip(gradients, norms, strict=True))
         total = network.clipped_sum(parameters, inputs, targets, clip)
         assert total.dtype == network.dtype
         tolerance = 1e-4 if network.dtype == np.float32 else 1e-11
@@ -81,10 +84,10 @@ def test_clipped_sum_equals_a_per_example_loop(dtype, classes, hidden):
 
 @both_dtypes
 @every_depth
-@pytest.mark.parametrize("weights", [(0.5, 50), (3, 0, 0.1)], ids=str)
-def test_class_weights_apply_before_clipping(dtype, hidden, weights):
-    network = Network(FEATURES, len(weights), hidden, class_weights=weights, dtype=dtype)
-    assert_equals_loop(network, weights)
+@pytest.mark.parametrize("classes", [2, 3])
+def test_a_record_can_be_scaled_as_if_it_had_its_least_likely_class(dtype, hidden, classes):
+    network = Network(FEATURES, classes, hidden, by_worst_label=True, dtype=dtype)
+    assert_equals_loop(network, by_worst_label=True)
 
 
 @both_dtypes
@@ -93,16 +96,15 @@ def test_class_weights_apply_before_clipping(dtype, hidden, weights):
 @given(
     row=st.lists(extremes, min_size=FEATURES, max_size=FEATURES),
     target=st.integers(0, 2) | extremes,
-    weight=st.sampled_from([None, 1e-30, 100, 1e30]),
+    worst=st.booleans(),
     scale=st.sampled_from([0, 1e-20, 1]),
     clip=clips,
     place=st.integers(0, 12),
 )
 def test_one_record_moves_the_sum_by_at_most_the_clip(
-    dtype, classes, hidden, row, target, weight, scale, clip, place
+    dtype, classes, hidden, row, target, worst, scale, clip, place
 ):
-    weights = [1] * (classes - 1) + [weight] if classes and weight else None
-    network = Network(FEATURES, classes, hidden, class_weights=weights, dtype=dtype)
+    network = Network(FEATURES, classes, hidden, by_worst_label=worst, dtype=dtype)
     parameters, inputs, targets = batch(network)
     parameters *= scale
     alone = network.clipped_sum(parameters, np.array([row]), np.array([target]), clip)
@@ -154,10 +156,9 @@ def test_a_record_that_is_not_finite_adds_zero(dtype, classes, hidden):
 
 @every_depth
 @pytest.mark.parametrize("classes", [2, 3])
-@pytest.mark.parametrize("weighted", [False, True])
-def test_a_target_that_is_no_class_adds_zero(hidden, classes, weighted):
-    weights = range(1, classes + 1) if weighted else None
-    network = Network(FEATURES, classes, hidden, class_weights=weights)
+@pytest.mark.parametrize("worst", [False, True])
+def test_a_target_that_is_no_class_adds_zero(hidden, classes, worst):
+    network = Network(FEATURES, classes, hidden, by_worst_label=worst)
     for target in (-1, classes, 2**63 - 1, -(2**63), 0.5, 1e-320, math.nan, math.inf):
         assert_adds_zero(network, [1, 2, 0, 1], target)
 
@@ -234,11 +235,6 @@ def test_a_perceptron_starts_from_seeded_glorot_weights():
         ({"classes": 1}, "two classes"),
         ({"hidden": [4, 0]}, "hidden layer"),
         ({"dtype": np.float16}, "float32 or float64"),
-        ({"class_weights": [1]}, "2 class weights"),
-        ({"class_weights": [1, -1]}, "not negative"),
-        ({"class_weights": [1, math.nan]}, "finite"),
-        ({"class_weights": [1, 1e39], "dtype": np.float32}, "finite"),
-        ({"class_weights": [1, 1], "classes": None}, "regression"),
     ],
 )
 def test_bad_settings_are_refused_by_name(settings, cause):

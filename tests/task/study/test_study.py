@@ -72,7 +72,7 @@ def test_the_plan_uses_its_budget_and_no_more(settings):
 
 def test_declared_columns_leave_more_for_training():
     declared, learned = make_plan(study()), make_plan(study(columns={"x": "number"}))
-    assert "scales" not in [release.purpose for release in declared.releases]
+    assert declared.release("survey").noise_multiplier > learned.release("survey").noise_multiplier
     assert (
         declared.release("training").noise_multiplier
         < 0.95 * learned.release("training").noise_multiplier
