@@ -106,7 +106,7 @@ def _survey_table() -> _Table:
     """Each canary has a power of 4 in six columns, and a hash bucket in two."""
     numbers, words = [f"number {n}" for n in range(6)], ["word 0", "word 1"]
     columns = dict.fromkeys(numbers, "number") | dict.fromkeys(words, "category")
-    study = _STUDY.replace(epsilon=16, columns=columns)
+    study = _STUDY.replace(epsilon=22, columns=columns)
     powers = CELL_HIGHS[CELL_HIGHS > 0]
     values = 0.75 * np.concatenate([-powers, powers])
     texts = [f"canary {n}" for n in range(len(values))]
@@ -117,21 +117,21 @@ def _survey_table() -> _Table:
 def _scales_table() -> _Table:
     """Each canary is at one of the knots in four columns."""
     numbers = [f"number {n}" for n in range(4)]
-    study = _STUDY.replace(epsilon=25, columns=dict.fromkeys(numbers, "number"))
+    study = _STUDY.replace(epsilon=36, columns=dict.fromkeys(numbers, "number"))
     query = ScalesQuery(knots=dict.fromkeys(range(len(numbers)), tuple(_KNOTS)))
     return _Table(study, _rows(study, dict.fromkeys(numbers, _KNOTS)), Question(query))
 
 
 def _scores_table() -> _Table:
     """Each canary's score is at one of the knots."""
-    study = _STUDY.replace(epsilon=80, columns={"logit": "number"})
+    study = _STUDY.replace(epsilon=110, columns={"logit": "number"})
     query = ScoresQuery(encoding=_ENCODING, knots=tuple(_KNOTS))
     return _Table(study, _rows(study, {"logit": _KNOTS}), Question(query, _WEIGHTS))
 
 
 def _evaluation_table() -> _Table:
     """Each canary has one bin of one class."""
-    study = _STUDY.replace(epsilon=20, columns={"logit": "number"})
+    study = _STUDY.replace(epsilon=24, columns={"logit": "number"})
     marks = np.linspace(-4, 4, 2 * MAX_BINS + 1)
     edges, middles = marks[2:-1:2], marks[1::2]
     canaries = _rows(study, {"logit": np.tile(middles, 2), "outcome": np.repeat([0, 1], MAX_BINS)})
