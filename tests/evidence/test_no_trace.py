@@ -12,6 +12,8 @@ from harness.cluster import HUB, Cluster
 from harness.viewer import get
 from support import attempts_before_rounds, hushfed, people, study
 
+from hushfed import load
+
 CATEGORY = "heliotrope"
 EXTREME = 7.654321e27
 # Above every round, bucket and year, and below every port that the system hands out.
@@ -76,8 +78,9 @@ def collect(cluster, folder, *paths):
         (folder / f"served-{path.replace('/', '-')}").write_text(response.text)
 
 
-def test_a_deployment_keeps_and_shows_no_trace(tmp_path):
-    kept = tmp_path / "kept"
+def deploy(folder):
+    """Copy what the coordinator keeps and shows, and a site's files. Gives the noised count."""
+    kept = folder / "kept"
     data = {name: table(rows, rows, odd=name == "north") for name, rows in ROWS.items()}
     with Cluster() as cluster:
         cluster.start(*ROWS, data=data)
@@ -94,15 +97,23 @@ def test_a_deployment_keeps_and_shows_no_trace(tmp_path):
         fetch = "train", "--attach", run, "--out", kept / "run", "--state", cluster.root / HUB
         done = hushfed(*fetch)
         (kept / "printed").write_text(done.stdout + done.stderr)
-        (tmp_path / "site").mkdir()
+        (folder / "site").mkdir()
         for name in ("north.csv", "north.log"):
-            shutil.copy(cluster.root / name, tmp_path / "site")
+            shutil.copy(cluster.root / name, folder / "site")
+        return load(kept / "run").metrics["private"]["people"]
 
+
+def test_a_deployment_keeps_and_shows_no_trace(tmp_path):
+    for folder in (tmp_path / name for name in "abc"):
+        # About one run in forty, the noised count or an end of its interval is the true one.
+        if COUNTS[2] not in deploy(folder).values():
+            break
+    kept = folder / "kept"
     searched = {path.name for path in kept.rglob("*")}
     assert {"checkpoint.safetensors", "ledger.sqlite", "run.json", "report.html"} <= searched
     assert traces(kept) == set()
     at_the_site = {("north.csv", CATEGORY), ("north.csv", EXTREME), ("north.log", ROWS["north"])}
-    assert traces(tmp_path / "site") >= at_the_site
+    assert traces(folder / "site") >= at_the_site
 
 
 @pytest.mark.parametrize(
