@@ -34,7 +34,7 @@ def main(runtime, home, rounds):
             start_simulation(group)
         else:
             start_superlink(group, ["partition-id=0", "partition-id=1"])
-        print(run_app(group, EXAMPLE, f"rounds={rounds} holdout=0"))
+        print(run_app(group, EXAMPLE, f"rounds={rounds} holdout=0", timeout=600))
 
 
 if __name__ == "__main__":

@@ -262,7 +262,8 @@ def test_state_folders_are_private_and_logs_hold_no_secret(cluster):
     cluster.reaches(cluster.submit(), "finished")
 
     hub, site = cluster.root / HUB, cluster.root / "north"
-    assert {folder.stat().st_mode & 0o777 for folder in (hub, site, site / "runs")} == {0o700}
+    folders = [hub, site, *filter(Path.is_dir, site.rglob("*"))]
+    assert {folder.stat().st_mode & 0o777 for folder in folders} == {0o700}
     private = [hub / "authority.pem", hub / "sites.json", *filter(Path.is_file, site.rglob("*"))]
     assert {path.stat().st_mode & 0o777 for path in private} == {0o600}
 
