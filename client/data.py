@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from dataclasses import replace
 from functools import lru_cache, partial
 from hashlib import sha256
 from typing import Any, NamedTuple
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hushfed.dp.mechanisms.randomness import SecureRandom
-from hushfed.task.data.records import Records
+from hushfed.task.data.records import Records, labelled
 from hushfed.task.data.sums import Batches, Statistic, batched_total, plain_total
 from hushfed.task.data.units import Sampler, unit_draws
 from hushfed.task.jobs.job import Job, Query, Stage, Units
@@ -26,15 +27,25 @@ class Asked(NamedTuple):
 
 
 class SiteData:
-    """The records, with the study's job and the units that each of its stages covers."""
+    """The records, with the study's job and the units that each of its stages covers.
+
+    `records` are the rows with a usable label. The rest reach only a stage that asks for them.
+    """
 
     def __init__(self, job: Job, records: Records, key: bytes) -> None:
+        usable = labelled(records, job.study)
+        # With the labelled rows first, both sets of records share one copy.
+        self._every_row = (
+            records if usable.all() else records.take((~usable).argsort(kind="stable"))
+        )
+        records = replace(self._every_row, unrecognised=None).first(int(usable.sum()))
         self.job, self.study, self.records = job, job.study, records
         self.held_out = unit_draws(records, key) < job.study.held_out_share
         self._samplers: dict[Units, Sampler] = {
             "all": Sampler(records, np.arange(len(records))),
             "not held out": Sampler(records, (~self.held_out).nonzero()[0]),
             "held out": Sampler(records, self.held_out.nonzero()[0]),
+            "labelled or not": Sampler(self._every_row, np.arange(len(usable))),
         }
         self._stages = {stage.name: stage for stage in job.stages}
         self._told: set[str] = set()
@@ -59,9 +70,10 @@ class SiteData:
         stage, statistic, rows_per_unit, _ = asked
         sample = self._samplers[stage.units].sample(stage.sampling_rate, random, rows_per_unit)
         control = partial(self._after_failure, stage, statistic, batches.rows if batches else 1)
+        records = self._every_row if stage.units == "labelled or not" else self.records
         if batches:
-            return batched_total(statistic, self.records, sample, batches, random, control)
-        return plain_total(statistic, self.records.take(sample), control)
+            return batched_total(statistic, records, sample, batches, random, control)
+        return plain_total(statistic, records.take(sample), control)
 
     def trials(self) -> list[tuple[Stage[Any], Statistic]]:
         """The job's harmless questions, as statistics."""

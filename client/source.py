@@ -12,7 +12,7 @@ import numpy as np
 from hushfed.client.state.policy import Policy
 from hushfed.task.data.arrays import is_loader, is_npz, is_pair, loaded
 from hushfed.task.data.reader import Outline, TableFile, outline_of, read_apart
-from hushfed.task.data.records import Records, check_raw_targets
+from hushfed.task.data.records import Records, check_raw_targets, labelled
 from hushfed.task.data.sources import source_reader
 from hushfed.task.errors import InputError
 from hushfed.task.study import Study
@@ -83,7 +83,7 @@ def _from_file(policy: Policy) -> Source:
         check_unchanged()
         records = read_apart(file.model_copy(update={"study": study}))[1]
         check_unchanged()
-        if dropped := outline.rows - len(records):
+        if dropped := outline.rows - int(labelled(records, study).sum()):
             log.warning("%s rows have no usable label or unit in this study", dropped)
         return records
 

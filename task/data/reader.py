@@ -11,9 +11,9 @@ from typing import get_args
 
 import numpy as np
 
-from hushfed.task.data.records import Records, table_records
+from hushfed.task.data.records import Records
 from hushfed.task.data.repeats import check_rows_are_people
-from hushfed.task.data.sources import study_table
+from hushfed.task.data.sources import site_records
 from hushfed.task.errors import InputError
 from hushfed.task.study import Study
 from hushfed.task.tables import (
@@ -93,8 +93,7 @@ def _read(file: TableFile) -> tuple[Outline, Records]:
     expect = [file.unit] if file.unit else []
     table = read_table(file.data, expect=expect, decimal=file.decimal, date_order=file.date_order)
     if file.study:
-        records = table_records(study_table(table, file.study, units=True), file.study)[0]
-        return Outline(rows=len(table)), records
+        return Outline(rows=len(table)), site_records(table, file.study)
     nothing = Records(np.empty((0, 0)), np.empty((0, 0), np.int16), np.empty(0))
     return outline_of(table, file.unit, file.rows_are_people), nothing
 

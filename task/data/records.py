@@ -3,6 +3,7 @@
 import hashlib
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -29,6 +30,9 @@ class Records:
     targets: NDArray[Any] | None = None
     unit_rows: NDArray[np.intp] | None = None  # how many rows the row's unit has
     present: NDArray[np.bool_] | None = None  # in a fixed batch, the rows that are not padding
+    # For screening: the cells that hold something, but nothing that the study can read. It has a
+    # column for each number, then for each category, then for the label.
+    unrecognised: NDArray[np.bool_] | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -45,6 +49,11 @@ class Records:
         arrays = vars(self).values()
         taken: list[Any] = [None if array is None else array.take(rows, 0) for array in arrays]
         return Records(*taken)
+
+    def first(self, rows: int) -> "Records":
+        """The first rows, without a copy."""
+        cut: list[Any] = [None if array is None else array[:rows] for array in vars(self).values()]
+        return Records(*cut)
 
     def in_slots(self, rows: RowIndices) -> "Records":
         """A fixed batch of these rows, with made-up padding wherever `rows` is negative."""
@@ -73,33 +82,93 @@ def code_count(column: Column) -> int:
     return (len(column.categories) if column.categories else BUCKETS) + 1
 
 
+def column_numbers(table: Table, name: str, column: Column) -> NDArray[np.float64]:
+    """A column of numbers or dates, with NaN too for its codes for missing."""
+    values = table.numbers(name, "date" if column.kind == "date" else "number")
+    for code in column.missing or ():
+        if (number := _number(code)) is not None and column.kind == "number":
+            values[values == number] = np.nan
+    # Grouping cells by their text is slow, and numbers seldom need it.
+    if any(column.kind == "date" or _number(code) is None for code in column.missing or ()):
+        values[_coded_missing(table.categories(name), column)] = np.nan
+    return values
+
+
+def column_categories(table: Table, name: str, column: Column) -> Categories:
+    """A column of categories, in which its codes for missing are missing."""
+    cells = table.categories(name)
+    if not column.missing:
+        return cells
+    return replace(cells, codes=np.where(_coded_missing(cells, column), -1, cells.codes))
+
+
+def unrecognised_cells(table: Table, name: str, column: Column) -> NDArray[np.bool_]:
+    """The rows whose cell is not missing, yet is no number, date or listed category."""
+    if column.kind != "category":
+        unreadable = table.unreadable_rows(name, column.kind)
+        if column.missing:
+            unreadable &= ~_coded_missing(table.categories(name), column)
+        return unreadable
+    if not column.categories:
+        return np.zeros(len(table), bool)
+    cells = column_categories(table, name, column)
+    return np.asarray(
+        (cells.codes >= 0) & (_codes(cells, column.categories) == len(column.categories))
+    )
+
+
+def label_column(study: Study) -> Column:
+    """The label, as if it were declared like any other column."""
+    if study.classes:
+        return Column(kind="category", categories=study.classes)
+    return Column(kind="number", range=study.label_range)
+
+
 def table_features(table: Table, study: Study) -> Records:
     """Every row of `table`, without its label."""
     numbers = np.empty((len(table), len(study.numbers)))
     for position, (name, column) in enumerate(study.numbers.items()):
-        numbers[:, position] = table.numbers(name, "date" if column.kind == "date" else "number")
+        numbers[:, position] = column_numbers(table, name, column)
     codes = np.empty((len(table), len(study.categories)), np.int16)
     for position, (name, column) in enumerate(study.categories.items()):
-        codes[:, position] = _codes(table.categories(name), column.categories)
+        codes[:, position] = _codes(column_categories(table, name, column), column.categories)
     return Records(numbers, codes, np.full(len(table), np.nan))
 
 
-def table_records(table: Table, study: Study, *, units: bool = True) -> tuple[Records, RowIndices]:
-    """The rows that have whatever label and unit the study names; and where they stood."""
+def table_records(
+    table: Table, study: Study, *, units: bool = True, to_screen: bool = False
+) -> tuple[Records, RowIndices]:
+    """The rows that have whatever label and unit the study names; and where they stood.
+
+    With `to_screen`, if the study screens, the rows without a usable label are there too and
+    `unrecognised` is filled in. Only screening may see them: `labelled` tells them apart.
+    """
+    to_screen = to_screen and study.screening != "off"
     features = table_features(table, study)
     labels = _labels(table, study.label, study) if study.label else features.labels
-    usable, digests = ~np.isnan(labels) if study.label else np.ones(len(table), bool), None
+    has_label = ~np.isnan(labels) if study.label else np.ones(len(table), bool)
+    usable, digests = has_label | to_screen, None
     if study.unit and units:
         ids = table.identifiers(study.unit)
         usable &= ids.codes >= 0
         # The last entry serves the rows without an id, which are dropped.
         digests = np.frombuffer(b"".join(map(_digest, [*ids.keys, ""])), "V16")[ids.codes]
     records, rows = Records(features.numbers, features.codes, labels, digests), usable.nonzero()[0]
+    if to_screen:
+        records = replace(records, unrecognised=_unrecognised(table, study))
     records = records if usable.all() else records.take(rows)
     if digests is not None:
         unit_of_row = ids.codes[rows]
-        records = replace(records, unit_rows=np.bincount(unit_of_row)[unit_of_row])
+        counts = np.bincount(unit_of_row[has_label[rows]], minlength=len(ids.keys))
+        records = replace(records, unit_rows=counts[unit_of_row])
     return records, rows
+
+
+def labelled(records: Records, study: Study) -> NDArray[np.bool_]:
+    """Which rows every stage may see. The others are there for screening alone."""
+    if records.unrecognised is None or not study.label:
+        return np.ones(len(records), bool)
+    return np.asarray(~np.isnan(records.labels))
 
 
 def array_records(inputs: Any, targets: Any, study: Study) -> Records:
@@ -141,6 +210,26 @@ def target_table(targets: NDArray[Any]) -> Table:
     if targets.size != len(targets):
         raise InputError(f"expected one target for each example, not shape {targets.shape}")
     return read_table({"target": targets.reshape(-1)}, name="targets")
+
+
+def _unrecognised(table: Table, study: Study) -> NDArray[np.bool_]:
+    found = np.zeros((len(table), len(study.columns) + 1), bool)
+    for position, (name, column) in enumerate((study.numbers | study.categories).items()):
+        found[:, position] = unrecognised_cells(table, name, column)
+    if study.label:
+        found[:, -1] = unrecognised_cells(table, study.label, label_column(study))
+    return found
+
+
+def _coded_missing(cells: Categories, column: Column) -> NDArray[np.bool_]:
+    codes = {category_key(code) for code in column.missing or ()}
+    return np.array([key in codes for key in cells.keys] + [False])[cells.codes]
+
+
+def _number(text: str) -> float | None:
+    with suppress(ValueError):
+        return float(text)
+    return None
 
 
 def _labels(table: Table, name: str, study: Study) -> NDArray[np.float64]:

@@ -43,4 +43,9 @@ def source_reader(source: Any) -> tuple[int, Callable[[Study], Records]]:
             raise InputError("there must be one target for each input")
         return len(inputs), lambda study: array_records(inputs, targets, study)
     table = read_table(source)
-    return len(table), lambda study: table_records(study_table(table, study, units=True), study)[0]
+    return len(table), lambda study: site_records(table, study)
+
+
+def site_records(table: Table, study: Study) -> Records:
+    """All that a site holds for a study, with the rows that only screening may see."""
+    return table_records(study_table(table, study, units=True), study, to_screen=True)[0]

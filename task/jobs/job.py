@@ -26,7 +26,7 @@ from hushfed.task.validation import Document
 # Three attempts at σ√3, averaged, cost and tell the same as one at σ, but survive losing one.
 SHORT_STAGE_ATTEMPTS = 3
 
-Units = Literal["all", "not held out", "held out"]
+Units = Literal["all", "not held out", "held out", "labelled or not"]
 
 
 class Query(Document):
@@ -58,7 +58,8 @@ class Stage(Generic[AnyQuery]):
             divide what is left, and their attempts are the run's rounds.
         attempts: How many it has. One that is lost is used up.
         sampling_rate: The chance that a unit joins an attempt.
-        units: Which of a site's units it covers.
+        units: Which of a site's units it covers. Only "labelled or not" has the rows whose label
+            is unusable, and `Records.unrecognised`.
         by_site: Whether each site's sum is released, with all the noise, in place of their total.
     """
 

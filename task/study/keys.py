@@ -18,11 +18,16 @@ from hushfed.task.validation import Document, explained, suggestion
 MAX_COLUMNS = 5000
 MAX_CLASSES = 1000
 MAX_CATEGORIES = 10_000
+MAX_MISSING_CODES = 100
 MAX_ROUNDS = 1_000_000
 
 
 def _as_text(value: Any) -> Any:
     return str(value) if isinstance(value, int | float) else value
+
+
+def _date_as_text(value: Any) -> Any:
+    return value.isoformat() if isinstance(value, date) else value
 
 
 def _as_days(value: Any) -> Any:
@@ -64,6 +69,7 @@ def _model_name(name: str) -> str:
 Name = Annotated[str, StringConstraints(min_length=1, max_length=1000)]
 Value = Annotated[Name, BeforeValidator(_as_text)]
 Values = Annotated[tuple[Value, ...], AfterValidator(_distinct)]
+MissingCode = Annotated[Value, BeforeValidator(_date_as_text)]
 Real = Annotated[float, BeforeValidator(_no_truth_value)]
 Whole = Annotated[int, BeforeValidator(_no_truth_value)]
 Epsilon = Annotated[Real, Field(ge=1e-3, le=1000)]
@@ -73,11 +79,15 @@ Range = Annotated[tuple[End, End], AfterValidator(_rising)]
 
 
 class Column(Document):
-    """How to read a column. A `range` or `categories`, if declared, is not learned from data."""
+    """How to read a column. A `range` or `categories`, if declared, is not learned from data.
+
+    A cell that holds one of `missing` is read as an empty one.
+    """
 
     kind: Kind
     range: Range | None = None
     categories: Annotated[Values, Field(min_length=1, max_length=MAX_CATEGORIES)] | None = None
+    missing: Annotated[tuple[MissingCode, ...], Field(max_length=MAX_MISSING_CODES)] | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -94,6 +104,10 @@ class Column(Document):
             raise ValueError("a category has categories, not a range")
         if self.kind != "category" and self.categories:
             raise ValueError(f"a {self.kind} has a range, not categories")
+        listed = {category_key(value) for value in self.categories or ()}
+        for code in self.missing or ():
+            if category_key(code) in listed:
+                raise ValueError(f"{code!r} is both a category and a code for missing")
         return self
 
 
@@ -110,9 +124,10 @@ class Study(Document):
         task, classes, label_range: Whether the label has classes or is a number, and its values.
         unit: The column that ties one person's rows together.
         rows_are_people: Says that an id which repeats is not a person's, so no `unit` is needed.
-        columns: Each input column's kind, range or categories.
+        columns: Each input column's kind, range or categories, and its codes for missing.
         input_shape: For arrays, in place of `columns`: one example's shape.
         read_from_data: Which public names Hushfed read from data, and no person typed.
+        screening: Whether a site whose table is coded unlike the others' stops the run.
         epsilon, delta: The whole run's budget.
         accounting: How ε adds up over releases.
         trust, colluders: Who adds the noise, and how many sites may side with the coordinator.
@@ -147,6 +162,7 @@ class Study(Document):
     columns: Annotated[dict[Name, Column], Field(max_length=MAX_COLUMNS)] = {}
     input_shape: Annotated[tuple[Annotated[Whole, Field(gt=0)], ...], Field(max_length=8)] = ()
     read_from_data: tuple[Literal["columns", "label", "sites"], ...] = ()
+    screening: Literal["stop", "warn", "off"] = "stop"
 
     epsilon: Epsilon = 1.0
     delta: Delta = 1e-6

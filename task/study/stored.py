@@ -22,6 +22,7 @@ BASELINE: dict[str, Any] = {
     "columns": {},
     "input_shape": [],
     "read_from_data": [],
+    "screening": "off",
     "epsilon": 1.0,
     "delta": 1e-6,
     "accounting": "pld",
