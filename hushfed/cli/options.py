@@ -32,6 +32,10 @@ Decimal = Annotated[
 DateOrder = Annotated[
     Literal["dmy", "mdy"] | None, Option(help="Day or month first, where 01/02/2024 is ambiguous.")
 ]
+Screening = Annotated[
+    Literal["stop", "warn", "off"] | None,
+    Option(help="If one site's table is coded unlike the others'. warn goes on. [default: stop]"),
+]
 
 Model = Annotated[
     str | None, Option(metavar="NAME", help="linear, mlp or module:function. [default: linear]")

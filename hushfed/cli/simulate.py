@@ -37,6 +37,7 @@ def simulate(
     sampling_rate: options.SamplingRate = None,
     accounting: options.Accounting = None,
     trust: options.TrustMode = None,
+    screening: options.Screening = None,
     compare: Annotated[
         bool, Option("--compare", help="Also train with no privacy, and at each site alone.")
     ] = False,
@@ -73,6 +74,7 @@ def simulate(
         sampling_rate=sampling_rate,
         accounting=accounting,
         trust=trust,
+        screening=screening,
         seed=seed,
         hold_some_out=compare and not test,
         engine=engine,

@@ -33,6 +33,7 @@ def train(
     sampling_rate: options.SamplingRate = None,
     accounting: options.Accounting = None,
     trust: options.TrustMode = None,
+    screening: options.Screening = None,
     out: options.Out = None,
     as_json: options.Json = False,
 ) -> None:
@@ -67,6 +68,7 @@ def train(
             sampling_rate=sampling_rate,
             accounting=accounting,
             trust=trust,
+            screening=screening,
         )
     )
     if not detach:

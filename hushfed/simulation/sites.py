@@ -14,7 +14,7 @@ from hushfed.dp.mechanisms.randomness import SecureRandom
 from hushfed.task.data.arrays import is_dataset, is_pair, loaded
 from hushfed.task.data.check import check_labels, unreadable_notes
 from hushfed.task.data.declare import declare_arrays, declare_tables, marked_as_read
-from hushfed.task.data.records import Records, array_records, table_records
+from hushfed.task.data.records import Records, array_records, labelled, table_records
 from hushfed.task.data.sources import open_table
 from hushfed.task.data.units import unit_draws
 from hushfed.task.errors import InputError
@@ -78,12 +78,16 @@ def gather(
         study, sites = _from_arrays(sources, study, split)
     else:
         study, sites = _from_tables(sources, study, reading, split)
-    labels = np.concatenate([records.labels for records in sites.values()])
+    labels = np.concatenate([r.labels[labelled(r, study)] for r in sites.values()])
     if len(labels) and labels.min() == labels.max():
         value = study.classes[int(labels[0])] if study.classes else float(labels[0])
         raise InputError(f"the label has only one class in the data, {value!r}")
     if len(sources) == 1 and not split.column:
         (records,) = sites.values()
+        if split.skew is not None:
+            # Such sites differ in their classes by design, and a row with no class has no site.
+            records = records.take(labelled(records, study).nonzero()[0])
+            study = study.replace(screening="warn" if study.screening == "stop" else None)
         count = split.sites or DEFAULT_SITES
         names = [f"site-{number}" for number in range(1, count + 1)]
         sites = _grouped(records, _draw_sites(records, study, count, split.skew, random), names)
@@ -175,7 +179,7 @@ def _from_tables(
         log.warning(note)
     sites = {}
     for name, table in zip(sources, tables, strict=True):
-        records, rows = table_records(open_table(table, study, units=True), study)
+        records, rows = table_records(open_table(table, study, units=True), study, to_screen=True)
         check_labels(records, study, table.name)
         for note in unreadable_notes(table, study):
             log.warning(note)
@@ -187,7 +191,8 @@ def _from_tables(
                 marked_as_read(study, "sites"),
                 _grouped(records, site_of_row[rows], names),
             )
-        _note_dropped(table, sum(map(len, sites.values())) if split.column else len(records))
+        kept = sites.values() if split.column else [records]
+        _note_dropped(table, sum(int(labelled(part, study).sum()) for part in kept))
     return study, sites
 
 

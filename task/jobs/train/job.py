@@ -8,9 +8,10 @@ from hushfed.dp.mechanisms.adaptive import MAX_COUNT_SHARE, AdaptiveClip
 from hushfed.task.data.records import Records
 from hushfed.task.encoding.format_1 import earlier_encoding
 from hushfed.task.errors import InputError
-from hushfed.task.jobs.encoding_stages import SCALES, SURVEY, encoding_stages
+from hushfed.task.jobs.encoding_stages import SCALES, SURVEY
 from hushfed.task.jobs.job import Job, Outlook, Question, Stage, saved_releases
 from hushfed.task.jobs.result import Arrays, Display, JobResult
+from hushfed.task.jobs.screening.stage import screened_encoding_stages
 from hushfed.task.jobs.train.calibration import (
     CALIBRATION,
     SCORES,
@@ -93,7 +94,7 @@ class TrainJob(Job):
             evaluation: scored,
         }
         self.stages = [
-            *encoding_stages(study),
+            *screened_encoding_stages(study),
             training,
             *(s for s, wanted in after.items() if wanted),
         ]

@@ -11,9 +11,9 @@ from hushfed.dp.mechanisms.noise import Noised, average
 from hushfed.task.encoding.knots import Distribution, Floats
 from hushfed.task.encoding.survey import LABEL
 from hushfed.task.errors import InputError
-from hushfed.task.jobs.encoding_stages import EncodingLearner
 from hushfed.task.jobs.job import SHORT_STAGE_ATTEMPTS, Job, Outlook, Question
 from hushfed.task.jobs.result import Arrays
+from hushfed.task.jobs.screening.stage import ScreeningLearner
 from hushfed.task.jobs.train.calibration import (
     CALIBRATION,
     SCORES,
@@ -38,7 +38,7 @@ from hushfed.task.tables import category_key
 _SCORE_REACH = 8  # logits, or a label's spreads, around its base: beyond them, scores count alike
 
 
-class TrainLearner(EncodingLearner):
+class TrainLearner(ScreeningLearner):
     def __init__(self, job: Job, outlook: Outlook, predictors: PredictorCache) -> None:
         super().__init__(job, outlook)
         self._predictors, self._custom = predictors, job.model
@@ -53,6 +53,7 @@ class TrainLearner(EncodingLearner):
         return self._trainer
 
     def ask(self, stage: str) -> Question | None:
+        self.check_screening(stage)
         if stage == TRAINING:
             trainer = self.trainer
             query = TrainingQuery(
@@ -92,6 +93,7 @@ class TrainLearner(EncodingLearner):
             rows_per_unit=self.fit.rows_per_unit if self.study.unit else None,
             unlearned=tuple(self.fit.unlearned()),
             faint=self.fit.count_may_be_zero,
+            screening=self.screened,
         )
         return TrainedModel(self.study, facts, self._calibrated(), self._custom)
 

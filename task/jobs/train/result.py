@@ -9,6 +9,7 @@ from hushfed.task.data.records import Records
 from hushfed.task.encoding.encoder import Encoding
 from hushfed.task.figures import figure
 from hushfed.task.jobs.result import Arrays, Display, JobResult
+from hushfed.task.jobs.screening.outcome import Screened
 from hushfed.task.jobs.train.metrics.estimate import Estimate
 from hushfed.task.jobs.train.metrics.exact import exact_metrics
 from hushfed.task.model import Model, Vector
@@ -41,6 +42,7 @@ class TrainingFacts(Document):
     test_metrics: dict[str, float] | None = None
     unlearned: tuple[str, ...] = ()
     faint: bool = False  # the noised count of units could be zero
+    screening: Screened | None = None
 
 
 class TrainedModel(JobResult):
@@ -91,7 +93,8 @@ class TrainedModel(JobResult):
         }
 
     def warnings(self) -> dict[str, str]:
-        facts, found = self.facts, {}
+        facts = self.facts
+        found = facts.screening.warnings() if facts.screening else {}
         if facts.faint:
             found["no_usable_rows"] = (
                 "The noise hides whether any row was usable. Run `hushfed check` at the sites."
