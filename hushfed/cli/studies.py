@@ -22,6 +22,7 @@ def init(
     as_json: options.Json = False,
 ) -> None:
     """Write a study with a sample's column names, kinds and classes."""
+    from hushfed.task.data.check import missing_code_notes
     from hushfed.task.data.declare import declare_tables
     from hushfed.task.files import write_new
     from hushfed.task.study import Study
@@ -32,7 +33,7 @@ def init(
     study = Study().replace(label=label, unit=unit, rows_are_people=rows_are_people, task=task)
     study, notes = declare_tables(study, [table], ignore or ())
     write_new(out, commented_study(study, notes.public).encode())
-    for line in notes.all:
+    for line in notes.all + missing_code_notes(table, study):
         note(line)
     if as_json:
         say_json({"file": str(out), "study": study.model_dump(mode="json", exclude_none=True)})
@@ -58,6 +59,8 @@ def check(
     found = reading(
         data, job_for(declared).study, check_ids=True, decimal=decimal, date_order=date_order
     )
+    for line in found["notes"]:
+        note(line)
     say_json(found) if as_json else say_reading(found)
 
 

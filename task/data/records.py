@@ -88,8 +88,7 @@ def column_numbers(table: Table, name: str, column: Column) -> NDArray[np.float6
     for code in column.missing or ():
         if (number := _number(code)) is not None and column.kind == "number":
             values[values == number] = np.nan
-    # Grouping cells by their text is slow, and numbers seldom need it.
-    if any(column.kind == "date" or _number(code) is None for code in column.missing or ()):
+    if _has_text_codes(column):
         values[_coded_missing(table.categories(name), column)] = np.nan
     return values
 
@@ -106,7 +105,7 @@ def unrecognised_cells(table: Table, name: str, column: Column) -> NDArray[np.bo
     """The rows whose cell is not missing, yet is no number, date or listed category."""
     if column.kind != "category":
         unreadable = table.unreadable_rows(name, column.kind)
-        if column.missing:
+        if _has_text_codes(column):
             unreadable &= ~_coded_missing(table.categories(name), column)
         return unreadable
     if not column.categories:
@@ -224,6 +223,11 @@ def _unrecognised(table: Table, study: Study) -> NDArray[np.bool_]:
 def _coded_missing(cells: Categories, column: Column) -> NDArray[np.bool_]:
     codes = {category_key(code) for code in column.missing or ()}
     return np.array([key in codes for key in cells.keys] + [False])[cells.codes]
+
+
+def _has_text_codes(column: Column) -> bool:
+    """Grouping cells by their text is slow, and numbers seldom need it."""
+    return any(column.kind == "date" or _number(code) is None for code in column.missing or ())
 
 
 def _number(text: str) -> float | None:

@@ -36,7 +36,9 @@ _MISSING_LABELS = 0.6
 # the least: creatinine's units differ 88 times, and children's ages from the elderly's about 9.
 _BULK, _GAP = 3, 4
 _MOST_CODES = 4  # at one site: wards and postcodes rightly share none, but there are more of them
-_THERE, _LACKING = 3.5, 3.0  # deviations from zero: a code is in use above one, unused below other
+_HOLDS = 1.5  # deviations between two sites: a code that neither holds would only add noise
+_SECOND_CODE = 5.0  # deviations: at 3.5, a column of the sites' names stopped 1 run in 1,000
+_THERE, _LACKING = 4.0, 3.0  # deviations from zero: a code is in use above one, unused below other
 
 
 @dataclass(frozen=True)
@@ -146,15 +148,15 @@ def _other_codes(counts: Counts) -> Suspicion:
     fullest = int((counts.detail * used).sum(axis=1).argmax())
     reference = _repeated(counts, fullest)
     # Which of two sites holds a code is clearer than whether either does.
-    leads = (counts.detail - reference.detail) / np.hypot(counts.deviation, reference.deviation)[
-        :, None
-    ]
-    own, theirs = (leads > 1.5) & lacking[fullest], (leads < -1.5) & lacking
+    deviation = np.hypot(counts.deviation, reference.deviation)[:, None]
+    leads = (counts.detail - reference.detail) / deviation
+    own, theirs = (leads > _HOLDS) & lacking[fullest], (leads < -_HOLDS) & lacking
     scores = np.minimum(
         counts.excess((counts.detail * own).sum(axis=1), own.sum(axis=1), 0.5, MISSING),
         reference.excess((reference.detail * theirs).sum(axis=1), theirs.sum(axis=1), 0.5, MISSING),
     )
-    codes = np.maximum(used.sum(axis=1), used[fullest].sum())
+    codes = (counts.detail > _SECOND_CODE * np.hypot(counts.deviation, 1)[:, None]).sum(axis=1)
+    codes = np.maximum(codes, codes[fullest])
     shared = (used & used[fullest]).any(axis=1)
     recoded = (codes >= 2) & (codes <= _MOST_CODES) & ~shared
     return Suspicion("codes", np.where(recoded, scores, np.minimum(scores, 1)), scores <= 0)
