@@ -107,7 +107,7 @@ class PrivateStrategy(Strategy):
             on_receipts,
         )
         self._key, self._random = key, random or SecureRandom()
-        self._fewest = sys.maxsize  # sites in any release so far
+        self._fewest = sys.maxsize  # sites in any total so far
         self._receipts: dict[int, Receipt] = {}
         self._answered: set[int] = set()
         self._asked_for_receipts: set[int] = set()
@@ -358,7 +358,8 @@ class PrivateStrategy(Strategy):
         if release := attempt.release(replies, list(names), self._random):
             self._on_release(stage.name, release)
             self._learner.absorb(stage.name, release)
-            self._fewest = min(self._fewest, 1 if stage.by_site else len(attempt.present))
+            if not stage.by_site:
+                self._fewest = min(self._fewest, len(attempt.present))
         self._answered = attempt.present
         self.attendance.note(attempt.present, attempt.failures)
         self._spending.update(self.gate, stage.name, stage.attempts if stage.has_rounds else None)

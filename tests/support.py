@@ -14,7 +14,7 @@ from hushfed.dp.ledger import Ledger
 from hushfed.protos.flower import received
 from hushfed.server import LocalGrid, PrivateStrategy
 from hushfed.task.data.reader import Outline
-from hushfed.task.data.records import table_records
+from hushfed.task.data.sources import site_records
 from hushfed.task.jobs.table import job_for
 from hushfed.task.protocol.plan import make_plan
 from hushfed.task.study import Study
@@ -52,7 +52,7 @@ def attempts_before_rounds(declared):
 def site(columns, guard=None, **keywords):
     table = read_table(columns)
     outline = Outline(rows=len(table), units=len(table))
-    source = Source(lambda s: table_records(table, s)[0], outline, "unchanged")
+    source = Source(lambda s: site_records(table, s), outline, "unchanged")
     return Site(source, guard, **keywords)
 
 

@@ -17,7 +17,7 @@ from hushfed.client.state.folder import SiteFolder
 from hushfed.client.state.identity import Identity, enrol
 from hushfed.protos.token import Token
 from hushfed.task.data.reader import Outline
-from hushfed.task.data.records import table_records
+from hushfed.task.data.sources import site_records
 from hushfed.task.tables import Table, read_table
 
 
@@ -26,7 +26,7 @@ def run_site(identity: Identity, table: Table, folder: SiteFolder) -> None:
     with folder.establish(folder.propose(trust="central", max_epsilon=MAX_EPSILON)) as ledger:
         outline = Outline(rows=len(table), units=len(table))
         site = Site(
-            Source(lambda study: table_records(table, study)[0], outline, ""), Guard(folder, ledger)
+            Source(lambda study: site_records(table, study), outline, ""), Guard(folder, ledger)
         )
         serve(client_app(lambda _: site), identity, terms=folder.terms().model_dump_json)
 

@@ -23,7 +23,7 @@ class SavedProgress(Document):
 
     format: Literal[1, 2] = 2
     attempts: int
-    fewest: int  # sites in any release so far
+    fewest: int  # sites in any total so far
     receipts: dict[int, Receipt]
     sites: dict[int, str]
     history: tuple[Round, ...]

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from hushfed.dp.mechanisms.trust import Trust, honest_sites
 from hushfed.dp.release import epsilon_of, scaled
+from hushfed.task.jobs.table import job_for
 from hushfed.task.protocol.plan import Plan
 from hushfed.task.protocol.receipt import Receipt
 
@@ -13,7 +14,7 @@ Observers = dict[str, float | None]
 
 
 def observer_epsilons(plan: Plan, honest: Sequence[int], fewest: int) -> Observers:
-    """ε for each, if each site's m is at most its `honest`, and a release has `fewest` or more.
+    """ε for each, if each site's m is at most its `honest`, and a total has `fewest` or more.
 
     `None` is no guarantee. The coordinator can choose the sites, so it gets no credit for more
     noise than each of them insists on.
@@ -35,7 +36,10 @@ def observer_epsilons(plan: Plan, honest: Sequence[int], fewest: int) -> Observe
         factor = math.sqrt(min(variance(k, known) for k in range(fewest, len(honest) + 1)))
         if factor == 1:
             return planned
-        return epsilon_of(scaled(plan.releases, factor), study.delta, study.accounting)
+        # A release that is made site by site has no other site's noise in it.
+        alone = {stage.name for stage in job_for(study).stages if stage.by_site}
+        releases = [r if r.purpose in alone else scaled([r], factor)[0] for r in plan.releases]
+        return epsilon_of(releases, study.delta, study.accounting)
 
     return {"public": epsilon(0), "another_site": epsilon(1), "coordinator": planned}
 

@@ -23,7 +23,7 @@ from hushfed.task.jobs.train.calibration import (
 )
 from hushfed.task.jobs.train.gradients import TRAINING, TrainingQuery
 from hushfed.task.jobs.train.metrics.errors import ErrorHistograms
-from hushfed.task.jobs.train.metrics.estimate import Estimate, Verdict
+from hushfed.task.jobs.train.metrics.estimate import Assessment, Estimate
 from hushfed.task.jobs.train.metrics.many_classes import even_edges
 from hushfed.task.jobs.train.metrics.query import EVALUATION, EvaluationQuery, scores
 from hushfed.task.jobs.train.metrics.two_classes import edges_for
@@ -83,12 +83,12 @@ class TrainLearner(ScreeningLearner):
     def result(self) -> TrainedModel:
         if not (self._trainer and self._trainer.steps):
             raise InputError("no site answered any training round, so there is no model")
-        verdict = self._verdict()
+        assessment = self._assessment()
         facts = TrainingFacts(
             encoding=self.trainer.encoding,
             decision_weights=self._decision_weights(),
-            private_metrics=verdict.estimates,
-            beats_guessing=verdict.beats_guessing if verdict.estimates else None,
+            private_metrics=assessment.estimates,
+            beats_guessing=assessment.beats_guessing if assessment.estimates else None,
             uncalibrated=CALIBRATION in self.outlook.noise and not self.releases[CALIBRATION],
             rows_per_unit=self.fit.rows_per_unit if self.study.unit else None,
             unlearned=tuple(self.fit.unlearned()),
@@ -101,7 +101,7 @@ class TrainLearner(ScreeningLearner):
         return self._calibrated() if self._trainer else None
 
     def metrics(self) -> dict[str, float]:
-        estimates = self._verdict().estimates
+        estimates = self._assessment().estimates
         return {name: e.value for name, e in estimates.items() if e.value is not None}
 
     def state(self) -> Arrays:
@@ -239,17 +239,19 @@ class TrainLearner(ScreeningLearner):
             edges=tuple(edges), decision_weights=self._decision_weights(), **self._common
         )
 
-    def _verdict(self) -> Verdict:
+    def _assessment(self) -> Assessment:
         if not self.releases[EVALUATION]:
-            return Verdict()
+            return Assessment()
         trainer, released = self.trainer, average(self.releases[EVALUATION])
         predictor = self._predictors.of(trainer.encoding)
         statistic = scores(predictor, self._calibrated(), self._evaluation_query())
         overfit = overfit_of(predictor, self.outlook.noise[TRAINING])
         if isinstance(statistic, ErrorHistograms) and not self.study.custom:
-            verdict = statistic.verdict(released, overfit, float(self._calibrated_scores().mean()))
+            assessment = statistic.assessment(
+                released, overfit, float(self._calibrated_scores().mean())
+            )
         else:
-            verdict = statistic.verdict(released, overfit)
+            assessment = statistic.assessment(released, overfit)
         count, deviation = self.fit.units
         people = Estimate(*(float(max(round(count + z * deviation), 0)) for z in (0, -1.96, 1.96)))
-        return Verdict({"people": people} | verdict.estimates, verdict.beats_guessing)
+        return Assessment({"people": people} | assessment.estimates, assessment.beats_guessing)

@@ -39,7 +39,7 @@ def expected_precision(study: Study, people: int, outlook: Outlook) -> Display:
             sums = ErrorHistograms.of(
                 _NORMAL * (1 - r2) ** 0.5, _NORMAL, np.full(2000, units / 2000)
             )
-            found = ErrorHistograms(predictor, nothing).verdict(
+            found = ErrorHistograms(predictor, nothing).assessment(
                 Noised(sums, noise[EVALUATION]), overfit
             )
             rows.append(
@@ -51,7 +51,7 @@ def expected_precision(study: Study, people: int, outlook: Outlook) -> Display:
             edges = edges_for(logits, units * float(expit(logits).mean()), noise[EVALUATION])
             statistic = RiskHistogram(predictor, nothing, edges, 0.0)
             released = Noised(statistic.expected(logits, units), noise[EVALUATION])
-            found = statistic.verdict(released, overfit)
+            found = statistic.assessment(released, overfit)
             rows += [
                 [f"{title}, if {words}", _half_width(found.estimates[name])]
                 for name, title in (("auc", "AUC"), ("calibration", "predicted over observed"))

@@ -13,11 +13,11 @@ from hushfed.task.data.records import Records
 from hushfed.task.encoding.knots import knot_histogram
 from hushfed.task.jobs.train.metrics.estimate import (
     SURE,
+    Assessment,
     Estimate,
     Floats,
     Overfit,
     Scores,
-    Verdict,
     count_draws,
     estimate,
     ratio,
@@ -49,7 +49,7 @@ class ErrorHistograms(Scores):
         histograms = [knot_histogram(values, _SIZES**2, weights)[:-1] for values in squares]
         return np.ravel(_WEIGHTS * histograms)
 
-    def verdict(self, released: Noised, overfit: Overfit, offset: float = 0) -> Verdict:
+    def assessment(self, released: Noised, overfit: Overfit, offset: float = 0) -> Assessment:
         """`offset` is how far the label's mean is from its centre, in spreads."""
         noise = np.maximum(released.deviation / _WEIGHTS, 0.3)
         counts = released.total.reshape(2, -1) / _WEIGHTS
@@ -82,7 +82,9 @@ class ErrorHistograms(Scores):
             ),
         }
         smaller = np.mean(size * (1 + flattery / 2) < guessed_size) > SURE
-        return Verdict(estimates, shows_gain(1 - unexplained * (1 + flattery), other_sign=smaller))
+        return Assessment(
+            estimates, shows_gain(1 - unexplained * (1 + flattery), other_sign=smaller)
+        )
 
     def _error(self, seen: Floats, most: Floats, guess: Floats, guess_most: Floats) -> Estimate:
         """From draws, in spreads, of what is seen and of the most that there may be."""

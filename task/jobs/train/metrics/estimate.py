@@ -33,7 +33,7 @@ class Estimate:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Assessment:
     """`beats_guessing` is true only if the release shows it."""
 
     estimates: dict[str, Estimate] = field(default_factory=dict)

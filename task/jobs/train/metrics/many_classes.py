@@ -11,10 +11,10 @@ from hushfed.task.data.records import Records
 from hushfed.task.data.steady import edges_below
 from hushfed.task.encoding.survey import count_cells
 from hushfed.task.jobs.train.metrics.estimate import (
+    Assessment,
     Floats,
     Overfit,
     Scores,
-    Verdict,
     count_draws,
     estimate,
     ratio,
@@ -68,7 +68,7 @@ class ClassHistograms(Scores):
             * self._weights
         )
 
-    def verdict(self, released: Noised, overfit: Overfit) -> Verdict:
+    def assessment(self, released: Noised, overfit: Overfit) -> Assessment:
         found = count_draws(released.total / self._weights, released.deviation / self._weights)
         histograms = found[:, :-4].reshape(len(found), self._classes, 2, self._bins)
         others, members = histograms[:, :, 0], histograms[:, :, 1]
@@ -94,7 +94,7 @@ class ClassHistograms(Scores):
             "accuracy": estimate(accuracy, 0, 1, lower=0.3 * shift, guess=float(shares.max())),
         }
         ordered = (estimates["auc"].low or 0) > 0.6
-        return Verdict(estimates, shows_gain(impurity - brier - flattery, other_sign=ordered))
+        return Assessment(estimates, shows_gain(impurity - brier - flattery, other_sign=ordered))
 
 
 def even_edges(units: float, deviation: float, classes: int) -> list[float]:

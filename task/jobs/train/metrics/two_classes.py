@@ -11,10 +11,10 @@ from hushfed.task.data.records import Records
 from hushfed.task.data.steady import edges_below
 from hushfed.task.encoding.survey import count_cells
 from hushfed.task.jobs.train.metrics.estimate import (
+    Assessment,
     Floats,
     Overfit,
     Scores,
-    Verdict,
     count_draws,
     estimate,
     ratio,
@@ -81,7 +81,7 @@ class RiskHistogram(Scores):
             np.append(_BINS * np.concatenate(counts), _REST * np.array(rest)) * units / len(logits)
         )
 
-    def verdict(self, released: Noised, overfit: Overfit) -> Verdict:
+    def assessment(self, released: Noised, overfit: Overfit) -> Assessment:
         weights = np.append(np.full(2 * self._bins, _BINS), [_REST, _REST])
         values = released.total / weights
         # The last two are sums of terms within ±1, of which an even spread has a variance of 1/3.
@@ -128,7 +128,7 @@ class RiskHistogram(Scores):
         }
         gains = rate * (1 - rate) - brier - brier_flattery
         ordered = (estimates["auc"].low or 0) > _CLEAR_AUC
-        return Verdict(estimates, shows_gain(gains, other_sign=ordered))
+        return Assessment(estimates, shows_gain(gains, other_sign=ordered))
 
     def _ordered_within(self) -> Floats:
         """By how much more than half of the pairs that share a bin are in the right order.
