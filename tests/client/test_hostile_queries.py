@@ -8,6 +8,7 @@ from harness.hostile import Target, form, plan_with
 from scipy.stats import binom, norm
 
 from hushfed import InputError, Study
+from hushfed.client.data import SiteData
 from hushfed.client.state.size import NoisedSize, count_release, slots_for
 from hushfed.dp.cap import OVERFLOW_SHARE, RenyiFilter, best_order
 from hushfed.dp.mechanisms.randomness import SecureRandom
@@ -375,6 +376,42 @@ class Slow(HandWritten):
     def predict(self, parameters, inputs):
         time.sleep(0.002 * len(inputs))
         return np.ones(len(inputs))
+
+
+class Fussy(HandWritten):
+    def predict(self, parameters, inputs):
+        return self.fault(inputs) if parameters[0] > 5 else np.ones(len(inputs))
+
+
+def test_weights_that_fail_on_every_record_stop_no_site_in_any_stage(tmp_path):
+    data = np.ones((9, 2)), np.arange(9) % 2
+    site, plan = (
+        Target(tmp_path / "a", data, model=Fussy(FAULTS["raises"])),
+        plan_with(ON_ARRAYS, 9),
+    )
+    queries = {
+        "training": TrainingQuery(encoding=Encoding(), clip=1),
+        "scores": ScoresQuery(encoding=Encoding(), knots=(0, 1)),
+        "evaluation": EvaluationQuery(encoding=Encoding()),
+    }
+    assert {release.purpose for release in plan.releases} == {"survey", *queries}
+    for stage, query in queries.items():
+        assert not isinstance(site.ask(plan, stage, query, np.full(2, 9.0)), Failure)
+
+
+def test_only_a_query_s_clip_may_change_without_a_new_trial_of_its_time():
+    declared = Study(label="y", classes=[0, 1, 2], columns=COLUMNS)
+    records = table_records(read_table(table(np.random.default_rng(0))), declared)[0]
+    data = SiteData(job_for(declared), records, b"key")
+
+    def work(stage, query, parameters=None):
+        return data.statistic(stage, query.model_dump_json(), parameters).work
+
+    one, other = ({0: (0, 1, 2, 3, 4)}, {0: (0, 1), 1: (0, 1)})  # their sums have one size
+    assert work("scales", ScalesQuery(knots=one)) != work("scales", ScalesQuery(knots=other))
+    trial = data.job.trials()["training"]
+    clipped = (trial.query.model_copy(update={"clip": clip}) for clip in (1.0, 2.0))
+    assert len({work("training", query, trial.parameters) for query in clipped}) == 1
 
 
 def test_a_site_that_cannot_meet_the_deadline_says_so_at_the_offer(tmp_path):
