@@ -64,22 +64,32 @@ def unreadable_notes(
     """
     found = {name: _unreadable(table, name, column) for name, column in study.numbers.items()}
     for name, column in study.numbers.items():
-        if found[name]:
-            read = np.count_nonzero(~np.isnan(column_numbers(table, name, column)))
-            if unrecognised_cells(table, name, column).sum() > read:
-                found[name] = f"most values are unrecognised: {found[name]}"
+        values = column_numbers(table, name, column)
+        read = np.count_nonzero(~np.isnan(values))
+        if found[name] and unrecognised_cells(table, name, column).sum() > read:
+            found[name] = f"most values are unrecognised: {found[name]}"
+        elif 2 * (out := _out_of_range(values, column)) > read:
+            found[name] = (
+                f"most values ({out:,} of {read:,}) are outside the declared range. Check the units"
+            )
     codes = table_features(table, study).codes.T if encoding else None
     for position, (name, column) in enumerate(study.categories.items()):
         filled = column_categories(table, name, column).codes >= 0
         unknown = unrecognised_cells(table, name, column)
         if encoding and codes is not None and name in encoding.categories:
             unknown = filled & ~np.isin(codes[position], encoding.categories[name])
-        if 2 * unknown.sum() > filled.sum():
+        # A quarter of listed categories is a miscoding. Learned ones often have a long, rare tail.
+        if (4 if column.categories else 2) * unknown.sum() > filled.sum():
             found[name] = (
-                f"most values are unrecognised ({unknown.sum():,} of {filled.sum():,}), such as "
+                f"{'most' if 2 * unknown.sum() > filled.sum() else 'many'} values are unrecognised ({unknown.sum():,} of {filled.sum():,}), such as "
                 f"{_commonest(table, name, unknown)}. Code them as the study's other tables do"
             )
     return [f"In {name!r} of {table.name}: {text}." for name, text in found.items() if text]
+
+
+def _out_of_range(values: NDArray[np.float64], column: Column) -> int:
+    low, high = column.range or (-np.inf, np.inf)
+    return int(((values < low) | (values > high)).sum())
 
 
 def _unreadable(table: Table, name: str, column: Column) -> str:
@@ -150,6 +160,9 @@ def _check_usable(table: Table, study: Study, features: Records) -> None:
                 f"no value of {name!r} is {wanted or f'a {column.kind}':.200}: it holds values "
                 f"such as {_commonest(table, name, unknown)}"
             )
+    for (name, column), values in zip(study.numbers.items(), features.numbers.T, strict=True):
+        if MANY_UNITS <= _out_of_range(values, column) == np.count_nonzero(~np.isnan(values)):
+            problems.append(f"every value of {name!r} is outside its declared range")
     if study.label and (problem := _label_problem(table, study.label, label_column(study))):
         problems.append(problem)
     if problems:
@@ -216,9 +229,7 @@ def _table_reading(table: Table, study: Study) -> dict[str, Any]:
     columns = []
     for (name, column), values in zip(study.numbers.items(), features.numbers.T, strict=True):
         problems = [_unreadable(table, name, column)]
-        if column.range and (
-            out := ((values < column.range[0]) | (values > column.range[1])).sum()
-        ):
+        if out := _out_of_range(values, column):
             problems.append(f"{out:,} outside the range, clamped")
         missing = int(np.isnan(values).sum())
         columns.append(ColumnReading(name, column.kind, missing, "; ".join(filter(None, problems))))

@@ -21,7 +21,7 @@ _SPARSE_COST = 16
 class Scale(Document):
     """A number becomes (value − centre) / spread, clamped at ± `clamp`, then halved.
 
-    It is first clamped to any `declared_range`. Outside any `usual_range`, it counts as missing.
+    It is first clamped to any `declared_range`. Outside any `usual_range`, it also sets a flag.
     """
 
     centre: float
@@ -55,7 +55,7 @@ class Encoding(Document):
 
 
 class Encoder:
-    """An encoding, laid out for whole batches: numbers, missing flags, then one-hot categories."""
+    """An encoding, laid out for whole batches: numbers, flags, then one-hot categories."""
 
     def __init__(self, study: Study, encoding: Encoding) -> None:
         self.study, self.encoding = study, encoding
@@ -72,11 +72,10 @@ class Encoder:
             self._lows, self._highs = np.clip(
                 (declared - self._centres) * self._factors, -limits, limits
             )
-        self._usual = None
-        if any(scale.usual_range for scale in scales):
-            self._usual = np.array([scale.usual_range or everything for scale in scales]).T
+        self._unusual = np.flatnonzero([scale.usual_range is not None for scale in scales])
+        self._usual = np.array([s.usual_range for s in scales if s.usual_range]).reshape(-1, 2).T
         self._flagged = np.flatnonzero([scale.flag_missing for scale in scales])
-        self.width = self._filled = len(scales) + len(self._flagged)
+        self.width = self._filled = len(scales) + len(self._flagged) + len(self._unusual)
 
         self._categories = _positions(encoding.categories, study.categories)
         counts = [code_count(study.columns[name]) for name in encoding.categories]
@@ -114,8 +113,10 @@ class Encoder:
             return given if self.study.raw_targets else given.reshape(len(given), self.width)
         values = records.numbers.take(self._numbers, 1)
         missing = np.isnan(values)
-        if self._usual is not None:
-            missing |= (values < self._usual[0]) | (values > self._usual[1])
+        flags = [missing[:, self._flagged]] if len(self._flagged) else []
+        if len(self._unusual):
+            watched = values[:, self._unusual]
+            flags.append((watched < self._usual[0]) | (watched > self._usual[1]))
         with np.errstate(over="ignore"):
             values -= self._centres
             values *= self._factors
@@ -124,8 +125,8 @@ class Encoder:
         if records.present is not None:  # round off what would be subnormal in float32
             values += 2.0**-16
             values -= 2.0**-16
-        if len(self._flagged):
-            values = np.hstack([values, missing[:, self._flagged]])
+        if flags:
+            values = np.hstack([values, *flags])
         if self.width == self._filled:
             return values
         slots = self._slots[records.codes.take(self._categories, 1) + self._offsets]

@@ -46,7 +46,7 @@ class EncodingFit:
         count: How many rows those stages get when they sample at the rate 1.
         class_shares: The share of units in each class.
         distributions: Each number's, by position in `Records.numbers`.
-        usual: For some of them, the range outside which a value counts as missing.
+        usual: For some of them, the range outside which a value has no part in the scale.
     """
 
     def __init__(self, study: Study, surveys: Sequence[Noised], scales_noise: float) -> None:
@@ -71,6 +71,8 @@ class EncodingFit:
         for position, ends in wanted.items():
             if ends:
                 self.distributions[position] = Distribution.between(*ends, self.count, deviation)
+                if position != LABEL:
+                    self.usual[position] = 2 * ends[0] - ends[1], 2 * ends[1] - ends[0]
             elif cells := self._rough(position, surveyed[position] / self._deviation):
                 self.distributions[position] = Distribution(*cells, self.count, deviation)
 
@@ -140,18 +142,15 @@ class EncodingFit:
             return Scale.declared(*declared) if declared else None
         centre, spread = found.centre_and_spread()
         surveyed = dict(zip(self._survey.numbers, self._histograms.numbers[:, -1], strict=True))
-        often = (
-            found.missing
-            or position in self.usual
-            or surveyed.get(position, 0) > _BUCKET * self._deviation
-        )
+        often = found.missing or surveyed.get(position, 0) > _BUCKET * self._deviation
         flag = bool(often) and not self._study.custom and position != LABEL
         return Scale(
             centre=centre,
             spread=spread,
             flag_missing=flag,
             declared_range=declared,
-            usual_range=self.usual.get(position),
+            # Far outside a declared range, values are counted only with the missing ones.
+            usual_range=self.usual.get(position) if often or not declared else None,
         )
 
     def _check_enough(self) -> None:

@@ -101,3 +101,12 @@ def test_notes_say_when_most_values_are_unrecognised():
     encoding = Encoding(categories={"sex": codes})
     assert not unreadable_notes(read_table(GOOD), learned, encoding)
     assert "'sex'" in unreadable_notes(table, learned, encoding)[0]
+
+
+def test_other_units_are_named_by_check_and_by_predict():
+    study = Study(label="y", classes=[0, 1], columns={"bmi": {"range": [10, 70]}})
+    labels = np.arange(len(BMI)) % 2
+    assert not unreadable_notes(read_table({"bmi": BMI}), study)
+    assert "outside the declared range" in unreadable_notes(read_table({"bmi": 88 * BMI}), study)[0]
+    with pytest.raises(InputError, match="every value of 'bmi' is outside"):
+        reading({"bmi": 88 * BMI, "y": labels}, study)

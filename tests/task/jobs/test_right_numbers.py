@@ -140,3 +140,17 @@ def test_plan_says_what_precision_to_expect(runs, tmp_path):
     width = median(run.widths["auc"] for run in runs("patients, 5k", 5))
     assert 2 * float(expected["AUC, if a tenth do"].lstrip("±")) == pytest.approx(width, rel=0.15)
     assert expected["AUC, if one in a hundred does"] == "too few people to tell"
+
+
+@pytest.mark.parametrize("columns", [None, {"x": {"range": [0, 20]}}])
+@pytest.mark.parametrize("seed", range(3))
+def test_far_values_and_blanks_each_get_their_own_risk(columns, seed):
+    random = np.random.default_rng(seed)
+    group = random.choice(4, 12_000, p=[0.33, 0.33, 0.24, 0.1])
+    x, risks = np.array([5, 9, np.nan, 1100]), np.array([0.2, 0.4, 0.15, 0.7])
+    table = {
+        "x": x[group] * random.lognormal(0, 0.05, len(group)),
+        "y": (random.random(len(group)) < risks[group]).astype(int),
+    }
+    run = hushfed.simulate(table, label="y", columns=columns, seed=seed, sites=1)
+    assert run.probabilities({"x": x})[:, 1] == pytest.approx(risks, abs=0.07)
