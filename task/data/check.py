@@ -80,8 +80,9 @@ def unreadable_notes(
             unknown = filled & ~np.isin(codes[position], encoding.categories[name])
         # A quarter of listed categories is a miscoding. Learned ones often have a long, rare tail.
         if (4 if column.categories else 2) * unknown.sum() > filled.sum():
+            share = "most" if 2 * unknown.sum() > filled.sum() else "many"
             found[name] = (
-                f"{'most' if 2 * unknown.sum() > filled.sum() else 'many'} values are unrecognised ({unknown.sum():,} of {filled.sum():,}), such as "
+                f"{share} values are unrecognised ({unknown.sum():,} of {filled.sum():,}), such as "
                 f"{_commonest(table, name, unknown)}. Code them as the study's other tables do"
             )
     return [f"In {name!r} of {table.name}: {text}." for name, text in found.items() if text]

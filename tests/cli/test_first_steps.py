@@ -29,7 +29,12 @@ def test_check_reads_arrays(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "low", "high", "shown"),
-    [("auc", 0.0, 0.99, False), ("auc", 0.4, 0.6, True), ("rmse", 0.1, 9.0, True)],
+    [
+        ("auc", 0.0, 0.99, False),
+        ("auc", 0.4, 0.6, True),
+        ("rmse", 0.1, 9.0, False),
+        ("rmse", 0.3, 0.6, True),
+    ],
 )
 def test_a_figure_that_is_all_noise_is_not_shown(name, low, high, shown):
     draws = np.append(0.451, np.linspace(low, high, 999))

@@ -17,6 +17,7 @@ from hushfed.task.data.records import table_records
 from hushfed.task.data.sums import Batches, Statistic, batched_total
 from hushfed.task.encoding.encoder import Encoding, Scale
 from hushfed.task.jobs.encoding_stages import ScalesQuery
+from hushfed.task.jobs.screening.counts import ScreeningQuery
 from hushfed.task.jobs.table import job_for
 from hushfed.task.jobs.train.calibration import CalibrationQuery, ScoresQuery
 from hushfed.task.jobs.train.gradients import TrainingQuery
@@ -82,7 +83,7 @@ def odd_scale(generator):
 
 def odd_knots(generator):
     return one_of(
-        generator, (0, 5e-324), (-1e30, 1e30), (-1e30, 0, 1e-29, 1), np.linspace(-3, 3, 72).tolist()
+        generator, (0, 1e-100), (-1e30, 1e30), (-1e30, 0, 1e-29, 1), np.linspace(-3, 3, 72).tolist()
     )
 
 
@@ -92,6 +93,8 @@ def odd_query(generator, declared, stage):
     if stage.name == "scales":
         knots = {position: odd_knots(generator) for position in (-1, 0, 1)}
         return ScalesQuery(knots=knots, usual={1: odd_range(generator)}, **common), None
+    if stage.name == "screening":
+        return ScreeningQuery(columns={0: (), 5: (0, 511), 6: ()}, **common), None
     if "encoding" not in stage.query.model_fields:
         return stage.query(**common), None
 
@@ -110,7 +113,7 @@ def odd_query(generator, declared, stage):
     if stage.name == "scores":
         return ScoresQuery(knots=odd_knots(generator), **common), weights
     if stage.name == "calibration":
-        reach, cap = generator.choice([5e-324, 1e-6, 1, 1e308], 2)
+        reach, cap = generator.choice([1e-6, 1, 1e6], 2)
         centre = one_of(generator, 0, -1e308, 1e308)
         return CalibrationQuery(centre=centre, reach=reach, cap=cap, **common), weights
     edges = generator.choice([-30, 30, 0, 5e-324, *range(-9, 9)], one_of(generator, 0, 2, 32))

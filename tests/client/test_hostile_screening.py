@@ -36,7 +36,7 @@ def target(folder, rows):
 def test_no_query_tells_neighbouring_tables_apart(tmp_path, label, odd):
     rows = [USUAL | {"who": f"p{n}"} for n in range(40)]
     more = [row | {"who": "one more"} for row in odd]
-    pair = target(tmp_path / "with", more + rows), target(tmp_path / "without", rows)
+    pair = target(tmp_path / "with", rows[:1] + more + rows[1:]), target(tmp_path / "without", rows)
     study = Study(label="y", unit="who", columns=COLUMNS, trust="local", **label)
     for seed, columns in enumerate(QUERIES):
         plan, query = plan_with(study, 1.0), ScreeningQuery(columns=columns)

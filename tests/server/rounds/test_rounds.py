@@ -40,10 +40,11 @@ def is_training(message):
 
 
 def test_replies_differ_only_inside_the_sum_when_a_row_is_added():
-    plan, seen = make_plan(study()), []
-    for rows in (100, 101):
+    plan, seen, first = make_plan(study()), [], Tap([site(people(100))])
+    train(first, plan)
+    for rows in (100, 101):  # both get the same queries, which in a run follow the noise
         grid = Tap([site(people(rows))])
-        train(grid, plan)
+        list(grid.send_and_receive(message for message, _ in first.exchanges))
         seen.append([])
         for _, reply in grid.exchanges:
             proto = message_to_proto(reply)

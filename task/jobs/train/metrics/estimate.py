@@ -16,7 +16,7 @@ _DRAWS = 1000  # puts 25 draws beyond each end of a 95% interval
 # Across over half of a share's scale, the middle figure is noise that would read as a verdict.
 _WIDEST_SHARE = 0.5
 _WIDEST_FACTOR = 2.5  # the same for the ends of a size, such as an error
-SURE, _LIKELY = 0.975, 0.8
+SURE, _LIKELY = 0.975, 0.6
 
 
 @dataclass(frozen=True)
