@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 
 from hushfed import Study
-from hushfed.client.data import Asked, SiteData
+from hushfed.client.data import SiteData
 from hushfed.dp.mechanisms.noise import Noised
 from hushfed.dp.mechanisms.randomness import SecureRandom
 from hushfed.task.data.sources import site_records
@@ -55,9 +55,9 @@ def screenings(tables, study, runs):
 
     @cache
     def exact(name, query):
-        stage, statistic, _ = sites[0].statistic(name, query, None)
+        stage, statistic = (asked := sites[0].statistic(name, query, None))[:2]
         secure = SecureRandom(0)
-        sums = np.array([site.total(Asked(stage, statistic, 1), secure) for site in sites])
+        sums = np.array([site.total(asked, secure) for site in sites])
         return sums if stage.by_site else sums.sum(axis=0), noise[name] * statistic.bound
 
     for _ in range(runs):

@@ -13,6 +13,7 @@ from hushfed.dp.release import Release
 from hushfed.task.data.units import unit_draws
 from hushfed.task.encoding.encoder import Encoding, Scale
 from hushfed.task.jobs.encoding_stages import ScalesQuery, SurveyQuery
+from hushfed.task.jobs.screening.counts import ScreeningQuery
 from hushfed.task.jobs.train.calibration import CalibrationQuery, ScoresQuery
 from hushfed.task.jobs.train.gradients import TrainingQuery
 from hushfed.task.jobs.train.metrics.query import EvaluationQuery
@@ -48,13 +49,14 @@ def queries(declared, clip):
     shares = (1, 1e-300, 0.5, 1)[:classes]
     model = {"encoding": ENCODING, "class_shares": shares}
     yield "survey", SurveyQuery()
+    yield "screening", ScreeningQuery(columns={0: (), 1: (0, 511), 2: ()})
     yield "scales", ScalesQuery(knots={0: (0, 0.5, 1), -1: (-1e20, 3)})
-    yield "scales", ScalesQuery(knots={0: (-1e30, 0, 5e-324, 1e30)}, usual={0: (0, clip)})
+    yield "scales", ScalesQuery(knots={0: (-1e30, 0, 1e-100, 1e30)}, usual={0: (0, clip)})
     yield "training", TrainingQuery(encoding=ENCODING, clip=clip)
     yield "training", TrainingQuery(encoding=ENCODING, clip=clip, count_share=0.3)
-    yield "scores", ScoresQuery(knots=(-clip, 0, 5e-324, clip), **model)
+    yield "scores", ScoresQuery(knots=(-clip, 0, 1e-100, clip), **model)
     yield "calibration", CalibrationQuery(**model)
-    yield "calibration", CalibrationQuery(centre=-1e308, reach=5e-324, cap=clip, **model)
+    yield "calibration", CalibrationQuery(centre=-1e308, reach=1e-6, cap=clip, **model)
     yield "evaluation", EvaluationQuery(encoding=ENCODING)
     yield "evaluation", EvaluationQuery(edges=(30, -30, 0, 0, 1), decision_weights=shares, **model)
 

@@ -6,6 +6,7 @@ from support import hushfed
 
 from hushfed import InputError, Study, simulate
 from hushfed.task.data.reader import TableFile, read_apart
+from hushfed.task.data.records import labelled
 from hushfed.task.data.sources import source_reader
 from hushfed.task.tables import read_table
 
@@ -61,5 +62,5 @@ def test_a_site_refuses_the_file_when_it_starts_and_never_for_a_study(tmp_path):
     path, study = written(tmp_path, "kg/m2,,,"), Study().replace(**STUDY)
     with pytest.raises(InputError, match=CAUSE):
         read_apart(TableFile(data=path))
-    assert len(read_apart(TableFile(data=path, study=study))[1]) == 60
-    assert len(source_reader(path)[1](study)) == 60
+    for records in read_apart(TableFile(data=path, study=study))[1], source_reader(path)[1](study):
+        assert labelled(records, study).sum() == 60
