@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import numpy as np
 from flwr.app import Message
 
 from hushfed.client.data import SiteData
@@ -12,8 +11,6 @@ from hushfed.client.schedule import Schedule
 from hushfed.client.site import Site
 from hushfed.dp.cap import Verdict
 from hushfed.dp.gate import Charge
-from hushfed.dp.mechanisms.noise import add_noise
-from hushfed.dp.mechanisms.randomness import SecureRandom
 from hushfed.protos.keys import fingerprint
 from hushfed.protos.messages import Failure, Refusal, Request, accept, reply_receipt, reply_with
 from hushfed.task.model import Vector
@@ -70,21 +67,7 @@ def _release(site: Site, plan: Plan, request: Request) -> Vector:
         with _refused_as(Failure.BAD_QUERY):
             ring = masker.roster.ring(release.noise_multiplier, bound)
 
-    def masked(noised: Vector) -> Vector:
-        return (
-            masker.masked(noised, request, release.noise_multiplier, bound, ring)
-            if masker
-            else noised
-        )
-
-    batches, tick = None, 0.0
-    if schedule:
-        batches, tick = schedule.of(
-            stage,
-            statistic,
-            lambda: masked(add_noise(np.zeros(statistic.size), 1, SecureRandom()).total),
-            (getattr(request.parameters, "size", 0), len(request.roster), asked.work),
-        )
+    batches, tick = schedule.of(asked) if schedule else (None, 0.0)
     if site.guard:
         charge = site.guard.charge(plan, stage.name, request.attempt, terms)
     else:
@@ -97,7 +80,11 @@ def _release(site: Site, plan: Plan, request: Request) -> Vector:
             raise
         if trust == "central":
             return total.astype(statistic.dtype, copy=False)
-        return masked(charge.release(total, bound, site.random, shares=terms.honest).total)
+        noised = charge.release(total, bound, site.random, shares=terms.honest).total
+    # After the tick: a coordinator can make masks as slow as it likes, and no record can.
+    return (
+        masker.masked(noised, request, release.noise_multiplier, bound, ring) if masker else noised
+    )
 
 
 def _prepared(site: Site, plan: Plan) -> tuple[SiteData, Schedule | None]:

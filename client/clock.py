@@ -1,8 +1,9 @@
 """Replies on a tick, so that their time tells nothing of the records.
 
 The work on fixed batches is already the same whatever the sample. The tick covers what is left:
-fetching the sampled rows, a record that fails, and the time that noise takes to draw. Work that
-overruns its tick does show in the time, so repeating it must tell less and less.
+fetching the sampled rows, branches on missing values, a record that fails, and the time that noise
+takes to draw. Work that overruns its tick does show in the time, so repeating it must tell less and
+less.
 """
 
 import math
@@ -11,16 +12,19 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from hushfed.task.data.records import Records
 from hushfed.task.data.sums import Batches
 from hushfed.task.protocol.plan import Plan
 
 _LEAST_TICK = 0.001
 _MARGIN = 1.25  # over the fastest of the trials
 _TRIALS, _LONG_TRIAL = 3, 0.05  # one that takes this many seconds is steady enough
+_TRIAL_SLOTS = 16  # at least, so that the cost of starting a sum is not counted for every slot
 # The scale of a reply's random delay has two parts: seconds that grow, and a share of its tick.
 _LEAST_DELAY, _DELAY_SHARE = 15e-6, 0.002
 # Generous costs of what a trial leaves out, in seconds. A character can normalise to eighteen.
-_SAMPLING_PER_UNIT, _FETCHING_PER_SLOT = 2e-8, 3e-7
+_SAMPLING_PER_UNIT, _BRANCHING_PER_NUMBER = 2e-8, 4e-9
+_FETCHING_PER_SLOT, _FETCHING_PER_BYTE = 2e-7, 3e-10
 _LEAST_READING, _READING_PER_CELL, _READING_PER_CHARACTER = 1.5, 1e-6, 1e-5
 
 
@@ -63,11 +67,26 @@ class Clock:
 
 
 def reply_tick(
-    batch: Callable[[], object], finish: Callable[[], object], batches: Batches, units: int
+    total: Callable[[Batches], object],
+    noise: Callable[[], object],
+    batches: Batches,
+    units: int,
+    like: Records,
 ) -> float:
-    """Seconds for a whole reply, from trials of one `batch` and of the noise and masks."""
-    work = batches.count * _fastest(batch) + _fastest(finish)
-    work += units * _SAMPLING_PER_UNIT + batches.count * batches.rows * _FETCHING_PER_SLOT
+    """Seconds for a noised sum, from trials of the `total` of some padding and of the `noise`.
+
+    `like` gives the records' shapes.
+    """
+    few = Batches(min(batches.count, math.ceil(_TRIAL_SLOTS / batches.rows)), batches.rows)
+    work = _fastest(lambda: total(few)) * batches.count / few.count + _fastest(noise)
+    row = like.made_up(1)
+    fetched = sum(
+        array.nbytes for array in (row.numbers, row.codes, row.inputs) if array is not None
+    )
+    slot = (
+        _FETCHING_PER_SLOT + fetched * _FETCHING_PER_BYTE + row.numbers.size * _BRANCHING_PER_NUMBER
+    )
+    work += units * _SAMPLING_PER_UNIT + batches.count * batches.rows * slot
     return _LEAST_TICK + _MARGIN * work
 
 

@@ -1,7 +1,7 @@
 """A site's records as one study reads them."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from functools import lru_cache, partial
 from hashlib import sha256
@@ -23,7 +23,7 @@ class Asked(NamedTuple):
     stage: Stage[Any]
     statistic: Statistic
     rows_per_unit: int
-    work: bytes = b""  # a digest of all in the query that could change a reply's time
+    work: Hashable = None  # the same for any two queries of a stage that take as long
 
 
 class SiteData:
@@ -54,7 +54,8 @@ class SiteData:
         """The stage and the sum that a query stands for, or a `ValueError`."""
         if (stage := self._stages.get(name)) is None:
             raise ValueError(f"the plan has no stage {name!r:.60}")
-        parsed, work = _parsed(stage.query.model_validate_json, query)
+        parsed, digest = _parsed(stage.query.model_validate_json, query)
+        work = digest, None if parameters is None else parameters.itemsize
         return Asked(stage, stage.statistic(parsed, parameters), parsed.rows_per_unit, work)
 
     def total(
@@ -70,17 +71,24 @@ class SiteData:
         stage, statistic, rows_per_unit, _ = asked
         sample = self._samplers[stage.units].sample(stage.sampling_rate, random, rows_per_unit)
         control = partial(self._after_failure, stage, statistic, batches.rows if batches else 1)
-        records = self._every_row if stage.units == "labelled or not" else self.records
+        records = self.records_for(stage)
         if batches:
             return batched_total(statistic, records, sample, batches, random, control)
         return plain_total(statistic, records.take(sample), control)
+
+    def records_for(self, stage: Stage[Any]) -> Records:
+        return self._every_row if stage.units == "labelled or not" else self.records
 
     def trials(self) -> list[tuple[Stage[Any], Statistic]]:
         """The job's harmless questions, as statistics."""
         asked = [(self._stages[name], question) for name, question in self.job.trials().items()]
         return [(stage, stage.statistic(q.query, q.parameters)) for stage, q in asked]
 
-    def total_of_padding(self, statistic: Statistic, rows: int) -> None:
+    def harmless(self, stage: Stage[Any]) -> Statistic | None:
+        """The stage's own trial, if it has one."""
+        return next((trial for other, trial in self.trials() if other is stage), None)
+
+    def _total_of_padding(self, statistic: Statistic, rows: int) -> None:
         """Compute one batch that holds no record."""
         batch = self.records.padding(rows)
         with np.errstate(all="ignore"):
@@ -91,12 +99,12 @@ class SiteData:
     ) -> None:
         """Raise if the site itself is at fault. No record or choice of weights decides that."""
         try:
-            self.total_of_padding(statistic, rows)
+            self._total_of_padding(statistic, rows)
         except Exception as again:
-            harmless = next((trial for s, trial in self.trials() if s is stage), None)
+            harmless = self.harmless(stage)
             if harmless is None or isinstance(again, MemoryError):
                 raise
-            self.total_of_padding(harmless, rows)
+            self._total_of_padding(harmless, rows)
         if stage.name not in self._told:
             self._told.add(stage.name)
             log.warning("in the stage %s, records that fail add nothing: %r", stage.name, error)

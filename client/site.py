@@ -92,7 +92,6 @@ class Site:
     def prepared(self, plan: Plan) -> tuple[SiteData, Schedule | None]:
         """The data for an admitted plan, and its schedule unless the coordinator is trusted."""
         if self._held is None or self._held[0] != plan.key:
-            self._held = None  # so that two studies' records are never in memory together
             self._held = plan.key, *self._prepare(plan)
         return self._held[1:]
 
@@ -101,14 +100,19 @@ class Site:
         study, source = plan.study, self._source
         job = job_for(study, self.model_for(study))
         read = source.read if isinstance(source, Source) else source
+
+        def fresh_data() -> SiteData:
+            self._held = None  # so that two studies' records are never in memory together
+            return SiteData(job, read(study), self._key)
+
         if not (self.guard and isinstance(source, Source) and study.trust != "central"):
-            data = SiteData(job, read(study), self._key)
+            data = fresh_data()
             job.rehearse(data.records)
             return data, None
         policy = self.guard.folder.policy()
         units = self.guard.size_bound(plan, source.outline.units, source.digest, self.random)
         rows = policy.max_rows if policy.unit else units
         with self.clock.reading(reading_tick(plan, rows, len(source.outline.columns))):
-            data = SiteData(job, read(study), self._key)
+            data = fresh_data()
         job.rehearse(data.records)
         return data, Schedule(data, units, policy.cap)

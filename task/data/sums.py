@@ -61,6 +61,10 @@ class Batches:
         return cls(count, math.ceil((slots + 1) / count))
 
 
+class _PaddingFails(Exception):
+    """It takes with it every batch that is not full, so none may count."""
+
+
 def plain_total(statistic: Statistic, sample: Records, control: Control) -> Vector:
     """The sum in whatever way is fastest, for a coordinator that is trusted."""
 
@@ -109,24 +113,22 @@ def batched_total(
         factor = statistic.bound / max(float(length), statistic.bound)
         return alone * (factor * int(rows[0] != _PADDING))
 
-    padding_fails = False
-
     def after_failure(error: Exception) -> None:
-        nonlocal padding_fails
         control(error)
         try:
             if size > 1:
                 _finite(statistic, records.padding(size))
         except Exception:
-            padding_fails = True
+            raise _PaddingFails from None
 
     total = np.zeros(statistic.size)
-    with np.errstate(all="ignore"):
-        each = (range(first, first + size) for first in range(0, len(slots), size))
-        for part in surviving(some, each, after_failure):
-            total += part
-    if padding_fails:  # it took with it every batch that was not full, so none may count
-        total.fill(0)
+    each = (range(first, first + size) for first in range(0, len(slots), size))
+    try:
+        with np.errstate(all="ignore"):
+            for part in surviving(some, each, after_failure):
+                total += part
+    except _PaddingFails:
+        return np.zeros(statistic.size)
     # Adding n vectors is off by under n² roundings of one (Higham 2002, section 4.2): within each
     # batch, and then across them. The constant allows for terms that cancel within one record.
     total /= 1 + 2.0**-24 + _ROUNDING * (size**2 + batches.count**2 * size)

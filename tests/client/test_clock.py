@@ -4,32 +4,41 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from harness.hostile import Target, plan_with
 from support import study
 
-from hushfed.client.clock import Clock, reading_tick
+from hushfed import Study
+from hushfed.client.clock import Clock, reading_tick, reply_tick
+from hushfed.client.masking import Masker
+from hushfed.task.data import sums
 from hushfed.task.data.records import Records
 from hushfed.task.encoding.encoder import Encoding, Scale
+from hushfed.task.jobs.train.gradients import TrainingQuery
 from hushfed.task.models.predictor import Predictor
 from hushfed.task.protocol.plan import make_plan
+from hushfed.task.protocol.roster import Roster
 
 
 @pytest.fixture
-def seconds_for(monkeypatch):
+def clock(monkeypatch):
     now = [0.0]
 
     def sleep(seconds):
         assert seconds >= 0
         now[0] += seconds
 
-    monkeypatch.setattr(
-        "hushfed.client.clock.time", SimpleNamespace(perf_counter=lambda: now[0], sleep=sleep)
-    )
+    stand_in = SimpleNamespace(perf_counter=lambda: now[0], sleep=sleep)
+    monkeypatch.setattr("hushfed.client.clock.time", stand_in)
+    return stand_in
 
+
+@pytest.fixture
+def seconds_for(clock):
     def timed(block, work):
-        start = now[0]
+        start = clock.perf_counter()
         with block:
-            sleep(work)
-        return now[0] - start
+            clock.sleep(work)
+        return clock.perf_counter() - start
 
     return timed
 
@@ -65,6 +74,72 @@ def test_long_names_lengthen_the_tick_for_reading():
     names = ["\ufdfa" * 990 + str(n) for n in range(290)]
     assert reading_tick(make_plan(study()), 60_000, 3) == 2
     assert reading_tick(make_plan(study(columns={"x": {"categories": names}})), 60_000, 3) == 8
+
+
+def test_a_tick_allows_for_the_width_of_the_rows_that_a_trial_does_not_fetch(clock):
+    def tick(numbers, inputs=None):
+        like = Records(np.zeros((1, numbers)), np.zeros((1, 0)), np.zeros(1), inputs=inputs)
+        return reply_tick(repr, str, sums.Batches(1, 1000), 1000, like)
+
+    assert tick(10) < 0.002
+    assert tick(1000) > tick(0, np.zeros((1, 1000))) > 0.004
+
+
+class TakesTime:
+    """A hundredth of a second for each record, unless its weight makes it fail at once."""
+
+    def __init__(self, clock):
+        self.clock = clock
+
+    def initial_parameters(self):
+        return np.zeros(1)
+
+    def clipped_sum(self, parameters, inputs, targets, clip):
+        if parameters[0]:
+            raise ValueError
+        self.clock.sleep(0.01 * len(inputs))
+        return parameters
+
+    def predict(self, parameters, inputs):
+        return np.zeros(len(inputs))
+
+
+@pytest.fixture
+def training(tmp_path, clock):
+    """Gives the seconds that a guarded site of 90 slots takes to answer some weight."""
+    target = Target(tmp_path, (np.ones((9, 2)), np.zeros(9)), model=TakesTime(clock), max_rows=89)
+    declared = Study(input_shape=[2], model="custom", trust="distributed", sampling_rate=1)
+    plan, query = plan_with(declared, 9), TrainingQuery(encoding=Encoding(), clip=1)
+    roster = Roster(keys=[target.site.masker(plan).signed_key], honest=[1]).text
+    target.site.guard.size_bound = lambda *_: 89
+    target.site.prepared(plan)
+
+    def seconds(weight):
+        start = clock.perf_counter()
+        assert target.ask(plan, "training", query, np.full(1, weight), roster=roster).shape == (1,)
+        return clock.perf_counter() - start
+
+    return seconds
+
+
+def test_weights_that_fail_at_once_do_not_shorten_the_tick(training):
+    training(1.0)
+    assert training(1.0) > 0.9 * 1.25
+
+
+def test_a_trial_times_the_site_s_own_checks_of_each_sum_too(training, clock, monkeypatch):
+    finite = sums._finite
+    monkeypatch.setattr(sums, "_finite", lambda *given: (clock.sleep(0.02), finite(*given))[1])
+    training(0.0)
+    assert training(0.0) > 2.7 * 1.25
+
+
+def test_slow_masks_cannot_use_up_the_tick(training, clock, monkeypatch):
+    """A longer roster, or spaces in a query's text, make them slower than they were at a trial."""
+    training(0.0)
+    masked = Masker.masked
+    monkeypatch.setattr(Masker, "masked", lambda *given: (clock.sleep(5), masked(*given))[1])
+    assert training(0.0) > 5 + 0.9 * 1.25
 
 
 @pytest.mark.parametrize("model", ["linear", "mlp"])

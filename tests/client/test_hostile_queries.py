@@ -1,6 +1,7 @@
 """Whatever the coordinator asks, one row moves a guarded site's reply by at most one bound."""
 
 import time
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -285,6 +286,15 @@ def test_if_padding_itself_fails_no_batch_counts_however_full():
         assert not total.any()
 
 
+def test_if_padding_itself_fails_no_batch_is_halved():
+    """That would take as many sums as there are slots, bar those of the batches that are full."""
+    records = table_records(read_table(table(np.random.default_rng(0))), Study(columns=COLUMNS))[0]
+    statistic = FailsOnPadding()
+    statistic.total = Mock(wraps=statistic.total)
+    batched_total(statistic, records, np.arange(3), Batches(4, 16), SecureRandom(), repr)
+    assert statistic.total.call_count == 2
+
+
 class HandWritten:
     """Misbehaves on any record with a large input, which made-up ones never have."""
 
@@ -415,6 +425,7 @@ def test_only_a_query_s_clip_may_change_without_a_new_trial_of_its_time():
     trial = data.job.trials()["training"]
     clipped = (trial.query.model_copy(update={"clip": clip}) for clip in (1.0, 2.0))
     assert len({work("training", query, trial.parameters) for query in clipped}) == 1
+    assert len({work("training", trial.query, trial.parameters.astype(t)) for t in "fd"}) == 2
 
 
 def test_a_site_that_cannot_meet_the_deadline_says_so_at_the_offer(tmp_path):

@@ -47,7 +47,7 @@ def test_no_query_tells_neighbouring_tables_apart(tmp_path, label, odd):
         for site in pair:
             data, schedule = site.site.prepared(plan)
             asked = data.statistic("screening", query.model_dump_json(), None)
-            batches = schedule.of(asked.stage, asked.statistic, lambda: None, ())[0]
+            batches = schedule.of(asked)[0]
             exact.append(data.total(asked, site.site.random, batches))
         assert 0.999 < np.linalg.norm(np.subtract(*exact)) / statistic.bound <= 1
 
