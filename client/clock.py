@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from hushfed.task.data.records import Records
+from hushfed.task.data.records import Records, has_text_codes
 from hushfed.task.data.sums import Batches
 from hushfed.task.protocol.plan import Plan
 
@@ -26,6 +26,7 @@ _LEAST_DELAY, _DELAY_SHARE = 15e-6, 0.002
 _SAMPLING_PER_UNIT, _BRANCHING_PER_NUMBER = 2e-8, 4e-9
 _FETCHING_PER_SLOT, _FETCHING_PER_BYTE = 2e-7, 3e-10
 _LEAST_READING, _READING_PER_CELL, _READING_PER_CHARACTER = 1.5, 1e-6, 1e-5
+_READING_PER_TEXT = 6e-6  # each distinct text is parsed apart, and a column of times has no repeats
 
 
 class Clock:
@@ -96,7 +97,9 @@ def reading_tick(plan: Plan, rows: int, columns: int) -> float:
     It is a power of two, so that no study can set it just short of the work.
     """
     cells = 2 + columns + math.prod(plan.study.input_shape) / 50
-    work = rows * cells * _READING_PER_CELL + len(plan.text) * _READING_PER_CHARACTER
+    texts = sum((c.kind == "date") + has_text_codes(c) for c in plan.study.numbers.values())
+    work = rows * (cells * _READING_PER_CELL + texts * _READING_PER_TEXT)
+    work += len(plan.text) * _READING_PER_CHARACTER
     return float(2 ** math.ceil(math.log2(_LEAST_READING + work)))
 
 

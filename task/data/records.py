@@ -84,13 +84,7 @@ def code_count(column: Column) -> int:
 
 def column_numbers(table: Table, name: str, column: Column) -> NDArray[np.float64]:
     """A column of numbers or dates, with NaN too for its codes for missing."""
-    values = table.numbers(name, "date" if column.kind == "date" else "number")
-    for code in column.missing or ():
-        if (number := _number(code)) is not None and column.kind == "number":
-            values[values == number] = np.nan
-    if _has_text_codes(column):
-        values[_coded_missing(table.categories(name), column)] = np.nan
-    return values
+    return _read_column(table, name, column)[0]
 
 
 def column_categories(table: Table, name: str, column: Column) -> Categories:
@@ -103,17 +97,12 @@ def column_categories(table: Table, name: str, column: Column) -> Categories:
 
 def unrecognised_cells(table: Table, name: str, column: Column) -> NDArray[np.bool_]:
     """The rows whose cell is not missing, yet is no number, date or listed category."""
-    if column.kind != "category":
-        unreadable = table.unreadable_rows(name, column.kind)
-        if _has_text_codes(column):
-            unreadable &= ~_coded_missing(table.categories(name), column)
-        return unreadable
-    if not column.categories:
-        return np.zeros(len(table), bool)
-    cells = column_categories(table, name, column)
-    return np.asarray(
-        (cells.codes >= 0) & (_codes(cells, column.categories) == len(column.categories))
-    )
+    return _read_column(table, name, column)[1]
+
+
+def has_text_codes(column: Column) -> bool:
+    """Whether a number's or a date's codes for missing are matched by their text, which is slow."""
+    return any(column.kind == "date" or _number(code) is None for code in column.missing or ())
 
 
 def label_column(study: Study) -> Column:
@@ -125,13 +114,7 @@ def label_column(study: Study) -> Column:
 
 def table_features(table: Table, study: Study) -> Records:
     """Every row of `table`, without its label."""
-    numbers = np.empty((len(table), len(study.numbers)))
-    for position, (name, column) in enumerate(study.numbers.items()):
-        numbers[:, position] = column_numbers(table, name, column)
-    codes = np.empty((len(table), len(study.categories)), np.int16)
-    for position, (name, column) in enumerate(study.categories.items()):
-        codes[:, position] = _codes(column_categories(table, name, column), column.categories)
-    return Records(numbers, codes, np.full(len(table), np.nan))
+    return _features(table, study)[0]
 
 
 def table_records(
@@ -143,8 +126,10 @@ def table_records(
     `unrecognised` is filled in. Only screening may see them: `labelled` tells them apart.
     """
     to_screen = to_screen and study.screening != "off"
-    features = table_features(table, study)
-    labels = _labels(table, study.label, study) if study.label else features.labels
+    features, unrecognised = _features(table, study)
+    labels = features.labels
+    if study.label:
+        labels, unrecognised[:, -1] = _labels(table, study.label, study)
     has_label = ~np.isnan(labels) if study.label else np.ones(len(table), bool)
     usable, digests = has_label | to_screen, None
     if study.unit and units:
@@ -154,7 +139,7 @@ def table_records(
         digests = np.frombuffer(b"".join(map(_digest, [*ids.keys, ""])), "V16")[ids.codes]
     records, rows = Records(features.numbers, features.codes, labels, digests), usable.nonzero()[0]
     if to_screen:
-        records = replace(records, unrecognised=_unrecognised(table, study))
+        records = replace(records, unrecognised=unrecognised)
     records = records if usable.all() else records.take(rows)
     if digests is not None:
         unit_of_row = ids.codes[rows]
@@ -194,7 +179,7 @@ def array_records(inputs: Any, targets: Any, study: Study) -> Records:
     if labelled and math.prod(targets.shape[1:]) != 1:
         raise InputError(f"expected one target for each example, not shape {targets.shape}")
     if labelled and size:
-        labels = _labels(target_table(targets), "target", study)
+        labels = _labels(target_table(targets), "target", study)[0]
     records = Records(numbers, codes, labels, None, inputs, targets if study.raw_targets else None)
     usable = ~np.isnan(labels)
     return records.take(usable.nonzero()[0]) if labelled and not usable.all() else records
@@ -211,23 +196,36 @@ def target_table(targets: NDArray[Any]) -> Table:
     return read_table({"target": targets.reshape(-1)}, name="targets")
 
 
-def _unrecognised(table: Table, study: Study) -> NDArray[np.bool_]:
-    found = np.zeros((len(table), len(study.columns) + 1), bool)
-    for position, (name, column) in enumerate((study.numbers | study.categories).items()):
-        found[:, position] = unrecognised_cells(table, name, column)
-    if study.label:
-        found[:, -1] = unrecognised_cells(table, study.label, label_column(study))
-    return found
+def _read_column(table: Table, name: str, column: Column) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+    """Each row's number or code, and whether its cell is unrecognised. Cells are parsed once."""
+    if column.kind == "category":
+        cells = column_categories(table, name, column)
+        codes = _codes(cells, column.categories)
+        return codes, (cells.codes >= 0) & (codes == code_count(column) - 1)
+    values, unreadable = table.reading(name, column.kind)
+    for code in column.missing or ():
+        if (number := _number(code)) is not None and column.kind == "number":
+            values[values == number] = np.nan
+    if has_text_codes(column):
+        coded = _coded_missing(table.categories(name), column)
+        values[coded], unreadable[coded] = np.nan, False
+    return values, unreadable
+
+
+def _features(table: Table, study: Study) -> tuple[Records, NDArray[np.bool_]]:
+    """`table_features`, and `Records.unrecognised` with nothing yet in the label's column."""
+    numbers = np.empty((len(table), len(study.numbers)))
+    codes = np.empty((len(table), len(study.categories)), np.int16)
+    unrecognised = np.zeros((len(table), len(study.columns) + 1), bool)
+    columns = zip((study.numbers | study.categories).items(), [*numbers.T, *codes.T], strict=True)
+    for position, ((name, column), values) in enumerate(columns):
+        values[:], unrecognised[:, position] = _read_column(table, name, column)
+    return Records(numbers, codes, np.full(len(table), np.nan)), unrecognised
 
 
 def _coded_missing(cells: Categories, column: Column) -> NDArray[np.bool_]:
     codes = {category_key(code) for code in column.missing or ()}
     return np.array([key in codes for key in cells.keys] + [False])[cells.codes]
-
-
-def _has_text_codes(column: Column) -> bool:
-    """Grouping cells by their text is slow, and numbers seldom need it."""
-    return any(column.kind == "date" or _number(code) is None for code in column.missing or ())
 
 
 def _number(text: str) -> float | None:
@@ -236,11 +234,11 @@ def _number(text: str) -> float | None:
     return None
 
 
-def _labels(table: Table, name: str, study: Study) -> NDArray[np.float64]:
-    if not study.classes:
-        return table.numbers(name)
-    positions = _codes(table.categories(name), study.classes)
-    return np.where(positions < len(study.classes), positions, np.nan)
+def _labels(table: Table, name: str, study: Study) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+    labels, unrecognised = _read_column(table, name, label_column(study))
+    if study.classes:
+        labels = np.where(labels < len(study.classes), labels, np.nan)
+    return labels, unrecognised
 
 
 def _codes(cells: Categories, declared: Sequence[str] | None) -> NDArray[np.int16]:

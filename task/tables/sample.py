@@ -85,7 +85,7 @@ class Sample:
 
     def not_numbers(self, column: str) -> Mask:
         """The rows whose cell is neither a number nor missing."""
-        return np.concatenate([table.unreadable_rows(column, "number") for table in self.tables])
+        return np.concatenate([table.reading(column, "number")[1] for table in self.tables])
 
     def texts(self, column: str) -> Texts:
         """Each row's cell as it is written."""

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import compress
 from typing import Literal
 
 import numpy as np
@@ -88,10 +89,17 @@ class Table:
 
     def numbers(self, column: str, kind: Literal["number", "date"] = "number") -> Floats:
         """One value a row: NaN if missing, unreadable or infinite. Dates count days from 2000."""
+        return self.reading(column, kind)[0]
+
+    def reading(
+        self, column: str, kind: Literal["number", "date"]
+    ) -> tuple[Floats, NDArray[np.bool_]]:
+        """`numbers`, and for each row whether `unreadable` counts it."""
         values, rest, read = self._read(column, kind)
+        lost = _lost(values, rest, read)
         values[np.isnan(values)] = read[rest.codes]
         values[np.isinf(values)] = math.nan
-        return values
+        return values, lost
 
     def categories(self, column: str) -> Categories:
         """The cells grouped by `category_key`. A code depends on other rows; its key does not."""
@@ -117,10 +125,6 @@ class Table:
             else rest.distinct[rest.codes[np.isnan(values[:row]).sum()]]
         )
         return Unreadable(int(lost.sum()), tidy(text), row + 1)
-
-    def unreadable_rows(self, column: str, kind: Literal["number", "date"]) -> NDArray[np.bool_]:
-        """For each row, whether `unreadable` counts it."""
-        return _lost(*self._read(column, kind))
 
     def texts(self, column: str) -> Texts:
         """The cells as they are written."""
@@ -179,7 +183,8 @@ class Table:
 
 
 def _lost(values: Floats, rest: Texts, read: Floats) -> NDArray[np.bool_]:
-    filled = np.array([not is_blank(normalized(text)) for text in rest.distinct], bool)
+    failed = ~np.isfinite(read)
+    failed[failed] = [not is_blank(normalized(text)) for text in compress(rest.distinct, failed)]
     lost = np.isinf(values)
-    lost[np.isnan(values)] = (filled & ~np.isfinite(read))[rest.codes]
+    lost[np.isnan(values)] = failed[rest.codes]
     return lost

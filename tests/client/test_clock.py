@@ -1,6 +1,7 @@
 """A site's waits, on a stand-in for the system's clock, so that no load can fail a test."""
 
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -12,11 +13,13 @@ from hushfed.client.clock import Clock, reading_tick, reply_tick
 from hushfed.client.masking import Masker
 from hushfed.task.data import sums
 from hushfed.task.data.records import Records
+from hushfed.task.data.sources import site_records
 from hushfed.task.encoding.encoder import Encoding, Scale
 from hushfed.task.jobs.train.gradients import TrainingQuery
 from hushfed.task.models.predictor import Predictor
 from hushfed.task.protocol.plan import make_plan
 from hushfed.task.protocol.roster import Roster
+from hushfed.task.tables import read_table
 
 
 @pytest.fixture
@@ -74,6 +77,25 @@ def test_long_names_lengthen_the_tick_for_reading():
     names = ["\ufdfa" * 990 + str(n) for n in range(290)]
     assert reading_tick(make_plan(study()), 60_000, 3) == 2
     assert reading_tick(make_plan(study(columns={"x": {"categories": names}})), 60_000, 3) == 8
+
+
+@pytest.mark.parametrize(
+    ("column", "seconds"),
+    [("number", 4), ({"missing": [-1]}, 4), ({"missing": ["refused"]}, 8), ("date", 8)],
+)
+def test_cells_that_are_parsed_as_text_lengthen_the_tick_for_reading(column, seconds):
+    assert reading_tick(plan_with(study(columns={"x": column}), 9), 400_000, 2) == seconds
+
+
+def test_screening_parses_no_cell_twice(monkeypatch):
+    parsers = {"read_date": Mock(return_value=np.nan), "text_key": Mock(return_value="other")}
+    for name, parser in parsers.items():
+        monkeypatch.setattr(f"hushfed.task.tables.table.{name}", parser)
+    columns = {"day": "date", "ward": {"categories": ["a"]}}
+    table = read_table({"day": ["soon"], "ward": ["b"], "y": ["maybe"]})
+    records = site_records(table, Study(label="y", classes=[0, 1], columns=columns))
+    assert records.unrecognised.all()
+    assert [parser.call_count for parser in parsers.values()] == [1, 2]
 
 
 def test_a_tick_allows_for_the_width_of_the_rows_that_a_trial_does_not_fetch(clock):
