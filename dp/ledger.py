@@ -126,12 +126,14 @@ class Ledger:
         """Add entries in one transaction, and return only once they are on disk.
 
         Args:
-            *entries: One or more entries, in order.
+            *entries: The entries, in order. With none, nothing is written.
 
         Raises:
             LedgerError: If the write fails, or another writer has added entries since this
                 ledger was opened. None of the entries may then be relied on.
         """
+        if not entries:
+            return
         head = self._head
         values: list[object] = []
         # Naming the numbers makes a second writer fail instead of forking the chain.

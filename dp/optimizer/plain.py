@@ -68,11 +68,11 @@ class Adam:
         learning_rate: The step size, above 0.
         beta1: The decay of the gradient's running mean, at least 0 and below 1.
         beta2: The decay of its square's running mean, in the same range.
-        stabilizer: Added to the divisor to keep it from 0. The paper calls it ε.
+        stabilizer: Added to the divisor to keep it from 0, so above 0. The paper calls it ε.
         state: The two running means and the number of steps, once a step has been taken.
 
     Raises:
-        ValueError: If `learning_rate`, `beta1` or `beta2` is out of range.
+        ValueError: If `learning_rate`, `beta1`, `beta2` or `stabilizer` is out of range.
     """
 
     learning_rate: float
@@ -85,6 +85,7 @@ class Adam:
 
     def __post_init__(self) -> None:
         _check(self.learning_rate, beta1=self.beta1, beta2=self.beta2)
+        _check_positive("stabilizer", self.stabilizer)
 
     def step(self, params: FloatArray, gradient: FloatArray) -> FloatArray:
         """Take one step against the gradient, and update `state`.
@@ -108,9 +109,13 @@ def _subtract(params: FloatArray, step: FloatArray) -> FloatArray:
     return np.asarray(params - step, dtype=np.result_type(np.asarray(params), np.float32))
 
 
+def _check_positive(name: str, value: float) -> None:
+    if not 0 < value < math.inf:
+        raise ValueError(f"{name} must be positive and finite, not {value}")
+
+
 def _check(learning_rate: float, **decays: float) -> None:
-    if not 0 < learning_rate < math.inf:
-        raise ValueError(f"learning_rate must be positive and finite, not {learning_rate}")
+    _check_positive("learning_rate", learning_rate)
     for name, decay in decays.items():
         if not 0 <= decay < 1:
             raise ValueError(f"{name} must be at least 0 and below 1, not {decay}")

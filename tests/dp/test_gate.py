@@ -18,6 +18,12 @@ def gate(ledger, plan=PLAN, epsilon=1.0, accountant=PLDAccountant):
     return Gate(plan, ledger, run="a", accountant=accountant, epsilon=epsilon, delta=1e-5)
 
 
+def test_appending_nothing_is_no_fault_of_the_ledger():
+    with Ledger(None) as ledger:
+        ledger.append()
+        assert ledger.head == (0, "")
+
+
 def test_a_charge_survives_a_kill_before_its_release(tmp_path):
     script = (
         "import os, sys; from hushfed.dp.ledger import *;"

@@ -338,6 +338,12 @@ def test_settings_that_cannot_work_are_named(settings):
         make(**settings)
 
 
+@pytest.mark.parametrize("stabilizer", [0, -1e-8, math.nan, math.inf])
+def test_adam_refuses_a_stabilizer_that_would_spoil_its_steps(stabilizer):
+    with pytest.raises(ValueError, match="stabilizer"):
+        Adam(0.1, stabilizer=stabilizer)
+
+
 @pytest.mark.parametrize(
     ("name", "member", "noise"),
     [
