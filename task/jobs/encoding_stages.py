@@ -6,7 +6,7 @@ from pydantic import Field
 
 from hushfed.dp.mechanisms.noise import Noised
 from hushfed.task.encoding.fitting import EncodingFit, ranges_to_learn
-from hushfed.task.encoding.knots import Knots
+from hushfed.task.encoding.knots import MAX_KNOTS, Knots
 from hushfed.task.encoding.scales import Scales
 from hushfed.task.encoding.survey import LABEL, Survey
 from hushfed.task.errors import InputError
@@ -55,6 +55,14 @@ def encoding_stages(study: Study) -> list[Stage[Any]]:
     if ranges_to_learn(study):
         stages.append(Stage(SCALES, ScalesQuery, scales, _SCALES_SHARE))
     return stages
+
+
+def encoding_trials(study: Study) -> dict[str, Question]:
+    """`Job.trials` for `encoding_stages`."""
+    trials = {SURVEY: Question(SurveyQuery())}
+    if knots := dict.fromkeys(ranges_to_learn(study), tuple(map(float, range(MAX_KNOTS)))):
+        trials[SCALES] = Question(ScalesQuery(knots=knots))
+    return trials
 
 
 class EncodingLearner(Learner):

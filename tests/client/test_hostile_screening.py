@@ -7,6 +7,7 @@ from harness.hostile import Target, form, plan_with
 from hushfed import Study
 from hushfed.protos.messages import Failure
 from hushfed.task.jobs.screening.counts import CellCounts, ScreeningQuery
+from hushfed.task.jobs.screening.stage import screened_encoding_stages, screened_encoding_trials
 
 pytestmark = pytest.mark.usefixtures("quick_reading")
 
@@ -60,3 +61,18 @@ def test_a_query_that_does_not_fit_is_refused(tmp_path, columns):
     study = Study(label="y", classes=[0, 1], unit="who", columns=COLUMNS, trust="local")
     query = ScreeningQuery.model_construct(columns=columns)
     assert site.ask(plan_with(study, 1.0), "screening", query) is Failure.BAD_QUERY
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"columns": COLUMNS, "task": "regression"},
+        {"columns": {"ward": "category"}, "classes": [0, 1], "screening": "off"},
+        {"input_shape": [2], "task": "regression"},
+    ],
+)
+def test_each_stage_before_the_model_has_a_trial_for_the_deadline(keys):
+    study = Study(label="y", **keys)
+    stages, trials = screened_encoding_stages(study), screened_encoding_trials(study)
+    assert trials.keys() == {stage.name for stage in stages}
+    assert all(stage.statistic(trials[stage.name].query, None).size for stage in stages)

@@ -16,7 +16,12 @@ from hushfed.task.encoding.knots import Floats
 from hushfed.task.encoding.ranges import ANYWHERE
 from hushfed.task.encoding.survey import Survey
 from hushfed.task.errors import InputError
-from hushfed.task.jobs.encoding_stages import SURVEY, EncodingLearner, encoding_stages
+from hushfed.task.jobs.encoding_stages import (
+    SURVEY,
+    EncodingLearner,
+    encoding_stages,
+    encoding_trials,
+)
 from hushfed.task.jobs.job import Question, Stage
 from hushfed.task.jobs.screening.comparison import Counts, Fault, Suspicion, suspicions, threshold
 from hushfed.task.jobs.screening.counts import (
@@ -46,7 +51,7 @@ _FAULT_CELLS: dict[Fault, int] = {
 def screened_encoding_stages(study: Study) -> list[Stage[Any]]:
     """`encoding_stages`, with screening after the survey if the study has a table to screen."""
     stages = encoding_stages(study)
-    if study.columns and study.screening != "off":
+    if _screens(study):
         screening = Stage(
             SCREENING,
             ScreeningQuery,
@@ -58,6 +63,19 @@ def screened_encoding_stages(study: Study) -> list[Stage[Any]]:
         )
         stages.insert(1, screening)
     return stages
+
+
+def screened_encoding_trials(study: Study) -> dict[str, Question]:
+    """`Job.trials` for `screened_encoding_stages`."""
+    trials = encoding_trials(study)
+    if _screens(study):
+        positions = range(len(screened_columns(study)))
+        trials[SCREENING] = Question(ScreeningQuery(columns=dict.fromkeys(positions, ())))
+    return trials
+
+
+def _screens(study: Study) -> bool:
+    return bool(study.columns) and study.screening != "off"
 
 
 class ScreeningLearner(EncodingLearner):
