@@ -6,8 +6,8 @@ from scipy.special import softmax
 
 Floats = NDArray[np.float64]
 
-# Within it, no probability or its square is subnormal, which would slow down that row alone.
-LOGIT_REACH = 300
+# Within it, no product of three probabilities is subnormal, which would slow down that row alone.
+LOGIT_REACH = 150
 
 
 def edges_below(edges: Floats, values: Floats) -> NDArray[np.intp]:

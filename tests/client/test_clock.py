@@ -16,6 +16,7 @@ from hushfed.task.data.records import Records
 from hushfed.task.data.sources import site_records
 from hushfed.task.encoding.encoder import Encoding, Scale
 from hushfed.task.jobs.train.gradients import TrainingQuery
+from hushfed.task.jobs.train.metrics.many_classes import ClassHistograms
 from hushfed.task.models.predictor import Predictor
 from hushfed.task.protocol.plan import make_plan
 from hushfed.task.protocol.roster import Roster
@@ -186,3 +187,11 @@ def test_no_weights_make_a_fixed_batch_compute_with_subnormal_floats(model, clas
         predictor.clipped_sum(weights, batch, 1)
         assert min(exponents) >= -60
         assert predictor.probabilities(weights, batch).min() > 1e-150
+
+
+def test_no_decision_weights_make_an_evaluation_compute_with_subnormal_floats():
+    predictor = Predictor(study(classes=[0, 1, 2], columns={"x": "number"}), Encoding())
+    batch = Records(np.zeros((1, 1)), np.empty((1, 0), np.int16), np.zeros(1)).padding(2)
+    statistic = ClassHistograms(predictor, np.array([0.0, -30, -700]), (), [0.3] * 3, [1e-300] * 3)
+    with np.errstate(under="raise"):
+        statistic.total(batch)

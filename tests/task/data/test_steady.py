@@ -14,8 +14,8 @@ def test_the_search_agrees_with_numpy(count):
     assert edges_below(edges, np.array([np.nan])) == [0]
 
 
-def test_no_chance_or_its_square_is_subnormal():
+def test_no_product_of_three_chances_is_subnormal():
     logits = np.array([[0, -720, -1e300], [1, 2, 3]])
     chances = chances_of(logits)
-    assert np.square(chances).min() >= np.finfo(float).tiny
+    assert chances.min() ** 3 >= np.finfo(float).tiny
     assert chances == pytest.approx(softmax(logits, axis=1))

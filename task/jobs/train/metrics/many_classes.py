@@ -46,7 +46,8 @@ class ClassHistograms(Scores):
         self._classes = classes = len(predictor.study.classes or ())
         if len(shares) != classes or len(decision_weights or shares) != classes:
             raise ValueError("the query must give a share and a weight for each class")
-        self._decision_weights = np.array(decision_weights or [1.0] * classes)
+        # Not so small that a chance times a weight could be subnormal, and so slow.
+        self._decision_weights = np.maximum(decision_weights or [1.0] * classes, 1e-100)
         self._edges = expit(logit(np.array(shares))[:, None] + np.unique(edges))
         self._bins = self._edges.shape[1] + 1
         weights = np.ones((classes, 2, self._bins))
