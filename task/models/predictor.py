@@ -96,7 +96,9 @@ class Predictor:
     def scores(self, parameters: Vector, records: Records) -> NDArray[np.float64]:
         """A logit for each of many classes; else one column, of logits or standardised values."""
         classes = len(self.study.classes or ())
-        scores = np.nan_to_num(self.outputs(parameters, records).astype(np.float64)).clip(
+        outputs = self.outputs(parameters, records).astype(np.float64)
+        # NaN becomes 0. `np.nan_to_num` branches, so weights could make it slow on chosen rows.
+        scores: NDArray[np.float64] = (np.fmax(outputs, 0) + np.fmin(outputs, 0)).clip(
             -1e300, 1e300
         )
         scores = (

@@ -428,6 +428,11 @@ def test_only_a_query_s_clip_may_change_without_a_new_trial_of_its_time():
     assert len({work("training", trial.query, trial.parameters.astype(t)) for t in "fd"}) == 2
 
 
+def test_every_stage_has_a_trial():
+    job = job_for(Study(label="y", classes=[0, 1], columns=COLUMNS))
+    assert job.trials().keys() == {stage.name for stage in job.stages}
+
+
 def test_a_site_that_cannot_meet_the_deadline_says_so_at_the_offer(tmp_path):
     data = np.ones((200, 2)), np.arange(200) % 2
     site = Target(tmp_path / "a", data, model=Slow(None), max_rows=5_000_000)

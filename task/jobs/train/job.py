@@ -11,7 +11,7 @@ from hushfed.task.errors import InputError
 from hushfed.task.jobs.encoding_stages import SCALES, SURVEY
 from hushfed.task.jobs.job import Job, Outlook, Question, Stage, saved_releases
 from hushfed.task.jobs.result import Arrays, Display, JobResult
-from hushfed.task.jobs.screening.stage import screened_encoding_stages
+from hushfed.task.jobs.screening.stage import screened_encoding_stages, screened_encoding_trials
 from hushfed.task.jobs.train.calibration import (
     CALIBRATION,
     SCORES,
@@ -147,7 +147,8 @@ class TrainJob(Job):
             CALIBRATION: CalibrationQuery(encoding=encoding, class_shares=shares),
             EVALUATION: EvaluationQuery(encoding=encoding),
         }
-        return {s.name: Question(queries[s.name], start) for s in self.stages if s.name in queries}
+        own = {s.name: Question(queries[s.name], start) for s in self.stages if s.name in queries}
+        return screened_encoding_trials(self.study) | own
 
     def check_start(self, parameters: Vector) -> None:
         columns = self.study.columns.values()
