@@ -1,12 +1,11 @@
 """Made-up data, an independent accountant, and ways to run the product."""
 
 import json
-import subprocess
-import sys
 from itertools import takewhile
 
 import numpy as np
 from flwr.app import Context, RecordDict
+from harness import launcher
 
 from hushfed.client import Site, client_app
 from hushfed.client.source import Source
@@ -100,8 +99,8 @@ def independent_epsilon(releases, delta):
 
 def hushfed(*arguments, cwd=None, expect=0):
     """Run the command as its own process."""
-    command = [sys.executable, "-m", "hushfed", *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, cwd=cwd, timeout=120)
+    done = launcher.run(["-m", "hushfed", *arguments], cwd=cwd)
+    done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
     assert done.returncode == expect, done.stderr
     assert "Traceback" not in done.stderr
     return done

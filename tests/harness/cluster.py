@@ -4,13 +4,13 @@ import json
 import os
 import shutil
 import sqlite3
-import subprocess
 import sys
 import tempfile
 import time
 from contextlib import closing, suppress
 from pathlib import Path
 
+from harness import launcher
 from support import people, study
 
 from hushfed import administer
@@ -18,7 +18,7 @@ from hushfed.protos.admin_pb2 import InviteRequest, Nothing
 from hushfed.task.protocol.plan import Plan, make_plan
 
 HUB = "hub"
-PATIENCE = 90  # seconds; only a failing test waits this long
+PATIENCE = 180  # seconds; only a failing test waits this long
 ENDINGS = ("finished", "cancelled", "refused", "failed")
 
 
@@ -47,24 +47,23 @@ class Cluster:
         if name in self.processes and self.processes[name].poll() is None:
             raise RuntimeError(f"{name} is still running")
         witness = Path(__file__).with_name("witness.py"), self.root / f"{name}.tally"
-        command = [*self.prefixes.get(name, ()), sys.executable, *witness, *arguments]
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("HUSHFED_")}
         with (
             (self.root / f"{name}.out").open("ab") as out,
             (self.root / f"{name}.log").open("ab") as log,
         ):
-            self.processes[name] = subprocess.Popen(
-                [*map(str, command), "--state", self.root / (state or name)],
+            self.processes[name] = launcher.start(
+                [*witness, *arguments, "--state", self.root / (state or name)],
                 cwd=self.root,
                 env=inherited
                 | {
                     "XDG_DATA_HOME": str(self.root / f"{name}.home"),
                     "MORE_JOBS": json.dumps(self.jobs),
                 },
-                stdin=subprocess.DEVNULL,
                 stdout=out,
                 stderr=log,
                 umask=0,  # so that only the product's own care keeps a file private
+                prefix=self.prefixes.get(name, ()),
             )
 
     def start(self, *sites, cap=10, data=None, terms=("--trust", "central")):

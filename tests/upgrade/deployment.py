@@ -3,10 +3,10 @@
 import json
 import shutil
 import signal
-import subprocess
 import sys
 import time
 
+from harness import launcher
 from harness.cluster import HUB, PATIENCE, Cluster
 from upgrade.versions import write_patients
 
@@ -33,13 +33,12 @@ class Deployment(Cluster):
 
     def spawn(self, name, *arguments, version=None):
         out, log = self.root / f"{name}.out", self.root / f"{name}.log"
-        command = sys.executable, "-m", "hushfed", *arguments, "--state", name, "--json"
+        command = "-m", "hushfed", *arguments, "--state", name, "--json"
         with out.open("wb") as stdout, log.open("wb") as stderr:
-            self.processes[name] = subprocess.Popen(
-                list(map(str, command)),
+            self.processes[name] = launcher.start(
+                command,
                 cwd=self.root,
                 env=(version or self.version).environment(self.root / f"{name}.home"),
-                stdin=subprocess.DEVNULL,
                 stdout=stdout,
                 stderr=stderr,
             )

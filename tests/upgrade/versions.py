@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from harness import launcher
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 OLD_COMMIT = "ca925e0"
@@ -21,8 +22,6 @@ class Version:
 
     def environment(self, home):
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("HUSHFED_")}
-        if self.root != CHECKOUT:  # a temporary folder, which need be compiled only once
-            inherited.pop("PYTHONDONTWRITEBYTECODE", None)
         return inherited | {
             "PATH": sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"],
             "PYTHONPATH": str(self.root),
@@ -38,24 +37,29 @@ class Version:
             env=self.environment(cwd),
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            timeout=180,
+            timeout=300,
         )
-        said = (done.stdout[-2000:] + done.stderr).decode(errors="replace")
-        assert done.returncode == expect, f"{command} exited {done.returncode}:\n{said}"
-        assert "Traceback" not in said, said
-        return done.stdout
+        return _output(done, expect)
 
     def python(self, *arguments, **keywords):
         return self.run(sys.executable, *arguments, **keywords)
 
-    def hushfed(self, *arguments, **keywords):
-        return self.python("-m", "hushfed", *arguments, **keywords)
+    def hushfed(self, *arguments, cwd, expect=0):
+        done = launcher.run(["-m", "hushfed", *arguments], cwd=cwd, env=self.environment(cwd))
+        return _output(done, expect)
 
     def json(self, *arguments, **keywords):
         return json.loads(self.hushfed(*arguments, "--json", **keywords))
 
 
 current = Version(CHECKOUT)
+
+
+def _output(done, expect):
+    said = (done.stdout[-2000:] + done.stderr).decode(errors="replace")
+    assert done.returncode == expect, f"{done.args} exited {done.returncode}:\n{said}"
+    assert "Traceback" not in said, said
+    return done.stdout
 
 
 def write_patients(path, rows, seed, *, gaps=False):

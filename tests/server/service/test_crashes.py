@@ -30,7 +30,7 @@ def test_every_run_ends_and_no_ledger_shows_less_than_was_released(cluster):
         victims = victims or chance.sample([HUB, *EVERYONE], 4)
         victim = victims.pop()
         if chance.random() < 0.25:  # while the last victim is starting up or recovering
-            time.sleep(chance.uniform(0, 1.5))
+            time.sleep(chance.uniform(0, 0.3))
         else:
             make_releases(chance.randint(1, 20))
             time.sleep(chance.uniform(0, 0.02))
