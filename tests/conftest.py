@@ -1,3 +1,4 @@
+import gc
 import os
 import secrets
 import shutil
@@ -17,6 +18,39 @@ os.environ["FLWR_DISABLE_UPDATE_CHECK"] = "1"
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("quick")
+
+# Workers take whole files, in this order and then the rest, so that none ends on a long one.
+LONGEST = (
+    "server/grids/test_flower.py",
+    "simulation/test_ray.py",
+    "evidence/test_audit.py",
+    "server/service/",
+    "containers/",
+    "docs/",
+    "upgrade/",
+    "client/",
+    "simulation/",
+    "task/torch/",
+    "examples/",
+)
+
+
+def pytest_collection():
+    gc.disable()
+
+
+def pytest_collection_modifyitems(items):
+    def place(item):
+        name = item.nodeid.removeprefix("tests/")
+        return next((n for n, start in enumerate(LONGEST) if name.startswith(start)), len(LONGEST))
+
+    items.sort(key=place)
+
+
+def pytest_collection_finish():
+    """The libraries are loaded by now. The collector need not go through them again and again."""
+    gc.freeze()
+    gc.enable()
 
 
 @pytest.fixture(scope="session")

@@ -14,6 +14,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+from harness.cluster import PATIENCE
 from harness.viewer import get
 
 import hushfed
@@ -115,10 +116,10 @@ class Processes:
     def healthy(self, name):
         kind, *command = self.services[name]["healthcheck"]["test"]
         assert kind == "CMD"
-        return self.launch(name, command).wait(30) == 0
+        return self.launch(name, command).wait(PATIENCE) == 0
 
     def await_health(self, name):
-        deadline = time.monotonic() + 60
+        deadline = time.monotonic() + PATIENCE
         while not self.healthy(name):
             assert self.started[name].poll() is None, self.started[name].stderr.read()
             assert time.monotonic() < deadline
@@ -139,7 +140,7 @@ class Processes:
 
 
 def finish(process):
-    output, errors = process.communicate(timeout=90)
+    output, errors = process.communicate(timeout=PATIENCE)
     assert process.returncode == 0, errors
     return output
 
@@ -232,7 +233,7 @@ def test_the_demo_trains_the_example_and_a_second_start_spends_nothing(compose):
     assert len(compose.down()) == 4
 
     assert f"studies/{folder.name}" in finish(compose.up("demo"))
-    deadline, states = time.monotonic() + 60, []
+    deadline, states = time.monotonic() + PATIENCE, []
     while states != ["connected"] * 3:
         assert time.monotonic() < deadline
         status = json.loads(compose.execute("demo-coordinator", "hushfed status --json"))

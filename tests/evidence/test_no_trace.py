@@ -83,6 +83,7 @@ def deploy(folder):
     kept = folder / "kept"
     data = {name: table(rows, rows, odd=name == "north") for name, rows in ROWS.items()}
     with Cluster() as cluster:
+        cluster.read_apart = True
         cluster.start(*ROWS, data=data)
         # Nothing is declared, and the odd record is in every round.
         columns = {"x": "number", "colour": "category"}

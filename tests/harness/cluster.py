@@ -28,6 +28,7 @@ class Cluster:
     def __init__(self):
         self.root = Path(tempfile.mkdtemp(prefix="hushfed-"))  # short enough for a socket
         self.processes, self.tokens, self.prefixes, self.jobs = {}, {}, {}, {}
+        self.read_apart = False  # see witness.py
         # An address of its own, so that no other test takes the port during a restart.
         high, low = divmod(os.getpid() % 65536, 256)
         self.address = f"127.{high}.{low}.1:0" if sys.platform == "linux" else "127.0.0.1:0"
@@ -59,6 +60,7 @@ class Cluster:
                 | {
                     "XDG_DATA_HOME": str(self.root / f"{name}.home"),
                     "MORE_JOBS": json.dumps(self.jobs),
+                    "READ_APART": "1" if self.read_apart else "",
                 },
                 stdout=out,
                 stderr=log,

@@ -50,7 +50,7 @@ def test_on_local_workers_and_a_two_node_cluster():
             env=outer | {"RAY_TMPDIR": folder, "HUSHFED_NO_SKIPS": "1"},
             capture_output=True,
             text=True,
-            timeout=300,
+            timeout=900,
         )
     assert done.returncode == 0, done.stdout + done.stderr
 

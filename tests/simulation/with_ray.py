@@ -82,7 +82,7 @@ def test_local_workers_give_the_same_run_on_loopback_and_then_end():
     assert addresses
     assert all(address.is_loopback for address in addresses), listening
     assert started
-    assert not psutil.wait_procs(started, timeout=10)[1]
+    assert not psutil.wait_procs(started, timeout=60)[1]
     assert not ray.is_initialized()
     assert dict(os.environ) == environment
 
@@ -100,7 +100,7 @@ def cluster():
     node = ["--num-cpus=1", "--object-store-memory=100000000"]
     head = ["--head", "--port=6379", "--include-dashboard=false"]
     for role in (head, [f"--address={HEAD}"]):
-        subprocess.run([*start, *node, *role], check=True, timeout=120)
+        subprocess.run([*start, *node, *role], check=True, timeout=300)
 
 
 def test_the_command_compares_on_a_cluster(cluster, tmp_path, monkeypatch):

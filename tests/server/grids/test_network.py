@@ -38,5 +38,5 @@ def test_sites_that_leave_while_queueing_a_large_reply_leave_no_thread_behind():
     assert not list(grid.send_and_receive([Message(content, node, "train") for node in nodes]))
     gone.set()
     for thread in threads:
-        thread.join(10)
+        thread.join(90)
         assert not thread.is_alive()

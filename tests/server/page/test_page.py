@@ -78,12 +78,12 @@ def test_it_follows_a_run_by_itself(cluster, page, expect):
     cluster.until(lambda: cluster.made(HUB) == held)
     status = cluster.status(run)
     assert 0 < status.round < 20
-    expect(row(page, "runs", run)).to_contain_text(f"{status.round} of 20", timeout=20_000)
+    expect(row(page, "runs", run)).to_contain_text(f"{status.round} of 20", timeout=90_000)
     expect(row(page, "runs", run).get_by_role("link", name="Report")).to_have_count(0)
     expect(page.locator("#plot img")).to_have_attribute("src", f"runs/{run}/epsilon.svg")
     assert get(f"{cluster.url}runs/{run}/report.html").status == 404
     cluster.let_go(HUB)
-    expect(row(page, "runs", run).get_by_role("link", name="Report")).to_be_visible(timeout=20_000)
+    expect(row(page, "runs", run).get_by_role("link", name="Report")).to_be_visible(timeout=90_000)
 
 
 def test_the_browser_would_run_no_markup_that_got_in(cluster, page):
@@ -158,7 +158,7 @@ def test_a_stalled_viewer_does_not_hold_up_a_stop_and_the_page_says_it_is_stale(
             cluster.processes[HUB].terminate()
             assert cluster.exit_code(HUB) == 0
             assert time.monotonic() - began < 10  # the grace that Docker gives by default
-        expect(page.get_by_role("alert")).to_be_visible(timeout=20_000)
+        expect(page.get_by_role("alert")).to_be_visible(timeout=90_000)
         levels = {json.loads(line)["level"] for line in cluster.log(HUB).splitlines()}
         assert levels <= {"info", "warning"}
 

@@ -39,6 +39,7 @@ def test_three_sites_holding_adult_match_the_simulation(cluster, real_tables):
 
     header, *rows = (real_tables / "adult-train.csv").read_text().splitlines(keepends=True)
     data = {name: header + "".join(rows[i::3]) for i, name in enumerate(["a", "b", "c"])}
+    cluster.read_apart = True
     cluster.start(*data, data=data)
     hushfed("init", "a.csv", "--label", "income", "--out", "study.toml", cwd=cluster.root)
     result = hushfed_json("train", "study.toml", "--state", HUB, "--out", "run", cwd=cluster.root)

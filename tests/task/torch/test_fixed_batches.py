@@ -222,9 +222,17 @@ def test_one_row_that_raises_fails_its_batch_even_as_padding():
         model.batch_predict(model.initial_parameters(), tokens)
 
 
+@pytest.fixture
+def two_threads():
+    threads = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(threads)
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere, only the calling thread may flush")
 @pytest.mark.parametrize("before", [False, True])
-def test_every_thread_flushes_subnormals_and_is_put_back(before):
+def test_every_thread_flushes_subnormals_and_is_put_back(two_threads, before):
     tiny, seen = torch.full((2**18,), 1e-30), []
 
     def subnormals():
