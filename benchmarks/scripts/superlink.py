@@ -11,10 +11,10 @@ from benchmarks.scripts.processes import HOST, Processes, free_port, listening
 def start_superlink(group: Processes, node_configs: Sequence[str]) -> None:
     """One SuperNode for each config, like `'data="north.csv"'`. Nothing is installed for an app."""
     # The one wait that has a setting; by default a task is noticed up to a second late.
-    group.environment["FLWR_SUPEREXEC_TASK_POLL_INTERVAL"] = "0.1"
+    group.environment.setdefault("FLWR_SUPEREXEC_TASK_POLL_INTERVAL", "0.1")
     port, local = free_port(), ("--insecure", "--host", HOST, "--port")
     group.start("flower-superlink", *local, port, "--disable-runtime-dependency-installation")
-    group.wait_until(lambda: listening(port))
+    group.wait_until(lambda: listening(port), timeout=180)
     address = f"{HOST}:{port}"
     for config in node_configs:
         options = ("--superlink", address, "--node-config", config)

@@ -1,6 +1,7 @@
 """The example app under `flwr run`."""
 
 import os
+import shutil
 import subprocess
 import sys
 from collections import Counter
@@ -8,13 +9,21 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from harness import short_job
 
 import hushfed
 from hushfed.dp.ledger import Ledger
-from hushfed.task.jobs.table import job_for
+from hushfed.task.jobs.table import JOBS, job_for
 
 ROOT = Path(__file__).parents[3]
+EXAMPLE = ROOT / "examples" / "flower"
 ROUNDS = 2
+SHORTEN = """
+from hushfed.task.jobs.table import JOBS
+from readmission.short_job import ShortJob
+
+JOBS["train"] = ShortJob
+"""
 ISOLATED = [
     "unshare",
     "--net",
@@ -26,8 +35,15 @@ ISOLATED = [
 ]
 
 
-def run_example(home, runtime, prefix=()):
-    command = [*prefix, sys.executable, Path(__file__).with_name("flower_run.py"), runtime, home]
+def run_example(app, home, runtime, prefix=()):
+    command = [
+        *prefix,
+        sys.executable,
+        Path(__file__).with_name("flower_run.py"),
+        runtime,
+        app,
+        home,
+    ]
     environment = os.environ | {"PYTHONPATH": str(ROOT)}  # for benchmarks.scripts
     done = subprocess.run([*command, str(ROUNDS)], env=environment, capture_output=True, text=True)
     assert not done.returncode, done.stderr
@@ -59,12 +75,18 @@ def check_run_and_ledgers(folder):
         assert counts(folder / site / "ledger.sqlite", "charge") == planned
 
 
-def test_the_example_runs_on_a_superlink_with_supernodes(tmp_path):
-    check_run_and_ledgers(run_example(tmp_path, "deployment"))
+def test_the_example_runs_on_a_superlink_with_supernodes(tmp_path, monkeypatch):
+    """A node starts three processes for each message, so most short stages are left out here."""
+    app = shutil.copytree(EXAMPLE, tmp_path / "app")
+    shutil.copy(short_job.__file__, app / "readmission")
+    with (app / "readmission" / "__init__.py").open("a") as file:
+        file.write(SHORTEN)
+    monkeypatch.setitem(JOBS, "train", short_job.ShortJob)
+    check_run_and_ledgers(run_example(app, tmp_path, "deployment"))
 
 
 def test_the_example_runs_in_flower_s_simulation(tmp_path):
     pytest.importorskip("ray")
     if subprocess.run(["sh", "-c", '"$@"', "-", *ISOLATED, "true"], capture_output=True).returncode:
         pytest.skip("Ray looks up cloud addresses, and no network namespace can be made for it")
-    check_run_and_ledgers(run_example(tmp_path, "simulation", ISOLATED))
+    check_run_and_ledgers(run_example(EXAMPLE, tmp_path, "simulation", ISOLATED))
