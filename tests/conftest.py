@@ -35,8 +35,15 @@ LONGEST = (
 )
 
 
+@pytest.hookimpl(wrapper=True)
 def pytest_collection():
+    """This loads the libraries, which the garbage collector need not go through again and again."""
     gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def pytest_collection_modifyitems(items):
@@ -45,12 +52,6 @@ def pytest_collection_modifyitems(items):
         return next((n for n, start in enumerate(LONGEST) if name.startswith(start)), len(LONGEST))
 
     items.sort(key=place)
-
-
-def pytest_collection_finish():
-    """The libraries are loaded by now. The collector need not go through them again and again."""
-    gc.freeze()
-    gc.enable()
 
 
 @pytest.fixture(scope="session")
