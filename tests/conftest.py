@@ -1,17 +1,57 @@
+import gc
 import os
 import secrets
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
-os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the tests already fill every core
+for threads in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"):
+    os.environ.setdefault(threads, "1")  # the tests already fill every core
+# Without bytecode, each new process would compile Hushfed again, and perhaps all of PyTorch.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 os.environ["FLWR_TELEMETRY_ENABLED"] = "0"
 os.environ["FLWR_DISABLE_UPDATE_CHECK"] = "1"
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("quick")
+
+# Workers take whole files, in this order and then the rest, so that none ends on a long one.
+LONGEST = (
+    "server/grids/test_flower.py",
+    "simulation/test_ray.py",
+    "evidence/test_audit.py",
+    "server/service/",
+    "containers/",
+    "docs/",
+    "upgrade/",
+    "client/",
+    "simulation/",
+    "task/torch/",
+    "examples/",
+)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """This loads the libraries, which the garbage collector need not go through again and again."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def pytest_collection_modifyitems(items):
+    def place(item):
+        name = item.nodeid.removeprefix("tests/")
+        return next((n for n, start in enumerate(LONGEST) if name.startswith(start)), len(LONGEST))
+
+    items.sort(key=place)
 
 
 @pytest.fixture(scope="session")
