@@ -24,6 +24,7 @@ class Asked(NamedTuple):
     statistic: Statistic
     rows_per_unit: int
     work: Hashable = None  # the same for any two queries of a stage that take as long
+    thinning: float = 1.0
 
 
 class SiteData:
@@ -56,7 +57,8 @@ class SiteData:
             raise ValueError(f"the plan has no stage {name!r:.60}")
         parsed, digest = _parsed(stage.query.model_validate_json, query)
         work = digest, None if parameters is None else parameters.itemsize
-        return Asked(stage, stage.statistic(parsed, parameters), parsed.rows_per_unit, work)
+        statistic = stage.statistic(parsed, parameters)
+        return Asked(stage, statistic, parsed.rows_per_unit, work, parsed.thinning)
 
     def total(
         self,
@@ -68,8 +70,9 @@ class SiteData:
 
         `batches` are for a coordinator that is not trusted. Only the site's own faults raise.
         """
-        stage, statistic, rows_per_unit, _ = asked
-        sample = self._samplers[stage.units].sample(stage.sampling_rate, random, rows_per_unit)
+        stage, statistic, rows_per_unit, _, thinning = asked
+        rate = stage.sampling_rate * thinning
+        sample = self._samplers[stage.units].sample(rate, random, rows_per_unit)
         control = partial(self._after_failure, stage, statistic, batches.rows if batches else 1)
         records = self.records_for(stage)
         if batches:

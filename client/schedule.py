@@ -33,7 +33,7 @@ class Schedule:
         if kind not in self._known:
             if len(self._known) >= _KEPT_TRIALS:
                 del self._known[next(iter(self._known))]
-            self._known[kind] = self._tried(asked.stage, asked.statistic)
+            self._known[kind] = self._tried(asked.stage, asked.statistic, asked.thinning)
         return self._known[kind]
 
     def check_deadline(self) -> None:
@@ -47,9 +47,11 @@ class Schedule:
                     f"{self._units:,} units, and the study's round_deadline is {deadline:g} s",
                 )
 
-    def _tried(self, stage: Stage[Any], statistic: Statistic) -> tuple[Batches, float]:
+    def _tried(
+        self, stage: Stage[Any], statistic: Statistic, thinning: float = 1
+    ) -> tuple[Batches, float]:
         records, random = self._data.records_for(stage), SecureRandom()
-        slots = slots_for(self._units, stage.sampling_rate, self._cap)
+        slots = slots_for(self._units, stage.sampling_rate * thinning, self._cap)
         batches = Batches.holding(slots, statistic.batch_rows(records))
         failures: list[Exception] = []  # the real sum finds out whose fault they are
 

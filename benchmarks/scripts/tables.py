@@ -95,12 +95,24 @@ def patients(random: np.random.Generator, rows: int, offset: float = -2.85) -> d
     }
 
 
-def wide(random: np.random.Generator, rows: int, effect: float = 0.45) -> dict[str, Any]:
-    """Thirty columns, of which eight matter."""
-    z = random.normal(size=(30, rows)).round(1)
-    return {f"x{n}": z[n] for n in range(30)} | {
-        LABEL: _outcome(random, effect * z[:8].sum(0) - 2.4)
+def wide(
+    random: np.random.Generator, rows: int, effect: float = 0.45, columns: int = 30, used: int = 8
+) -> dict[str, Any]:
+    """Many columns, of which a few matter."""
+    z = random.normal(size=(columns, rows)).round(1)
+    return {f"x{n}": z[n] for n in range(columns)} | {
+        LABEL: _outcome(random, effect * z[:used].sum(0) - 2.4)
     }
+
+
+def letters(random: np.random.Generator, rows: int) -> dict[str, Any]:
+    """Each of 26 classes has its own centre and spread in each of 16 columns."""
+    fixed = np.random.default_rng(26)
+    centres, spreads = fixed.normal(size=(26, 16)), fixed.uniform(0.6, 1.8, (26, 16))
+    classes = random.integers(26, size=rows)
+    values = random.normal(centres[classes], spreads[classes]).round(1)
+    names = np.array([f"letter {chr(65 + n)}" for n in range(26)])
+    return {f"x{n}": values[:, n] for n in range(16)} | {LABEL: names[classes]}
 
 
 def sentinel(random: np.random.Generator, rows: int) -> dict[str, Any]:
@@ -161,13 +173,18 @@ MADE_UP: dict[str, tuple[Maker, int, dict[str, Any]]] = {
     "visits, 6k": (visits, 6000, {"task": NUMBER}),
     "costs, 15k": (costs, 15_000, {"task": NUMBER}),
 }
+# These take too long for many seeds, so only the comparison with peers has them.
+LARGE: dict[str, tuple[Maker, int, dict[str, Any]]] = {
+    "1,000 columns, 20k": (partial(wide, columns=1000, used=10), 20_000, {}),
+    "26 classes, 20k": (letters, 20_000, {}),
+}
 
 
 def case(name: str, seed: int) -> Case:
     """A made-up table is drawn anew for each seed, so that its sampling error counts too."""
     if name in REAL:
         return _real(name)
-    make, rows, study = MADE_UP[name]
+    make, rows, study = (MADE_UP | LARGE)[name]
     return Case(pd.DataFrame(make(np.random.default_rng([1, seed]), rows)), _fresh(name), study)
 
 
@@ -178,5 +195,6 @@ def _real(name: str) -> Case:
 
 @cache
 def _fresh(name: str) -> pd.DataFrame:
-    make, rows, _ = MADE_UP[name]
-    return pd.DataFrame(make(np.random.default_rng(0), max(FRESH_ROWS, 3 * rows)))
+    make, rows, _ = (MADE_UP | LARGE)[name]
+    fresh = rows // 2 if name in LARGE else max(FRESH_ROWS, 3 * rows)
+    return pd.DataFrame(make(np.random.default_rng(0), fresh))

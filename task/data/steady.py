@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import softmax
 
-Floats = NDArray[np.float64]
+from hushfed.task.model import Floats
 
 # Within it, no product of three probabilities is subnormal, which would slow down that row alone.
 LOGIT_REACH = 150

@@ -1,6 +1,7 @@
 """The encoding: public rules that turn a record into a model's inputs and target."""
 
 import math
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
 from hushfed.task.data.records import Records, code_count
+from hushfed.task.encoding.axes import Axis, Lookups, Term, check_codes, positions
 from hushfed.task.errors import InputError
 from hushfed.task.study import Study
 from hushfed.task.validation import Document
@@ -42,6 +44,8 @@ class Encoding(Document):
     numbers: dict[str, Scale] = {}
     categories: dict[str, tuple[int, ...]] = {}  # the codes that get an input of their own
     label: Scale | None = None
+    axes: tuple[Axis, ...] = ()  # the additive model has these and its terms, and no maps
+    terms: tuple[Term, ...] = ()
 
     @model_validator(mode="before")
     @classmethod
@@ -60,7 +64,7 @@ class Encoder:
     def __init__(self, study: Study, encoding: Encoding) -> None:
         self.study, self.encoding = study, encoding
         scales = list(encoding.numbers.values())
-        self._numbers = _positions(encoding.numbers, study.numbers)
+        self._numbers = positions(list(encoding.numbers), study.numbers)
         self._centres = np.array([scale.centre for scale in scales])
         self._centres[np.abs(self._centres) < 1e-100] = 0  # or a zero's distance could be subnormal
         self._factors = np.array([0.5 / scale.spread for scale in scales])
@@ -77,15 +81,14 @@ class Encoder:
         self._flagged = np.flatnonzero([scale.flag_missing for scale in scales])
         self.width = self._filled = len(scales) + len(self._flagged) + len(self._unusual)
 
-        self._categories = _positions(encoding.categories, study.categories)
+        self._categories = positions(list(encoding.categories), study.categories)
         counts = [code_count(study.columns[name]) for name in encoding.categories]
         self._offsets = np.cumsum([0, *counts])[:-1]
         self._slots = np.full(sum(counts), -1)
         for offset, count, codes in zip(
             self._offsets, counts, encoding.categories.values(), strict=True
         ):
-            if not all(0 <= code < count for code in codes):
-                raise ValueError("the encoding names a category that the study does not have")
+            check_codes(codes, count)
             self._slots[offset + np.array(codes, np.intp)] = self.width + np.arange(len(codes))
             self.width += len(codes)
         if study.input_shape:
@@ -100,14 +103,28 @@ class Encoder:
         # A sparse product's time depends on the codes, which only a trusted coordinator may see.
         allowed = study.trust == "central" and not (study.custom or study.input_shape)
         self._sparse = allowed and self.width > max(256, _SPARSE_COST * self._stored)
+        self.lookups = None
+        if study.model == "additive":
+            self.lookups = Lookups(study, encoding.axes, encoding.terms)
+            self.width = self.lookups.width
 
     @property
     def chunk_rows(self) -> int:
         """How many rows to encode at once, so that memory does not grow with the sample."""
+        if self.lookups:  # its many steps are faster on a chunk that stays in the cache
+            return max(256, _CHUNK_VALUES // 16 // max(self.lookups.stored, self.study.scores, 32))
         return max(256, _CHUNK_VALUES // max(self.width, 256))
+
+    def chunks(self, records: Records) -> Iterator[Records]:
+        step = self.chunk_rows
+        for start in range(0, len(records), step):
+            stop = min(start + step, len(records))
+            yield records if len(records) <= step else records.take(np.arange(start, stop))
 
     def inputs(self, records: Records) -> Any:
         """An array; for a built-in model on many categories, a SciPy CSR array."""
+        if self.lookups:
+            return self.lookups.of(records)
         if records.inputs is not None:
             given = records.inputs
             return given if self.study.raw_targets else given.reshape(len(given), self.width)
@@ -169,10 +186,3 @@ class Encoder:
     @property
     def label(self) -> Scale:
         return self.encoding.label or Scale(centre=0, spread=1)
-
-
-def _positions(used: dict[str, Any], declared: dict[str, Any]) -> NDArray[np.intp]:
-    position = {name: index for index, name in enumerate(declared)}
-    if not used.keys() <= position.keys():
-        raise ValueError("the encoding names a column that the study does not have")
-    return np.array([position[name] for name in used], np.intp)

@@ -1,27 +1,31 @@
 """From the noised survey and scales to an encoding. Nothing here sees a record."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hushfed.dp.mechanisms.noise import Noised, average
+from hushfed.task.data.records import code_count
+from hushfed.task.encoding.axes import Axis
 from hushfed.task.encoding.encoder import Encoding, Scale
-from hushfed.task.encoding.knots import Distribution, Floats
+from hushfed.task.encoding.knots import Distribution
 from hushfed.task.encoding.ranges import (
     ANCHOR,
     ANYWHERE,
+    BUCKET,
     standing_out,
     usual_limit,
     without_false_sign,
 )
+from hushfed.task.encoding.shares import category_axis, number_axis
 from hushfed.task.encoding.survey import CELL_HIGHS, CELL_LOWS, LABEL, UNIT_ROWS, Survey
 from hushfed.task.errors import InputError
+from hushfed.task.model import Floats
 from hushfed.task.study import Study
 
 # In deviations of the noise.
-_BUCKET = 2.5  # a false bucket is an input that is always zero
 _POPULAR_ZERO = 3.0
 _ROWS_LEFT_OUT = 0.02  # the share of rows that a bound on a unit's rows may leave underweighted
 
@@ -35,6 +39,12 @@ def ranges_to_learn(study: Study) -> dict[int, tuple[float, float] | None]:
     if study.regression:
         ranges[LABEL] = study.label_range
     return {position: ends for position, ends in ranges.items() if not (ends and study.custom)}
+
+
+def listed_to_count(study: Study) -> dict[int, int]:
+    """How many codes each declared category has, by position, if the model needs their shares."""
+    columns = enumerate(study.categories.values())
+    return {n: code_count(c) for n, c in columns if c.categories and study.model == "additive"}
 
 
 class EncodingFit:
@@ -64,7 +74,8 @@ class EncodingFit:
         self.class_shares = classes / classes.sum()
 
         wanted = ranges_to_learn(study)
-        deviation = scales_noise * math.sqrt(len(wanted))
+        self._listed, self._listed_counts = listed_to_count(study), list[Noised]()
+        deviation = scales_noise * math.sqrt(len(wanted) + len(self._listed))
         surveyed = dict(zip(self._survey.numbers, found.numbers[:, :-1], strict=True))
         self.usual: dict[int, tuple[float, float]] = {}
         self.distributions: dict[int, Distribution] = {}
@@ -82,16 +93,20 @@ class EncodingFit:
 
     def absorb(self, scales: Noised, *, last: bool) -> None:
         """Take in histograms at `knots`."""
-        cuts = np.cumsum([len(found.knots) + 1 for found in self.distributions.values()])[:-1]
-        for found, cells in zip(
-            self.distributions.values(), np.split(scales.total, cuts), strict=True
-        ):
+        sizes = [len(found.knots) + 1 for found in self.distributions.values()]
+        *numbers, listed = np.split(scales.total, np.cumsum(sizes, dtype=np.intp))
+        for found, cells in zip(self.distributions.values(), numbers, strict=True):
             found.absorb(Noised(cells, scales.deviation), last=last)
+        self._listed_counts.append(Noised(listed, scales.deviation))
 
     def encoding(self) -> Encoding:
-        """Columns too thin to learn are left out. It is an error if most are, or the label."""
+        """Columns too thin to learn are left out. It is an error if all are, or the label."""
         study = self._study
         self._check_enough()
+        label = self._scale(LABEL, study.label_range) if study.regression else None
+        if study.model == "additive":
+            axes = tuple(self._axes())
+            return Encoding(axes=axes, terms=tuple((n,) for n in range(len(axes))), label=label)
         numbers = {
             name: scale
             for position, (name, column) in enumerate(study.numbers.items())
@@ -102,9 +117,8 @@ class EncodingFit:
         for position, (name, column) in enumerate(study.categories.items()):
             if column.categories:
                 categories[name] = tuple(range(len(column.categories)))
-            elif len(kept := np.flatnonzero(buckets[position] > _BUCKET * self._deviation)):
+            elif len(kept := np.flatnonzero(buckets[position] > BUCKET * self._deviation)):
                 categories[name] = tuple(kept.tolist())
-        label = self._scale(LABEL, study.label_range) if study.regression else None
         return Encoding(numbers=numbers, categories=categories, label=label)
 
     def unlearned(self) -> list[str]:
@@ -118,6 +132,30 @@ class EncodingFit:
             for i, cell in zip(self._survey.categories, strongest, strict=True)
             if cell < ANYWHERE * self._deviation
         ]
+
+    def _axes(self) -> Iterator[Axis]:
+        blanks = self._histograms.numbers[:, -1]
+        blanks = np.where(blanks > BUCKET * self._deviation, blanks * self._kept, 0)
+        blank = dict(zip(self._survey.numbers, blanks.tolist(), strict=True))
+        for n, name in enumerate(self._study.numbers):
+            if found := self.distributions.get(n):
+                yield number_axis(name, found, self.usual.get(n), blank.get(n))
+        counts = self._category_counts()
+        for n, name in enumerate(self._study.categories):
+            if axis := category_axis(name, counts[n], self.count, listed=n in self._listed):
+                yield axis
+
+    def _category_counts(self) -> dict[int, Noised]:
+        counts = {
+            n: Noised(buckets * self._kept, self._deviation * self._kept)
+            for n, buckets in zip(self._survey.categories, self._histograms.categories, strict=True)
+        }
+        sizes = np.array(list(self._listed.values()), np.intp)
+        evenly = Noised(np.repeat(self.count / sizes, sizes), 1)  # if every attempt was lost
+        listed = average(self._listed_counts or [evenly])
+        for n, part in zip(self._listed, np.split(listed.total, sizes.cumsum()), strict=False):
+            counts[n] = Noised(part, max(listed.deviation, 0.1))
+        return counts
 
     def _rough(
         self, position: int, scores: NDArray[np.float64]
@@ -142,7 +180,7 @@ class EncodingFit:
             return Scale.declared(*declared) if declared else None
         centre, spread = found.centre_and_spread()
         surveyed = dict(zip(self._survey.numbers, self._histograms.numbers[:, -1], strict=True))
-        often = found.missing or surveyed.get(position, 0) > _BUCKET * self._deviation
+        often = found.missing or surveyed.get(position, 0) > BUCKET * self._deviation
         flag = bool(often) and not self._study.custom and position != LABEL
         return Scale(
             centre=centre,
@@ -156,9 +194,11 @@ class EncodingFit:
     def _check_enough(self) -> None:
         study, unlearned = self._study, self.unlearned()
         wanted = []
+        # With hardly any units, whatever stands out does so by chance.
+        most = len(study.columns) / 2 if self.count_may_be_zero else max(len(study.columns) - 1, 0)
         if LABEL in self._survey.numbers and LABEL not in self.distributions:
             wanted.append("label_range = [lowest, highest]")
-        elif len(unlearned) <= len(study.columns) / 2 and not (unlearned and study.custom):
+        elif len(unlearned) <= most and not (unlearned and study.custom):
             return
         if unlearned:
             wanted.append(f"a range or categories for {', '.join(unlearned)}")
@@ -173,7 +213,7 @@ def _row_bound(histogram: NDArray[np.float64], deviation: float) -> tuple[int, f
     gives a row; and the share of rows over the bound."""
     if not len(histogram):
         return 1, 1.0, 0.0
-    units = np.where(histogram > _BUCKET * deviation, histogram, 0)
+    units = np.where(histogram > BUCKET * deviation, histogram, 0)
     # Far from the rest, one false cell would seem to hold most of the rows.
     lone = ~np.convolve(units > 0, [1, 0, 1], "same").astype(bool)
     units[lone & (histogram < ANYWHERE * deviation)] = 0

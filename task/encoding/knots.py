@@ -13,9 +13,7 @@ from numpy.typing import NDArray
 from pydantic import AfterValidator, Field
 
 from hushfed.dp.mechanisms.noise import Noised, average
-from hushfed.task.data.steady import edges_below
-
-Floats = NDArray[np.float64]
+from hushfed.task.model import Floats
 
 MAX_KNOTS = 64
 _FEWEST_KNOTS = 6
@@ -23,7 +21,8 @@ _UNITS_PER_KNOT = 4  # in deviations of the noise: enough for a knot's mass to s
 # A move sharpens the next histogram, but the earlier ones can no longer be averaged with it. So it
 # needs this many deviations' worth of units, or fewer if two knots hold most of them.
 _MOVE_ABOVE, _MOVE_IF_CROWDED_ABOVE, _CROWDED = 30, 10, 0.7
-_EMPTY_BELOW = 2  # deviations: an outer knot with less is taken to hold nothing
+# An outer knot is taken to hold nothing below this many deviations and this share of the fullest.
+_EMPTY_BELOW, _SMALL = 2, 0.3
 _OFTEN_MISSING = 2.5  # deviations
 _POINTS = (np.arange(400) + 0.5) / 400
 
@@ -43,16 +42,52 @@ Knots = Annotated[
 ]
 
 
+class KnotGrid:
+    """Several numbers' knots, laid out so that all of a batch's values are placed at once."""
+
+    def __init__(self, knots: Sequence[Sequence[float]]) -> None:
+        self._last = np.array([len(own) - 1 for own in knots], np.intp)
+        self._steps = int(self._last.max(initial=1) - 1).bit_length()
+        width = 2**self._steps
+        self._lower, self._gaps = np.full((2, len(knots), width), np.inf)
+        for row, own in enumerate(knots):
+            self._lower[row, : len(own) - 1], self._gaps[row, : len(own) - 1] = (
+                own[:-1],
+                np.diff(own),
+            )
+        self._ends = np.array([(own[0], own[-1]) for own in knots]).reshape(-1, 2).T
+        self._starts = np.arange(len(knots)) * width
+
+    def places(self, values: Floats) -> tuple[NDArray[np.intp], Floats]:
+        """For a column of values for each number: the knot below, and how far along to the next.
+
+        A missing value is all the way to a cell after the last knot. The search does not branch,
+        so its time does not depend on the values.
+        """
+        lower, below = self._lower.ravel(), np.tile(self._starts, (len(values), 1))
+        for step in 2 ** np.arange(self._steps)[::-1]:
+            below += step * (lower[step:].take(below) < values)
+        along = (values.clip(*self._ends) - lower.take(below)) / self._gaps.take(below)
+        below -= self._starts
+        below += self._last * np.isnan(values)
+        return below, np.fmin(along, 1)
+
+    def histograms(self, values: Floats, weights: Floats) -> Floats:
+        """For each number in turn, a cell for each knot and a last for missing values.
+
+        A value adds at most a norm of 1.
+        """
+        lower, along = self.places(values)
+        ends = np.cumsum(self._last + 2)
+        lower, upper = (lower + (ends - self._last - 2)).ravel(), along * weights[:, None]
+        cells = partial(np.bincount, minlength=ends[-1])
+        rest = weights[:, None] - upper
+        return np.asarray(cells(lower, rest.ravel()) + cells(lower + 1, upper.ravel()), np.float64)
+
+
 def knot_histogram(values: Floats, knots: Sequence[float], weights: Floats) -> Floats:
-    """A cell for each knot, and a last for missing values. A value adds at most a norm of 1."""
-    points, last = np.array(knots), len(knots) - 1
-    lower = edges_below(points[1:-1], values)
-    along = (values.clip(points[0], points[-1]) - points.take(lower)) / np.diff(points).take(lower)
-    missing = np.isnan(values)
-    lower += last * missing
-    upper = np.fmin(along, 1) * weights
-    cells = partial(np.bincount, minlength=last + 2)
-    return np.asarray(cells(lower, weights - upper) + cells(lower + 1, upper), np.float64)
+    """`KnotGrid.histograms`, for one number."""
+    return KnotGrid([knots]).histograms(values[:, None], weights)
 
 
 class Distribution:
@@ -84,7 +119,7 @@ class Distribution:
         self._seen.append(Noised(histogram.total[:-1], histogram.deviation))
         seen, knots = average(self._seen), np.array(self.knots)
         masses = _on_simplex(seen.total, max(self._count - self.missing, self._deviation))
-        held = np.flatnonzero((masses > _EMPTY_BELOW * seen.deviation) | (masses == masses.max()))
+        held = np.flatnonzero(masses > min(_EMPTY_BELOW * seen.deviation, _SMALL * masses.max()))
         masses[: held[0]] = masses[held[-1] + 1 :] = 0
         # Beside a wide gap, a knot's mass mostly comes from its crowded side.
         gaps = np.diff(knots)
@@ -112,6 +147,13 @@ class Distribution:
     def quantiles(self, shares: Floats = _POINTS) -> Floats:
         """By default, enough evenly spaced ones to stand for the distribution in an average."""
         return _quantiles(self._lows, self._highs, self._masses, shares)
+
+    def at_knots(self) -> tuple[Floats, float]:
+        """How many units each knot has, and the noise on that."""
+        if self._seen:
+            return self._masses, average(self._seen).deviation
+        weights = np.full(len(_POINTS), max(self._count - self.missing, 1) / len(_POINTS))
+        return knot_histogram(self.quantiles(), self.knots, weights)[:-1], self._deviation
 
     def centre_and_spread(self) -> tuple[float, float]:
         """The mean and the deviation, with the outer 1% at each end pulled in."""

@@ -9,6 +9,7 @@ from hushfed.task.encoding.survey import CELL_HIGHS, CELL_LOWS
 ANCHOR = 3.2  # a column's fullest cell; a false one gives a harmless constant input
 NEIGHBOUR = 1.5  # a cell beside an accepted one
 ANYWHERE = 4.2  # any other cell, and the label's anchor; a false one ruins the scale
+BUCKET = 2.5  # a category's bucket; a false one is an input that is always zero
 _FAR = 2.5  # a cell of values far from the rest; a false one only adds a flag that is never set
 _CLEAR = 8  # a cell so full that a faint one of the other sign is taken for noise
 

@@ -1,11 +1,9 @@
 """The two stages in which any job can learn its encoding: the survey, and then the scales."""
 
-from typing import Annotated, Any
-
-from pydantic import Field
+from typing import Any
 
 from hushfed.dp.mechanisms.noise import Noised
-from hushfed.task.encoding.fitting import EncodingFit, ranges_to_learn
+from hushfed.task.encoding.fitting import EncodingFit, listed_to_count, ranges_to_learn
 from hushfed.task.encoding.knots import MAX_KNOTS, Knots
 from hushfed.task.encoding.scales import Scales
 from hushfed.task.encoding.survey import LABEL, Survey
@@ -37,22 +35,24 @@ class SurveyQuery(Query):
 class ScalesQuery(Query):
     """Knots, and some usual ranges, by position in `Records.numbers`."""
 
-    knots: Annotated[dict[int, Knots], Field(min_length=1)]
+    knots: dict[int, Knots]
     usual: dict[int, tuple[float, float]] = {}
 
 
 def encoding_stages(study: Study) -> list[Stage[Any]]:
     """The survey, and the scales too if there is a number to scale."""
-    survey = Survey(study)
+    survey, listed = Survey(study), listed_to_count(study)
 
     def scales(query: ScalesQuery, _: Vector | None) -> Scales:
-        if min(query.knots) < LABEL or max(query.knots) >= len(study.numbers):
+        if not set(query.knots) <= set(range(LABEL, len(study.numbers))):
             raise ValueError("the query names a number that the study does not have")
-        return Scales(query.knots, query.usual)
+        if not (query.knots or listed):
+            raise ValueError("the query asks for nothing")
+        return Scales(query.knots, query.usual, listed)
 
     share = _SURVEY_SHARE if survey.learns_columns else _COUNTS_ONLY_SHARE
     stages: list[Stage[Any]] = [Stage(SURVEY, SurveyQuery, lambda *_: survey, share)]
-    if ranges_to_learn(study):
+    if ranges_to_learn(study) or listed:
         stages.append(Stage(SCALES, ScalesQuery, scales, _SCALES_SHARE))
     return stages
 
@@ -60,7 +60,8 @@ def encoding_stages(study: Study) -> list[Stage[Any]]:
 def encoding_trials(study: Study) -> dict[str, Question]:
     """`Job.trials` for `encoding_stages`."""
     trials = {SURVEY: Question(SurveyQuery())}
-    if knots := dict.fromkeys(ranges_to_learn(study), tuple(map(float, range(MAX_KNOTS)))):
+    knots = dict.fromkeys(ranges_to_learn(study), tuple(map(float, range(MAX_KNOTS))))
+    if knots or listed_to_count(study):
         trials[SCALES] = Question(ScalesQuery(knots=knots))
     return trials
 
@@ -86,7 +87,7 @@ class EncodingLearner(Learner):
     def ask(self, stage: str) -> Question | None:
         if stage == SURVEY:
             return Question(SurveyQuery())
-        if not (knots := self.fit.knots()):
+        if not ((knots := self.fit.knots()) or listed_to_count(self.study)):
             return None
         return Question(
             ScalesQuery(knots=knots, usual=self.fit.usual, rows_per_unit=self.fit.rows_per_unit)

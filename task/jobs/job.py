@@ -33,13 +33,15 @@ class Query(Document):
     """The public settings of one attempt. Each stage has a kind of its own.
 
     A unit that joins brings each of its rows with a chance of at most 1 / `rows_per_unit`, and
-    never more than one row.
+    never more than one row. Units join at `thinning` times the stage's rate: that saves work
+    where a table is larger than a job needs, and is charged as the full rate.
     """
 
     # Fields that may change at every attempt, and never change how long a reply takes.
     VARYING: ClassVar[set[str]] = set()
 
     rows_per_unit: Annotated[int, Field(ge=1, le=10**6)] = 1
+    thinning: Annotated[float, Field(ge=1e-6, le=1)] = 1.0
 
 
 AnyQuery = TypeVar("AnyQuery", bound=Query)

@@ -33,3 +33,17 @@ def softmax_gradient(scores: Array, targets: Array) -> Array:
     gradient *= chosen ^ chosen.any(axis=0)
     gradient -= chosen * gradient.sum(axis=0)
     return np.ascontiguousarray(gradient.T)
+
+
+def residuals_and_worst(scores: Array, targets: Array, classes: int) -> tuple[Array, Array]:
+    """The loss's gradient, always finite and never subnormal; and its largest squared norm over
+    all classes, which for a regression is 0."""
+    if not classes:
+        residuals = np.fmin(np.fmax(squared_error_gradient(scores, targets), -1e6), 1e6)
+        return residuals + 2.0**-16 - 2.0**-16, np.zeros(len(scores))
+    if classes == 2:
+        scores = scores.clip(-30, 30)
+        return logistic_gradient(scores, targets), (1 + np.exp(-np.abs(scores[:, 0]))) ** -2
+    scores = np.maximum(scores - scores.max(axis=1, keepdims=True), -30)
+    unlikely = softmax_gradient(scores, scores.argmin(axis=1))
+    return softmax_gradient(scores, targets), np.vecdot(unlikely, unlikely)

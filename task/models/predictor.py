@@ -1,6 +1,6 @@
 """A model together with its encoding: records in, gradients or scores out."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import cast
 
@@ -36,6 +36,8 @@ class Predictor:
         """As `Statistic.batch_rows`. A model that makes no such promise gets one row at a time."""
         if not isinstance(self.model, BatchModel):
             return 1
+        if self.encoder.lookups:
+            return self.encoder.chunk_rows
         zeros = like.made_up(1)
         rows = self.model.batch_rows(self.encoder.inputs(zeros), self.encoder.targets(zeros))
         return min(rows, self.encoder.chunk_rows)
@@ -45,7 +47,7 @@ class Predictor:
             return self.clipped_sum_and_count(parameters, records, clip)[0]
         sums = (
             self._model_sum(parameters, self.encoder.inputs(part), self.encoder.targets(part), clip)
-            for part in self._chunks(records)
+            for part in self.encoder.chunks(records)
         )
         total = next(sums, None)
         if total is None:
@@ -62,7 +64,7 @@ class Predictor:
             batch = self.encoder.inputs(records), self.encoder.targets(records)
             return cast(BatchModel, self.model).batch_sum(parameters, *batch, clip, records.present)
         total, within = np.zeros(len(parameters)), 0
-        for part in self._chunks(records):
+        for part in self.encoder.chunks(records):
             inputs, targets = self.encoder.inputs(part), self.encoder.targets(part)
             if isinstance(self.model, CountingModel):
                 part_sum, count = self.model.clipped_sum_and_count(
@@ -84,7 +86,7 @@ class Predictor:
             return cast(BatchModel, self.model).batch_predict(parameters, batch)
         parts = [
             np.asarray(self.model.predict(parameters, self.encoder.inputs(part)))
-            for part in self._chunks(records)
+            for part in self.encoder.chunks(records)
         ]
         return np.concatenate(parts) if parts else np.empty((0, 1))
 
@@ -116,12 +118,6 @@ class Predictor:
         if scores.shape[1] == 1:
             scores = np.column_stack([np.zeros(len(scores)), scores])
         return chances_of(scores)
-
-    def _chunks(self, records: Records) -> Iterator[Records]:
-        step = self.encoder.chunk_rows
-        for start in range(0, len(records), step):
-            stop = min(start + step, len(records))
-            yield records if len(records) <= step else records.take(np.arange(start, stop))
 
     def _model_sum(self, parameters: Vector, inputs: Array, targets: Array, clip: float) -> Vector:
         total = np.asarray(self.model.clipped_sum(parameters, inputs, targets, clip))

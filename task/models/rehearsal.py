@@ -42,7 +42,14 @@ def stand_in_predictor(study: Study) -> Predictor:
     encoding = declared_encoding(study)
     categories = {name: codes or guessed[name] for name, codes in encoding.categories.items()}
     built_in = (
-        study.replace(model="linear", holdout=study.held_out_share) if study.custom else study
+        study
+        if study.model == "mlp"
+        else study.replace(
+            model="linear",
+            holdout=study.held_out_share,
+            rounds=study.rounds,
+            sampling_rate=study.sampling_rate,
+        )
     )
     return Predictor(built_in, encoding.model_copy(update={"categories": categories}))
 

@@ -17,7 +17,10 @@ MAX_BYTES = 4 << 20
 _SETTINGS = {
     "epsilon": "the whole run's budget: smaller is more private",
     "delta": "keep it well below 1 / the number of people",
-    "model": 'or "mlp"',
+}
+# These are left as comments, as their defaults follow the other settings.
+_CHOSEN = {
+    "model": 'or "linear" or "mlp"',
     "rounds": "more rounds each get more noise; the budget stays the same",
     "sampling_rate": "the chance that a person takes part in a round",
 }
@@ -64,6 +67,7 @@ def commented_study(study: Study, notes: list[str]) -> str:
         lines.append(f"read_from_data = {read}  # the report says that no person typed these")
     lines.append("")
     lines += [f"{_line(key, getattr(study, key))}  # {why}" for key, why in _SETTINGS.items()]
+    lines += [f"# {_line(key, getattr(study, key))}  # {why}" for key, why in _CHOSEN.items()]
     lines += [
         "",
         "# What is not declared is learned privately, from part of the budget. With few records,",

@@ -1,5 +1,6 @@
 """The study: everything about a run that is declared, and therefore public."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from datetime import date
@@ -20,6 +21,9 @@ MAX_CLASSES = 1000
 MAX_CATEGORIES = 10_000
 MAX_MISSING_CODES = 100
 MAX_ROUNDS = 1_000_000
+BUILT_IN = "additive", "linear", "mlp"
+_ADDITIVE_ROUNDS = 60
+_STEP_KEYS = "optimizer", "learning_rate", "momentum"
 
 
 def _as_text(value: Any) -> Any:
@@ -61,8 +65,8 @@ def _rising(ends: tuple[float, float]) -> tuple[float, float]:
 
 
 def _model_name(name: str) -> str:
-    if name not in ("linear", "mlp", "custom") and not is_function_name(name):
-        raise ValueError(f"must be linear, mlp or module:function, not {name!r:.60}")
+    if name not in (*BUILT_IN, "custom") and not is_function_name(name):
+        raise ValueError(f"must be additive, linear, mlp or module:function, not {name!r:.60}")
     return name
 
 
@@ -170,7 +174,7 @@ class Study(Document):
     trust: Trust | None = None
     colluders: Annotated[Whole, Field(ge=0)] = 1
 
-    model: Annotated[Name, AfterValidator(_model_name)] = "linear"
+    model: Annotated[Name, AfterValidator(_model_name)] = "additive"
     hidden: Annotated[
         tuple[Annotated[Whole, Field(gt=0, le=8192)], ...], Field(min_length=1, max_length=16)
     ] = (32,)
@@ -189,6 +193,26 @@ class Study(Document):
 
     min_sites: Annotated[Whole, Field(gt=0)] | None = None
     round_deadline: Annotated[Real, Field(gt=0, le=86_400)] = 60.0
+
+    @model_validator(mode="after")
+    def _with_model_s_defaults(self) -> Self:
+        """They stay unset, so that `replace` chooses them again."""
+        given, fields = self.model_fields_set, Study.model_fields
+        steps = [key for key in _STEP_KEYS if getattr(self, key) != fields[key].default]
+        if "model" not in given and (steps or self.input_shape):
+            vars(self)["model"] = "linear"
+        if self.model != "additive":
+            return self
+        if self.input_shape:
+            raise ValueError("the additive model needs a table; for arrays, use linear or mlp")
+        if steps:
+            raise ValueError(
+                f"the additive model chooses its own steps, so {steps[0]} is for linear, mlp and "
+                "custom models"
+            )
+        usual = {"rounds": _ADDITIVE_ROUNDS, "sampling_rate": usual_sampling_rate(self)}
+        vars(self).update({key: value for key, value in usual.items() if key not in given})
+        return self
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -254,10 +278,13 @@ class Study(Document):
         """The chance that a unit is held out.
 
         By default none is if the metrics' intervals can allow for all overfitting at little cost:
-        a linear model has few parameters, and up to ε = 2 the privacy itself keeps it small.
+        a linear or additive model fits few parameters, and up to ε = 2 the privacy itself keeps
+        an MLP's overfitting small.
         """
         if self.holdout == "auto":
-            bounded = self.model == "linear" or (self.model == "mlp" and self.epsilon <= 2)
+            bounded = self.model in ("additive", "linear") or (
+                self.model == "mlp" and self.epsilon <= 2
+            )
             return 0.0 if bounded else 0.1
         return self.holdout
 
@@ -267,11 +294,23 @@ class Study(Document):
         return self.task == "regression" or self.label_range is not None
 
     @property
+    def scores(self) -> int:
+        """How many scores a model gives each row: one for each of over two classes, or else 1."""
+        return len(self.classes) if self.classes and len(self.classes) > 2 else 1
+
+    @property
     def custom(self) -> bool:
         """Whether the model is users' own code."""
-        return self.model not in ("linear", "mlp")
+        return self.model not in BUILT_IN
 
     @property
     def raw_targets(self) -> bool:
         """A custom model on arrays gets its targets, and gives its outputs, unchanged."""
         return bool(self.input_shape) and self.custom
+
+
+def usual_sampling_rate(study: Study) -> float:
+    """The additive model's. It has only a few percent more noise than full batches would."""
+    if study.accounting == "zcdp":  # which gives sampling no credit
+        return 1.0
+    return round(min(0.2 * math.sqrt(max(study.epsilon, 1)), 1), 2)

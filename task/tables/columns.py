@@ -8,9 +8,9 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from hushfed.task.model import Floats
 from hushfed.task.tables.numerals import unambiguous
 
-Floats = NDArray[np.float64]
 Codes = NDArray[np.int32]
 
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hushfed.task.model import Floats
 from hushfed.task.tables import id_names
-from hushfed.task.tables.columns import Floats
 from hushfed.task.tables.dates import is_date
 from hushfed.task.tables.header import is_unnamed
 from hushfed.task.tables.keys import normalized

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hushfed.task.tables.columns import Floats, Texts
+from hushfed.task.model import Floats
+from hushfed.task.tables.columns import Texts
 from hushfed.task.tables.keys import category_key, is_blank, normalized, spelling
 from hushfed.task.tables.table import Table
 

@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hushfed.task.errors import InputError
-from hushfed.task.tables.columns import Cell, Cells, Floats, Texts
+from hushfed.task.model import Floats
+from hushfed.task.tables.columns import Cell, Cells, Texts
 
 if TYPE_CHECKING:
     import duckdb

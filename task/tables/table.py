@@ -9,8 +9,9 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from hushfed.task.model import Floats
 from hushfed.task.tables.ambiguity import check_dates, check_numbers
-from hushfed.task.tables.columns import Cell, Cells, Codes, Floats, Sheet, Texts
+from hushfed.task.tables.columns import Cell, Cells, Codes, Sheet, Texts
 from hushfed.task.tables.dates import DateOrder, read_date
 from hushfed.task.tables.first_row import check_first_row
 from hushfed.task.tables.header import column_names, missing_column

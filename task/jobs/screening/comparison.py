@@ -12,7 +12,6 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtri
 
-from hushfed.task.encoding.knots import Floats
 from hushfed.task.jobs.screening.counts import (
     DETAIL,
     MISSING,
@@ -21,6 +20,7 @@ from hushfed.task.jobs.screening.counts import (
     OUT_OF_RANGE,
     UNRECOGNISED,
 )
+from hushfed.task.model import Floats
 from hushfed.task.study import Column
 
 Fault = Literal["unrecognised", "out_of_range", "missing", "units", "codes"]

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from hushfed.dp.mechanisms.noise import Noised, average
-from hushfed.task.encoding.knots import Floats
 from hushfed.task.encoding.ranges import ANYWHERE
 from hushfed.task.encoding.survey import Survey
 from hushfed.task.errors import InputError
@@ -34,6 +33,7 @@ from hushfed.task.jobs.screening.counts import (
     screened_columns,
 )
 from hushfed.task.jobs.screening.outcome import Finding, Screened, Share
+from hushfed.task.model import Floats
 from hushfed.task.study import Column, Study
 
 SCREENING = "screening"

@@ -8,7 +8,6 @@ import math
 from typing import Annotated
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import Field
 from scipy.special import expit
 
@@ -20,11 +19,10 @@ from hushfed.task.encoding.knots import Knots, knot_histogram
 from hushfed.task.jobs.job import Query
 from hushfed.task.jobs.train.metrics.estimate import Scores
 from hushfed.task.jobs.train.metrics.query import ByClass
-from hushfed.task.model import Vector
+from hushfed.task.model import Floats, Vector
 from hushfed.task.models.predictor import Predictor
 
 SCORES, CALIBRATION = "scores", "calibration"
-Floats = NDArray[np.float64]
 
 # What is expected before the release: the deviation of the level, in logits, and of the slope.
 _LEVEL, _SLOPE = 0.25, 0.35

@@ -6,12 +6,15 @@ import numpy as np
 
 from hushfed.dp.mechanisms.adaptive import MAX_COUNT_SHARE, AdaptiveClip
 from hushfed.task.data.records import Records
+from hushfed.task.data.sums import Statistic
 from hushfed.task.encoding.format_1 import earlier_encoding
 from hushfed.task.errors import InputError
 from hushfed.task.jobs.encoding_stages import SCALES, SURVEY
 from hushfed.task.jobs.job import Job, Outlook, Question, Stage, saved_releases
 from hushfed.task.jobs.result import Arrays, Display, JobResult
 from hushfed.task.jobs.screening.stage import screened_encoding_stages, screened_encoding_trials
+from hushfed.task.jobs.train.additive.gradients import WeightedGradients
+from hushfed.task.jobs.train.additive.trial import trial_encoding, trial_parameters
 from hushfed.task.jobs.train.calibration import (
     CALIBRATION,
     SCORES,
@@ -31,8 +34,13 @@ from hushfed.task.jobs.train.metrics.query import EVALUATION, EvaluationQuery, s
 from hushfed.task.jobs.train.precision import expected_precision
 from hushfed.task.jobs.train.result import TrainedModel, TrainingFacts
 from hushfed.task.model import Model, Vector
-from hushfed.task.models.predictor import PredictorCache
-from hushfed.task.models.rehearsal import check_size, declared_predictor, rehearse
+from hushfed.task.models.predictor import Predictor, PredictorCache
+from hushfed.task.models.rehearsal import (
+    check_size,
+    declared_encoding,
+    declared_predictor,
+    rehearse,
+)
 from hushfed.task.study import Study
 
 # Enough for an AUC within 0.06 from 500 people in the rarer class, at ε = 1.
@@ -47,7 +55,9 @@ class TrainJob(Job):
         _check_complete(study)
         self._predictors = predictors = PredictorCache(study, model)
 
-        def gradients(query: TrainingQuery, parameters: Vector | None) -> ClippedGradients:
+        def gradients(query: TrainingQuery, parameters: Vector | None) -> Statistic:
+            if study.model == "additive":
+                return WeightedGradients(predictors.of(query.encoding), parameters, query)
             fitted = predictors.fitting(query.encoding, parameters)
             if query.count_share is None:
                 return ClippedGradients(*fitted, query.clip)
@@ -126,18 +136,19 @@ class TrainJob(Job):
         return expected_precision(self.study, people, outlook)
 
     def check(self) -> None:
-        check_size(self.study)
+        if self.study.model == "additive":
+            Predictor(self.study, trial_encoding(self.study))
+        else:
+            check_size(self.study)
 
     def rehearse(self, like: Records) -> None:
         if self.model and self.study.custom:
             rehearse(self.study, self.model, like)
 
     def trials(self) -> dict[str, Question]:
-        predictor = declared_predictor(self.study, self.model)
-        encoding, start = (
-            predictor.encoder.encoding,
-            np.asarray(predictor.model.initial_parameters()),
-        )
+        additive = self.study.model == "additive"
+        encoding = trial_encoding(self.study) if additive else declared_encoding(self.study)
+        start = np.asarray(Predictor(self.study, encoding, self.model).model.initial_parameters())
         share = MAX_COUNT_SHARE if self.study.adaptive_clipping else None
         classes = len(self.study.classes or ())
         shares = (1 / classes,) * classes if classes else ()
@@ -148,9 +159,16 @@ class TrainJob(Job):
             EVALUATION: EvaluationQuery(encoding=encoding),
         }
         own = {s.name: Question(queries[s.name], start) for s in self.stages if s.name in queries}
+        if additive:
+            own[TRAINING] = Question(queries[TRAINING], trial_parameters(self.study, encoding))
         return screened_encoding_trials(self.study) | own
 
     def check_start(self, parameters: Vector) -> None:
+        if self.study.model == "additive":
+            raise InputError(
+                "the additive model learns its own layout, so it cannot start from given "
+                'parameters. Set model = "linear" or "mlp"'
+            )
         columns = self.study.columns.values()
         if not self.study.custom and any(not (c.range or c.categories) for c in columns):
             raise InputError(

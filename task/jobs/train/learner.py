@@ -8,12 +8,14 @@ import numpy as np
 from scipy.special import expit
 
 from hushfed.dp.mechanisms.noise import Noised, average
-from hushfed.task.encoding.knots import Distribution, Floats
+from hushfed.task.encoding.knots import Distribution
 from hushfed.task.encoding.survey import LABEL
 from hushfed.task.errors import InputError
 from hushfed.task.jobs.job import SHORT_STAGE_ATTEMPTS, Job, Outlook, Question
 from hushfed.task.jobs.result import Arrays
 from hushfed.task.jobs.screening.stage import ScreeningLearner
+from hushfed.task.jobs.train.additive.signal import Signal
+from hushfed.task.jobs.train.additive.trainer import AdditiveTrainer
 from hushfed.task.jobs.train.calibration import (
     CALIBRATION,
     SCORES,
@@ -21,15 +23,15 @@ from hushfed.task.jobs.train.calibration import (
     ScoresQuery,
     correction,
 )
-from hushfed.task.jobs.train.gradients import TRAINING, TrainingQuery
+from hushfed.task.jobs.train.gradients import TRAINING
 from hushfed.task.jobs.train.metrics.errors import ErrorHistograms
 from hushfed.task.jobs.train.metrics.estimate import Assessment, Estimate
 from hushfed.task.jobs.train.metrics.many_classes import even_edges
 from hushfed.task.jobs.train.metrics.query import EVALUATION, EvaluationQuery, scores
 from hushfed.task.jobs.train.metrics.two_classes import edges_for
 from hushfed.task.jobs.train.result import TrainedModel, TrainingFacts
-from hushfed.task.jobs.train.trainer import Trainer, overfit_of, training_mu
-from hushfed.task.model import Vector
+from hushfed.task.jobs.train.trainer import Trainer, overfit_of
+from hushfed.task.model import Floats, Vector
 from hushfed.task.models.network import Network
 from hushfed.task.models.predictor import PredictorCache
 from hushfed.task.models.rehearsal import declared_encoding
@@ -42,11 +44,11 @@ class TrainLearner(ScreeningLearner):
     def __init__(self, job: Job, outlook: Outlook, predictors: PredictorCache) -> None:
         super().__init__(job, outlook)
         self._predictors, self._custom = predictors, job.model
-        self._trainer: Trainer | None = None
+        self._trainer: Trainer | AdditiveTrainer | None = None
         self._classes = len(self.study.classes or ())
 
     @property
-    def trainer(self) -> Trainer:
+    def trainer(self) -> Trainer | AdditiveTrainer:
         """Made on first use, which fixes the encoding."""
         if self._trainer is None:
             self._trainer = self._made_trainer(as_declared=self.start is not None)
@@ -55,14 +57,7 @@ class TrainLearner(ScreeningLearner):
     def ask(self, stage: str) -> Question | None:
         self.check_screening(stage)
         if stage == TRAINING:
-            trainer = self.trainer
-            query = TrainingQuery(
-                encoding=trainer.encoding,
-                clip=trainer.clip,
-                count_share=trainer.count_share,
-                rows_per_unit=self.fit.rows_per_unit,
-            )
-            return Question(query, trainer.parameters, trainer.clip)
+            return self.trainer.question(self.fit.rows_per_unit)
         if stage == SCORES:
             spread = ScoresQuery(knots=self._scores.knots, **self._common)
             return Question(spread, self.trainer.average)
@@ -113,18 +108,27 @@ class TrainLearner(ScreeningLearner):
 
     def restore(self, arrays: Arrays) -> None:
         super().restore(arrays)
-        if "parameters" in arrays:
+        if "position" in arrays:
             self._trainer = self._made_trainer(as_declared=bool(arrays["as_declared"][0]))
             self._trainer.restore(arrays)
 
-    def _made_trainer(self, *, as_declared: bool) -> Trainer:
+    def _made_trainer(self, *, as_declared: bool) -> Trainer | AdditiveTrainer:
         """Given parameters mean something only under the encoding that the study declares."""
         self._as_declared = as_declared = as_declared and not self.study.custom
+        if self.study.model == "additive":
+            noise = self.outlook.noise[TRAINING]
+            signal = Signal(self.study, self.fit.class_shares, noise, self.fit.count)
+            return AdditiveTrainer(self.study, self.fit.encoding(), self._base, signal)
         predictor = self._predictors.of(
             declared_encoding(self.study) if as_declared else self.fit.encoding()
         )
         start = self.start
-        if start is None and isinstance(predictor.model, Network) and self._classes:
+        if (
+            start is None
+            and self.study.model == "linear"
+            and isinstance(predictor.model, Network)
+            and self._classes
+        ):
             start = predictor.model.rescaled(
                 predictor.model.initial_parameters(),
                 self._base,
@@ -183,12 +187,6 @@ class TrainLearner(ScreeningLearner):
         centre, spread = label.centre_and_spread()
         return abs(centre - float(np.median(label.quantiles()))) / spread
 
-    @property
-    def _fitted(self) -> int:
-        """How many parameters training has in effect fitted to each score, given its noise."""
-        width = self._predictors.of(self.trainer.encoding).encoder.width
-        return round(width * min(training_mu(self.study, self.outlook.noise[TRAINING]), 1))
-
     def _correction(self) -> tuple[Floats, float]:
         if not self.releases[CALIBRATION]:
             return np.zeros_like(self._base), 1.0
@@ -197,7 +195,7 @@ class TrainLearner(ScreeningLearner):
             average(self.releases[CALIBRATION]),
             self._scores.quantiles(),
             self._trained_units,
-            fitted=self._fitted,
+            fitted=self.trainer.fitted,
             skew=None if self._classes else self._skew,
         )
 
@@ -245,7 +243,8 @@ class TrainLearner(ScreeningLearner):
         trainer, released = self.trainer, average(self.releases[EVALUATION])
         predictor = self._predictors.of(trainer.encoding)
         statistic = scores(predictor, self._calibrated(), self._evaluation_query())
-        overfit = overfit_of(predictor, self.outlook.noise[TRAINING])
+        fitted = trainer.fitted if isinstance(trainer, AdditiveTrainer) else None
+        overfit = overfit_of(predictor, self.outlook.noise[TRAINING], fitted)
         if isinstance(statistic, ErrorHistograms) and not self.study.custom:
             assessment = statistic.assessment(
                 released, overfit, float(self._calibrated_scores().mean())

@@ -8,7 +8,9 @@ from hushfed.dp.mechanisms.adaptive import AdaptiveClip, default_count_share
 from hushfed.dp.mechanisms.noise import Noised
 from hushfed.dp.optimizer.plain import SGD, Adam
 from hushfed.task.errors import InputError
+from hushfed.task.jobs.job import Question
 from hushfed.task.jobs.result import Arrays
+from hushfed.task.jobs.train.gradients import TrainingQuery
 from hushfed.task.jobs.train.metrics.estimate import Overfit
 from hushfed.task.model import Vector
 from hushfed.task.models.predictor import Predictor
@@ -19,6 +21,7 @@ class Trainer:
     """Steps the parameters, and averages them, which cancels much of the noise.
 
     `units` is a noised count, so whatever is chosen from it costs no further privacy.
+    `fitted` is how many parameters training in effect fits to each score, given its noise.
     """
 
     def __init__(
@@ -32,7 +35,9 @@ class Trainer:
         self.parameters: Vector = (initial if start is None else start).astype(self._dtype)
         self._average = self.parameters.astype(np.float64)
         self.steps = 0
-        self._decay = max(0.0, 1 - 20 / study.rounds)  # averages about the last twentieth
+        # A built-in model settles early, so about the last quarter of its rounds are averaged.
+        self._decay = max(0.0, 1 - (20 if study.custom else 4) / study.rounds)
+        self.fitted = round(predictor.encoder.width * min(training_mu(study, noise_multiplier), 1))
         # The sample's true size is private, so divide by the size that the count predicts.
         self._divisor = study.sampling_rate * (1 - study.held_out_share) * units
 
@@ -45,15 +50,23 @@ class Trainer:
         self._quantile = study.clip_quantile
         share = default_count_share(noise_multiplier, self._divisor)
         self.count_share = share if study.adaptive_clipping else None
-        for_noise = min(max(math.sqrt(strength), 0.4), 1.0)
+        for_noise = min(max(math.sqrt(strength), 0.4), 2.0)
         # Fewer rounds than the default need longer steps to get as far.
         for_rounds = min(math.sqrt(200 / study.rounds), 3.0)
         # Adam moves every weight by about the rate, and a score by √inputs times that.
-        # An MLP takes noise into every layer, so a shorter step suits it.
-        usual = (0.18 if study.model == "mlp" else 0.3) / math.sqrt(max(predictor.encoder.width, 1))
+        usual = 0.3 / math.sqrt(max(predictor.encoder.width, 1))
         rate = study.learning_rate or usual * for_noise * for_rounds
         adam = study.optimizer == "adam"
         self._optimizer = Adam(rate, study.momentum) if adam else SGD(rate, study.momentum)
+
+    def question(self, rows_per_unit: int) -> Question:
+        query = TrainingQuery(
+            encoding=self.encoding,
+            clip=self.clip,
+            count_share=self.count_share,
+            rows_per_unit=rows_per_unit,
+        )
+        return Question(query, self.parameters, self.clip)
 
     def step(self, gradient_sum: Noised) -> None:
         if self.count_share:
@@ -89,10 +102,12 @@ def training_mu(study: Study, noise_multiplier: float) -> float:
     return study.sampling_rate * math.sqrt(study.rounds) / noise_multiplier
 
 
-def overfit_of(predictor: Predictor, noise_multiplier: float) -> Overfit:
-    """How far the model may flatter itself on the units that evaluation covers."""
+def overfit_of(predictor: Predictor, noise_multiplier: float, fitted: int | None = None) -> Overfit:
+    """How far the model may flatter itself on the units that evaluation covers.
+
+    `fitted` is for a model whose priors leave far fewer of its parameters free.
+    """
     study = predictor.study
     if study.held_out_share:
         return Overfit()
-    scores = len(study.classes or ()) if len(study.classes or ()) > 2 else 1
-    return Overfit(predictor.size // scores, training_mu(study, noise_multiplier))
+    return Overfit(fitted or predictor.size // study.scores, training_mu(study, noise_multiplier))

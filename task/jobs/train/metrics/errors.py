@@ -15,7 +15,6 @@ from hushfed.task.jobs.train.metrics.estimate import (
     SURE,
     Assessment,
     Estimate,
-    Floats,
     Overfit,
     Scores,
     count_draws,
@@ -23,6 +22,7 @@ from hushfed.task.jobs.train.metrics.estimate import (
     ratio,
     shows_gain,
 )
+from hushfed.task.model import Floats
 
 # In the label's spreads. Each error is split between the two nearest, so as to keep its square.
 _SIZES = np.append(0, 2.0 ** np.arange(-8, 11))

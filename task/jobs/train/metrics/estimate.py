@@ -4,14 +4,12 @@ import math
 from dataclasses import dataclass, field
 
 import numpy as np
-from numpy.typing import NDArray
 
 from hushfed.task.data.records import Records
 from hushfed.task.data.sums import Statistic
-from hushfed.task.model import Vector
+from hushfed.task.model import Floats, Vector
 from hushfed.task.models.predictor import Predictor
 
-Floats = NDArray[np.float64]
 _DRAWS = 1000  # puts 25 draws beyond each end of a 95% interval
 # Across over half of a share's scale, the middle figure is noise that would read as a verdict.
 _WIDEST_SHARE = 0.5

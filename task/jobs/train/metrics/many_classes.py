@@ -12,7 +12,6 @@ from hushfed.task.data.steady import edges_below
 from hushfed.task.encoding.survey import count_cells
 from hushfed.task.jobs.train.metrics.estimate import (
     Assessment,
-    Floats,
     Overfit,
     Scores,
     count_draws,
@@ -21,7 +20,7 @@ from hushfed.task.jobs.train.metrics.estimate import (
     shows_gain,
 )
 from hushfed.task.jobs.train.metrics.two_classes import MAX_BINS, flattering_shift
-from hushfed.task.model import Vector
+from hushfed.task.model import Floats, Vector
 from hushfed.task.models.predictor import Predictor
 
 

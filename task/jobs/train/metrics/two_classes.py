@@ -12,7 +12,6 @@ from hushfed.task.data.steady import edges_below
 from hushfed.task.encoding.survey import count_cells
 from hushfed.task.jobs.train.metrics.estimate import (
     Assessment,
-    Floats,
     Overfit,
     Scores,
     count_draws,
@@ -20,7 +19,7 @@ from hushfed.task.jobs.train.metrics.estimate import (
     ratio,
     shows_gain,
 )
-from hushfed.task.model import Vector
+from hushfed.task.model import Floats, Vector
 from hushfed.task.models.predictor import Predictor
 
 MAX_BINS = 32

@@ -1,0 +1,160 @@
+"""The additive model's encoding: each column is an axis of cells, and each term a table on axes."""
+
+import math
+from collections.abc import Sequence
+from typing import Annotated, Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field, model_validator
+
+from hushfed.task.data.records import BUCKETS, Records, code_count
+from hushfed.task.encoding.knots import KnotGrid, Knots, knot_histogram
+from hushfed.task.errors import InputError
+from hushfed.task.study import Study
+from hushfed.task.validation import Document
+
+MAX_CODES = BUCKETS
+MAX_VALUES = 1 << 24  # in all of a model's tables
+_GRAIN = 2.0**12  # adding and taking away this rounds a weight to 2^-40, so none is subnormal
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Term = Annotated[tuple[Annotated[int, Field(ge=0)], ...], Field(min_length=1, max_length=2)]
+
+
+class Axis(Document):
+    """A column's cells, and about what share of the rows each one has.
+
+    A number has a cell for each knot, one for missing values and one for those outside its
+    `usual_range`. A category has a cell for each of its `codes`, and one for all else. `doubt` is
+    a share that the noise could hide in any cell.
+    """
+
+    column: str
+    knots: Knots | None = None
+    usual_range: tuple[float, float] | None = None
+    codes: Annotated[tuple[Annotated[int, Field(ge=0)], ...], Field(max_length=MAX_CODES)] = ()
+    shares: tuple[Share, ...]
+    doubt: Annotated[float, Field(ge=1e-9, le=1)]
+
+    @model_validator(mode="after")
+    def _a_share_for_each_cell(self) -> Self:
+        cells = len(self.knots) + 2 if self.knots else len(self.codes) + 1
+        if len(self.shares) != cells or bool(self.knots) == bool(self.codes):
+            raise ValueError("an axis has knots or codes, and a share for each cell")
+        return self
+
+    def coarse(self, most: int) -> "Axis":
+        """The same column, with at most that many knots or codes."""
+        shares = np.array(self.shares)
+        if self.knots and len(self.knots) > most:
+            fine = np.array(self.knots)
+            knots = fine[np.linspace(0, len(fine) - 1, most).round().astype(int)].tolist()
+            merged = [*knot_histogram(fine, knots, shares[:-2])[:-1], *shares[-2:]]
+            return self.model_copy(update={"knots": tuple(knots), "shares": rounded(merged)})
+        if len(self.codes) > most:
+            merged = [*shares[:most], shares[most:].sum()]
+            return self.model_copy(update={"codes": self.codes[:most], "shares": rounded(merged)})
+        return self
+
+
+def rounded(masses: Any) -> tuple[float, ...]:
+    """As shares with few digits, since every round's query holds them."""
+    return tuple((np.asarray(masses) / np.sum(masses)).round(6).tolist())
+
+
+class Lookups:
+    """Where each row falls in every term's table, as a sparse matrix of weights.
+
+    The tables lie end to end, each row by row. In each of them a row's weights add up to 1.
+    """
+
+    def __init__(self, study: Study, axes: Sequence[Axis], terms: Sequence[Term]) -> None:
+        if not terms or any(n >= len(axes) for term in terms for n in term):
+            raise ValueError("the encoding has no terms, or lacks an axis that one of them names")
+        self.shapes = [tuple(len(axes[n].shares) for n in term) for term in terms]
+        self.starts = np.cumsum([0, *map(math.prod, self.shapes)])
+        self.width = int(self.starts[-1])
+        if self.width * study.scores > MAX_VALUES or len(axes) > 2 * len(study.columns):
+            raise InputError(
+                f"the additive model's tables would have over {MAX_VALUES:,} values; use fewer "
+                'columns or classes, or model = "linear"'
+            )
+        numbers = [n for n, axis in enumerate(axes) if axis.knots]
+        categories = [n for n, axis in enumerate(axes) if not axis.knots]
+        self._numbers = positions([axes[n].column for n in numbers], study.numbers)
+        self._grid = KnotGrid([axes[n].knots or () for n in numbers])
+        usual = [axes[n].usual_range or (-np.inf, np.inf) for n in numbers]
+        self._usual = np.array(usual).reshape(-1, 2).T
+        self._categories = positions([axes[n].column for n in categories], study.categories)
+        cells = [_cell_of_code(study, axes[n]) for n in categories]
+        self._cells = np.concatenate([np.empty(0, np.int32), *cells])
+        self._offsets = np.cumsum([0, *map(len, cells)])[:-1]
+        self._sizes = np.array([len(axes[n].shares) for n in numbers + categories], np.int32)
+
+        # An axis's places in `_places`: both of a number's knots, or a category's one cell.
+        count = len(numbers)
+        places = {n: [i, count + i] for i, n in enumerate(numbers)}
+        places |= {n: [2 * count + i] for i, n in enumerate(categories)}
+        constant = [2 * count + len(categories)]
+        entries = [
+            (first, second, math.prod(shape[1:]), start)
+            for term, shape, start in zip(terms, self.shapes, self.starts, strict=False)
+            for first in places[term[0]]
+            for second in (places[term[1]] if len(term) == 2 else constant)
+        ]
+        self._first, self._second, self._stride, self._start = (
+            np.array(entries, np.int32).reshape(-1, 4).T.copy()
+        )
+        self.stored = len(entries)
+
+    def of(self, records: Records) -> Any:
+        """A SciPy CSR array, with a row for each record and a column for each cell."""
+        from scipy.sparse import csr_array
+
+        cells, weights = self._places(records)
+        places = cells.take(self._first, 1)
+        places *= self._stride
+        places += cells.take(self._second, 1)
+        places += self._start
+        stored = weights.take(self._first, 1)
+        stored *= weights.take(self._second, 1)
+        starts = np.arange(len(records) + 1, dtype=np.int32) * np.int32(self.stored)
+        return csr_array((stored.ravel(), places.ravel(), starts), (len(records), self.width))
+
+    def _places(self, records: Records) -> tuple[NDArray[np.int32], NDArray[np.float64]]:
+        """Each row's cells and their weights: lower knots, upper knots, categories, a constant."""
+        values, rows = records.numbers.take(self._numbers, 1), len(records)
+        far = (values < self._usual[0]) | (values > self._usual[1])
+        lower, along = self._grid.places(np.where(far, np.nan, values))
+        lower += far
+        along += _GRAIN
+        along -= _GRAIN
+        slots = self._cells.take(records.codes.take(self._categories, 1) + self._offsets)
+        if records.present is not None:
+            # Padding in one cell would stay in the processor's cache, and be faster than records.
+            anywhere = np.random.default_rng(0).integers(2**30, size=(rows, len(self._sizes)))
+            count, present = len(self._numbers), records.present[:, None]
+            lower = np.where(present, lower, anywhere[:, :count] % (self._sizes[:count] - 1))
+            slots = np.where(present, slots, anywhere[:, count:] % self._sizes[count:])
+        cells = np.hstack([lower, lower + 1, slots, np.zeros((rows, 1), np.int32)], dtype=np.int32)
+        return cells, np.hstack([1 - along, along, np.ones((rows, slots.shape[1] + 1))])
+
+
+def positions(used: Sequence[str], declared: dict[str, Any]) -> NDArray[np.intp]:
+    position = {name: index for index, name in enumerate(declared)}
+    if not set(used) <= position.keys():
+        raise ValueError("the encoding names a column that the study does not have")
+    return np.array([position[name] for name in used], np.intp)
+
+
+def check_codes(codes: Sequence[int], count: int) -> None:
+    if not all(0 <= code < count for code in codes):
+        raise ValueError("the encoding names a category that the study does not have")
+
+
+def _cell_of_code(study: Study, axis: Axis) -> NDArray[np.int32]:
+    cells = np.full(code_count(study.columns[axis.column]), len(axis.codes), np.int32)
+    check_codes(axis.codes, len(cells))
+    cells[list(axis.codes)] = np.arange(len(axis.codes))
+    return cells

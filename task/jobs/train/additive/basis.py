@@ -1,0 +1,140 @@
+"""Each term's functions, from the smoothest to the roughest, and what share of an effect each has.
+
+Sites and the coordinator both work them out from the encoding. A change here therefore changes what
+a query means, and needs a new version of the protocol.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import cache, lru_cache
+
+import numpy as np
+
+from hushfed.task.encoding.axes import Axis, Term
+from hushfed.task.encoding.encoder import Encoding
+from hushfed.task.model import Floats
+
+_PAIR_FUNCTIONS = 16  # for each of its columns
+_LARGEST = 99  # for a function's value, which in a nearly empty cell could be anything
+_LEAST_SHARE = 1e-5  # of the first function's: a rougher one could never be learned
+# Found by trial: how much rougher a pair is than its two curves; the distance, in spreads, over
+# which a curve stays alike; and the largest step in rank from one knot to the next, times √knots.
+_PAIR_DECAY, _REACH, _RANK_STEP = 0.8, 1.5, 0.6
+
+Factors = tuple[Floats, Floats]
+
+
+class Basis:
+    """Coefficients to tables and back. Both have a row for each score, and end in the intercept.
+
+    Attributes:
+        size: How many coefficients each score has.
+        term: The term of each coefficient but the intercept.
+        shares: Each such coefficient's expected share of its term's variance.
+    """
+
+    def __init__(self, axes: Sequence[Axis], terms: Sequence[Term]) -> None:
+        self._factors: list[Factors] = []
+        shares, of_axis = [np.empty(0)], cache(lambda n: _functions(axes[n]))
+        for term in terms:
+            (first, own), (second, other) = of_axis(term[0]), of_axis(term[-1])
+            if len(term) == 1:
+                self._factors.append((first, np.ones((1, 1))))
+            else:
+                few = slice(_PAIR_FUNCTIONS)
+                self._factors.append((first[:, few].copy(), second[:, few].copy()))
+                own = np.outer(own[few], other[few]).ravel() ** _PAIR_DECAY
+            shares.append(own / own.sum())
+        self.term = np.repeat(np.arange(len(terms)), [len(own) for own in shares[1:]])
+        self.shares, self.size = np.concatenate(shares), len(self.term) + 1
+        self._squares = [(np.square(a), np.square(b)) for a, b in self._factors]
+        self._transposed = [(a.T, b.T) for a, b in self._factors]
+
+    def tables(self, coefficients: Floats) -> Floats:
+        return _through(self._factors, coefficients)
+
+    def squared_lengths(self, weights: Floats) -> Floats:
+        """Tables of the sum of squares of the functions, each times its weight."""
+        return _through(self._squares, np.square(weights)[None])
+
+    def sums(self, tables: Floats) -> Floats:
+        """For each function, the sum over cells of its value times the table's."""
+        return _through(self._transposed, tables)
+
+
+def basis_for(encoding: Encoding) -> Basis:
+    """Every round of a run has the same one, and so has every simulated site."""
+    return _basis_for(encoding.axes, encoding.terms)
+
+
+_basis_for = lru_cache(maxsize=2)(Basis)
+
+
+def _through(factors: list[Factors], values: Floats) -> Floats:
+    """For each term, A V Bᵀ, where V is the term's own part of each row of `values`."""
+    parts, start, rows = [], 0, len(values)
+    for first, second in factors:
+        stop = start + first.shape[1] * second.shape[1]
+        if second.size == 1:
+            parts.append(values[:, start:stop] @ first.T)
+        else:
+            own = values[:, start:stop].reshape(rows, first.shape[1], -1)
+            parts.append((first @ own @ second.T).reshape(rows, -1))
+        start = stop
+    return np.hstack([*parts, values[:, -1:]])
+
+
+def _functions(axis: Axis) -> tuple[Floats, Floats]:
+    """A column for each function, and their variances. Over the rows, they are orthonormal."""
+    masses = np.array(axis.shares)
+    masses[: len(axis.knots) if axis.knots else None] += axis.doubt
+    masses /= masses.sum()
+    functions, variances = _curves(axis, masses) if axis.knots else _contrasts(masses)
+    # Rounded, so that no product of them is subnormal.
+    return functions.clip(-_LARGEST, _LARGEST).round(12), variances
+
+
+def _contrasts(masses: Floats) -> tuple[Floats, Floats]:
+    """Each category against all that come after it, as in Helmert's contrasts."""
+    own, later = masses[:-1], np.cumsum(masses[::-1])[-2::-1]
+    size = np.sqrt(own * later * (own + later))
+    cells, index = np.arange(len(masses))[:, None], np.arange(len(own))
+    functions = np.where(cells == index, later, np.where(cells > index, -own, 0)) / size
+    return functions, np.square(masses[:, None] * functions).sum(axis=0)
+
+
+def _curves(axis: Axis, masses: Floats) -> tuple[Floats, Floats]:
+    """The eigenfunctions of a Gaussian process (Rasmussen and Williams 2006, section 4.3)."""
+    kernel: Floats = np.diag((masses > 0) * 2.0)  # a missing or far value has an effect of its own
+    kernel[:-2, :-2] = _centred(_kernel(axis, masses[:-2]), masses[:-2])
+    kernel, roots = _centred(kernel, masses), np.sqrt(masses)[:, None]
+    variances, vectors = np.linalg.eigh(roots * kernel * roots.T)
+    kept = np.flatnonzero(variances > _LEAST_SHARE * variances[-1])[::-1]
+    functions = kernel @ (roots * vectors[:, kept]) / variances[kept]
+    # Either sign is an eigenfunction, and every machine must choose the same.
+    signs = np.sign(np.sqrt(np.arange(2, len(masses) + 2)) @ vectors[:, kept])
+    return functions * signs, variances[kept]
+
+
+def _kernel(axis: Axis, masses: Floats) -> Floats:
+    """A line in the value, a line in its rank, and a smooth (Matérn) curve on a mix of the two."""
+    knots, masses = np.array(axis.knots), masses / masses.sum()
+    seen = np.array(axis.shares[:-2]) + 1e-12
+    knots = (knots - knots[0]) / (knots[-1] - knots[0])
+    values = _standardised(knots, seen).clip(-4, 4)
+    steps = np.minimum(masses, _RANK_STEP / math.sqrt(len(masses)))  # or a popular value is a gulf
+    ranks = _standardised(np.cumsum(steps) - steps / 2, masses)
+    mixed = (values + ranks) / 2
+    apart = np.abs(mixed[:, None] - mixed) / _REACH
+    lines = np.outer(values, values) + np.outer(ranks, ranks)
+    return np.asarray(lines / 2 + 2 * (1.15 + apart) * np.exp(-apart))
+
+
+def _standardised(values: Floats, masses: Floats) -> Floats:
+    gaps = values - np.average(values, weights=masses)
+    return np.asarray(gaps / math.sqrt(np.average(gaps**2, weights=masses) + 1e-24))
+
+
+def _centred(kernel: Floats, masses: Floats) -> Floats:
+    centring = np.eye(len(masses)) - masses / masses.sum()
+    return np.asarray(centring @ kernel @ centring.T)

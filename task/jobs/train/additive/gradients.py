@@ -1,0 +1,75 @@
+"""A round of the additive model at a site: the sum of clipped gradients, in a weighted basis."""
+
+from functools import lru_cache
+
+import numpy as np
+
+from hushfed.dp.mechanisms.adaptive import AdaptiveClip
+from hushfed.dp.mechanisms.clipping import clip_factors, squared_norms
+from hushfed.task.data.records import Records
+from hushfed.task.data.sums import Statistic
+from hushfed.task.jobs.train.additive.basis import Basis, basis_for
+from hushfed.task.jobs.train.gradients import TrainingQuery
+from hushfed.task.model import Floats, Vector
+from hushfed.task.models.losses import residuals_and_worst
+from hushfed.task.models.predictor import Predictor
+
+LARGEST = 1e6  # for a coefficient or a weight
+_SMALLEST = 1e-30  # less counts as zero, so that no square or product is subnormal
+# Far more than the roundings on the way from a record to the sum, for any size that is allowed.
+_ROUNDINGS = 2**36
+
+
+@lru_cache(maxsize=1)
+def _tables(basis: Basis, parameters: bytes) -> tuple[Floats, Floats]:
+    """Each cell's scores and squared length, and the weights. Simulated sites share them."""
+    given = np.frombuffer(parameters).reshape(-1, basis.size)
+    if not (np.abs(given) <= LARGEST).all():
+        raise ValueError("the parameters are out of range")
+    given = np.where(np.abs(given) < _SMALLEST, 0, given)
+    tables = np.vstack([basis.tables(given[:-1]), basis.squared_lengths(given[-1])])
+    return np.ascontiguousarray(tables.T), given[-1]
+
+
+class WeightedGradients(Statistic):
+    """A unit adds its residuals times each function's weighted value, shortened to the clip.
+
+    A row is shortened as if it had its least likely class, so that probabilities stay rates.
+    `parameters` has a row of coefficients for each score, and then a row of weights. With a
+    `count_share`, one more value tells how many units needed no shortening.
+    """
+
+    def __init__(
+        self, predictor: Predictor, parameters: Vector | None, query: TrainingQuery
+    ) -> None:
+        self._encoder, self._basis = predictor.encoder, basis_for(predictor.encoder.encoding)
+        self._classes, scores = len(predictor.study.classes or ()), predictor.study.scores
+        if parameters is None or len(parameters) != (scores + 1) * self._basis.size:
+            raise ValueError("the parameters do not fit the model")
+        self._tables, self._weights = _tables(self._basis, parameters.astype(np.float64).tobytes())
+        self._clip = query.clip
+        self._adaptive = AdaptiveClip(query.clip, query.count_share) if query.count_share else None
+        self.size = scores * self._basis.size + bool(self._adaptive)
+        self.bound = self._adaptive.bound if self._adaptive else query.clip
+
+    def batch_rows(self, like: Records) -> int:
+        return self._encoder.chunk_rows
+
+    def total(self, sample: Records) -> Floats:
+        by_cell, within = np.zeros((len(self._tables), self._tables.shape[1] - 1)), 0.0
+        for part in self._encoder.chunks(sample):
+            lookups = self._encoder.inputs(part)
+            found = lookups @ self._tables[:-1] + self._tables[-1]
+            residuals, worst = residuals_and_worst(
+                found[:, :-1], self._encoder.targets(part), self._classes
+            )
+            # A row's functions are means of its cells' functions, so by Jensen's inequality the
+            # same mean of the cells' squared lengths is no less than its own.
+            squares = np.maximum(squared_norms(residuals), worst) * found[:, -1]
+            factors = clip_factors(squares, self._clip, terms=_ROUNDINGS) * part.weights
+            residuals *= factors[:, None]
+            by_cell[:-1] += lookups.T @ residuals
+            by_cell[-1] += residuals.sum(axis=0)
+            within += np.count_nonzero(factors == 1) - part.weights.sum() / 2
+        total = (self._basis.sums(by_cell.T) * self._weights).ravel()
+        return np.asarray(self._adaptive.joined(total, within) if self._adaptive else total)
