@@ -15,7 +15,7 @@ from hushfed.task.jobs.job import SHORT_STAGE_ATTEMPTS, Job, Outlook, Question
 from hushfed.task.jobs.result import Arrays
 from hushfed.task.jobs.screening.stage import ScreeningLearner
 from hushfed.task.jobs.train.additive.signal import Signal
-from hushfed.task.jobs.train.additive.trainer import AdditiveTrainer
+from hushfed.task.jobs.train.additive.trainer import SETTLED_AFTER, AdditiveTrainer
 from hushfed.task.jobs.train.calibration import (
     CALIBRATION,
     SCORES,
@@ -84,7 +84,7 @@ class TrainLearner(ScreeningLearner):
             decision_weights=self._decision_weights(),
             private_metrics=assessment.estimates,
             beats_guessing=assessment.beats_guessing if assessment.estimates else None,
-            uncalibrated=CALIBRATION in self.outlook.noise and not self.releases[CALIBRATION],
+            uncalibrated=self._uncalibrated,
             rows_per_unit=self.fit.rows_per_unit if self.study.unit else None,
             unlearned=tuple(self.fit.unlearned()),
             faint=self.fit.count_may_be_zero,
@@ -135,6 +135,12 @@ class TrainLearner(ScreeningLearner):
                 1,
             )
         return Trainer(predictor, self.outlook.noise[TRAINING], self.fit.count, start)
+
+    @property
+    def _uncalibrated(self) -> bool:
+        if CALIBRATION in self.outlook.noise:
+            return not self.releases[CALIBRATION]
+        return not self.study.custom and self.trainer.steps < SETTLED_AFTER
 
     @property
     def _base(self) -> Floats:

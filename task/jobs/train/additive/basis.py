@@ -14,12 +14,12 @@ from hushfed.task.encoding.axes import Axis, Term
 from hushfed.task.encoding.encoder import Encoding
 from hushfed.task.model import Floats
 
-_PAIR_FUNCTIONS = 16  # for each of its columns
+_PAIR_FUNCTIONS = 20  # for each of its columns
 _LARGEST = 99  # for a function's value, which in a nearly empty cell could be anything
 _LEAST_SHARE = 1e-5  # of the first function's: a rougher one could never be learned
 # Found by trial: how much rougher a pair is than its two curves; the distance, in spreads, over
 # which a curve stays alike; and the largest step in rank from one knot to the next, times √knots.
-_PAIR_DECAY, _REACH, _RANK_STEP = 0.8, 1.5, 0.6
+_PAIR_DECAY, _REACH, _RANK_STEP = 0.65, 1.5, 0.6
 
 Factors = tuple[Floats, Floats]
 

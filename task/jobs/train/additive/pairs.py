@@ -12,7 +12,7 @@ Pair = tuple[int, int]
 
 KEPT_PAIRS = 20
 _TRIED_PAIRS = 100
-_PAIR_KNOTS = 32  # or codes: twice as many as a pair has functions of each column
+_PAIR_KNOTS = 44  # or codes: about twice as many as a pair has functions of each column
 
 
 def likely_pairs(importance: Floats, scores: int) -> tuple[list[Pair], Floats]:

@@ -11,7 +11,7 @@ from hushfed.task.model import Floats
 _SIZES, _DECAYS = np.linspace(-7, 5, 19), (0.6, 1.0, 1.6)
 # Found by trial: the signal over noise that earns half a full weight, and how far a coefficient's
 # prior follows its own views in place of its term's.
-_HALF_WEIGHT_AT, _OWN_SHARE = 4, 0.4
+_HALF_WEIGHT_AT, _OWN_SHARE = 5, 0.5
 
 
 def weights_for(priors: Floats, noise: float) -> Floats:

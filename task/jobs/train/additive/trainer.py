@@ -2,7 +2,8 @@
 
 A round's gradient is taken at the latest coefficients, so one Newton step from them is a noisy view
 of the best ones. Steps with momentum carry the coefficients to where those views are true. The
-model is the mean of all the views, shrunk by priors that are learned from them too.
+model is their mean, moved towards the mean of all the views, as shrunk by priors that are learned
+from those views too.
 """
 
 from dataclasses import dataclass, fields
@@ -28,13 +29,15 @@ from hushfed.task.study import Study
 # a label's variances; and that of all pairs, as a share of it.
 _CLASSES_VARIANCE, _REGRESSION_VARIANCE, _PAIRS_SHARE = 1.0, 0.2, 0.2
 _FIRST_STEP, _MOMENTUM = 0.5, 0.8
-_MEMORY = 0.6  # the share of the rounds over which a faint coefficient settles
+_LAST_STEP = 1.3  # times a coefficient's own, which is shorter where a whole one would overshoot
+_MEMORY = 0.9  # the share of the rounds over which a faint coefficient settles
 _OVERSHOOT, _SHORTER, _CLEAR_SWING = -0.4, 0.75, 30  # a cosine, a factor, and noise variances
 _LESSONS = 20  # how often in a run the priors are learned again
 # As shares of the rounds: when the search for pairs begins, and how long it takes.
 _SEARCH_AT, _SEARCH_FOR = 0.2, 0.07
 _PAIRS_FROM_STRENGTH, _PAIRS_FROM_ROUNDS = 500, 10
 _LEAST_CLIP = 1e-3
+SETTLED_AFTER = 30  # rounds
 
 
 @dataclass
@@ -42,6 +45,7 @@ class _Coefficients:
     """Each array has a value for each coefficient on its last axis, with the intercept last."""
 
     values: Floats
+    mean: Floats  # of the values so far, in which later ones count for more
     velocity: Floats
     gradient: Floats  # the latest
     views: Floats  # their sum, each times its precision
@@ -51,9 +55,16 @@ class _Coefficients:
 
     @classmethod
     def unseen(cls, scores: int, prior: Floats, step: float) -> "_Coefficients":
-        values, velocity, gradient, views, precision = np.zeros((5, scores, len(prior)))
+        values, mean, velocity, gradient, views, precision = np.zeros((6, scores, len(prior)))
         return cls(
-            values, velocity, gradient, views, precision + 1e-9, prior, np.full_like(prior, step)
+            values,
+            mean,
+            velocity,
+            gradient,
+            views,
+            precision + 1e-9,
+            prior,
+            np.full_like(prior, step),
         )
 
 
@@ -112,7 +123,9 @@ class AdditiveTrainer:
     @property
     def average(self) -> Floats:
         """The model so far: each score's value in each cell of its tables, then the intercept."""
-        coefficients = self._kept() * self._now.views / self._now.precision
+        now = self._now
+        likeliest = self._kept() * now.views / now.precision
+        coefficients = now.mean + _LAST_STEP * now.step * (likeliest - now.mean)
         return self._basis.tables(coefficients).T.ravel()
 
     @property
@@ -188,6 +201,7 @@ class AdditiveTrainer:
             _MOMENTUM * now.velocity - now.step * damping * gradient,
         )
         now.values += now.velocity
+        now.mean += (now.values - now.mean) * 3 / (self.steps + 3)  # Shamir and Zhang, ICML 2013
 
     def _learn_priors(self) -> Floats:
         """Returns the signal in each term."""
