@@ -36,11 +36,13 @@ def softmax_gradient(scores: Array, targets: Array) -> Array:
 
 
 def residuals_and_worst(scores: Array, targets: Array, classes: int) -> tuple[Array, Array]:
-    """The loss's gradient, always finite and never subnormal; and its largest squared norm over
-    all classes, which for a regression is 0."""
+    """The loss's gradient, finite and never subnormal; and its largest squared norm over classes.
+
+    For a regression that is only a floor, which keeps products with a squared norm normal too.
+    """
     if not classes:
         residuals = np.fmin(np.fmax(squared_error_gradient(scores, targets), -1e6), 1e6)
-        return residuals + 2.0**-16 - 2.0**-16, np.zeros(len(scores))
+        return residuals + 2.0**-16 - 2.0**-16, np.full(len(scores), 1e-100)
     if classes == 2:
         scores = scores.clip(-30, 30)
         return logistic_gradient(scores, targets), (1 + np.exp(-np.abs(scores[:, 0]))) ** -2

@@ -26,6 +26,8 @@ def _unchanged(values: Array) -> Array:
 
 
 def _flushed(values: Array) -> Array:
+    if _is_sparse(values):  # the additive model's weights on its cells, which are rounded already
+        return values
     flushed: Array = values + _FLUSH
     flushed -= _FLUSH
     return flushed
