@@ -15,7 +15,9 @@ from hushfed.task.study import Study
 from hushfed.task.validation import Document
 
 MAX_CODES = BUCKETS
+MAX_PAIRS = 200  # the terms that a model may have beyond one for each column
 MAX_VALUES = 1 << 24  # in all of a model's tables
+_MAX_BASIS_VALUES = 1 << 25  # an axis has a function for each cell, with a value in each cell
 _GRAIN = 2.0**12  # adding and taking away this rounds a weight to 2^-40, so none is subnormal
 
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -34,7 +36,7 @@ class Axis(Document):
     knots: Knots | None = None
     usual_range: tuple[float, float] | None = None
     codes: Annotated[tuple[Annotated[int, Field(ge=0)], ...], Field(max_length=MAX_CODES)] = ()
-    shares: tuple[Share, ...]
+    shares: Annotated[tuple[Share, ...], Field(max_length=MAX_CODES + 1)]
     doubt: Annotated[float, Field(ge=1e-9, le=1)]
 
     @model_validator(mode="after")
@@ -72,13 +74,16 @@ class Lookups:
     def __init__(self, study: Study, axes: Sequence[Axis], terms: Sequence[Term]) -> None:
         if not terms or any(n >= len(axes) for term in terms for n in term):
             raise ValueError("the encoding has no terms, or lacks an axis that one of them names")
+        if len(axes) > 2 * len(study.columns) or len(terms) > len(study.columns) + MAX_PAIRS:
+            raise ValueError("the encoding has too many axes or terms for the study's columns")
         self.shapes = [tuple(len(axes[n].shares) for n in term) for term in terms]
         self.starts = np.cumsum([0, *map(math.prod, self.shapes)])
         self.width = int(self.starts[-1])
-        if self.width * study.scores > MAX_VALUES or len(axes) > 2 * len(study.columns):
+        basis = sum(cells**2 for shape in self.shapes for cells in shape)
+        if self.width * study.scores > MAX_VALUES or basis > _MAX_BASIS_VALUES:
             raise InputError(
-                f"the additive model's tables would have over {MAX_VALUES:,} values; use fewer "
-                'columns or classes, or model = "linear"'
+                "the additive model's tables would be too large; use fewer columns, categories or "
+                'classes, or model = "linear"'
             )
         numbers = [n for n, axis in enumerate(axes) if axis.knots]
         categories = [n for n, axis in enumerate(axes) if not axis.knots]
@@ -107,6 +112,7 @@ class Lookups:
             np.array(entries, np.int32).reshape(-1, 4).T.copy()
         )
         self.stored = len(entries)
+        self._scattered = np.empty((0, len(axes)), np.int32)
 
     def of(self, records: Records) -> Any:
         """A SciPy CSR array, with a row for each record and a column for each cell."""
@@ -132,13 +138,19 @@ class Lookups:
         along -= _GRAIN
         slots = self._cells.take(records.codes.take(self._categories, 1) + self._offsets)
         if records.present is not None:
-            # Padding in one cell would stay in the processor's cache, and be faster than records.
-            anywhere = np.random.default_rng(0).integers(2**30, size=(rows, len(self._sizes)))
-            count, present = len(self._numbers), records.present[:, None]
-            lower = np.where(present, lower, anywhere[:, :count] % (self._sizes[:count] - 1))
-            slots = np.where(present, slots, anywhere[:, count:] % self._sizes[count:])
+            padding, count = self._padding(rows), len(self._numbers)
+            lower = np.where(records.present[:, None], lower, padding[:, :count])
+            slots = np.where(records.present[:, None], slots, padding[:, count:])
         cells = np.hstack([lower, lower + 1, slots, np.zeros((rows, 1), np.int32)], dtype=np.int32)
         return cells, np.hstack([1 - along, along, np.ones((rows, slots.shape[1] + 1))])
+
+    def _padding(self, rows: int) -> NDArray[np.int32]:
+        """A cell on each axis. In one cell, padding would stay in the cache and outrun records."""
+        if len(self._scattered) < rows:
+            ends = self._sizes - (np.arange(len(self._sizes)) < len(self._numbers))
+            random = np.random.default_rng(0)
+            self._scattered = random.integers(ends, size=(rows, len(ends)), dtype=np.int32)
+        return self._scattered[:rows]
 
 
 def positions(used: Sequence[str], declared: dict[str, Any]) -> NDArray[np.intp]:

@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
 from hushfed.task.data.records import Records, code_count
-from hushfed.task.encoding.axes import Axis, Lookups, Term, check_codes, positions
+from hushfed.task.encoding.axes import MAX_PAIRS, Axis, Lookups, Term, check_codes, positions
 from hushfed.task.errors import InputError
 from hushfed.task.study import Study
+from hushfed.task.study.keys import MAX_COLUMNS
 from hushfed.task.validation import Document
 
 MAX_FEATURES = 100_000
@@ -44,8 +45,9 @@ class Encoding(Document):
     numbers: dict[str, Scale] = {}
     categories: dict[str, tuple[int, ...]] = {}  # the codes that get an input of their own
     label: Scale | None = None
-    axes: tuple[Axis, ...] = ()  # the additive model has these and its terms, and no maps
-    terms: tuple[Term, ...] = ()
+    # The additive model has these two, and no maps.
+    axes: Annotated[tuple[Axis, ...], Field(max_length=2 * MAX_COLUMNS)] = ()
+    terms: Annotated[tuple[Term, ...], Field(max_length=MAX_COLUMNS + MAX_PAIRS)] = ()
 
     @model_validator(mode="before")
     @classmethod

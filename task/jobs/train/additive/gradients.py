@@ -1,6 +1,7 @@
 """A round of the additive model at a site: the sum of clipped gradients, in a weighted basis."""
 
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -59,7 +60,7 @@ class WeightedGradients(Statistic):
         by_cell, within = np.zeros((len(self._tables), self._tables.shape[1] - 1)), 0.0
         for part in self._encoder.chunks(sample):
             lookups = self._encoder.inputs(part)
-            found = lookups @ self._tables[:-1] + self._tables[-1]
+            found = self._looked_up(lookups) + self._tables[-1]
             residuals, worst = residuals_and_worst(
                 found[:, :-1], self._encoder.targets(part), self._classes
             )
@@ -73,3 +74,9 @@ class WeightedGradients(Statistic):
             within += np.count_nonzero(factors == 1) - part.weights.sum() / 2
         total = (self._basis.sums(by_cell.T) * self._weights).ravel()
         return np.asarray(self._adaptive.joined(total, within) if self._adaptive else total)
+
+    def _looked_up(self, lookups: Any) -> Floats:
+        cells = self._tables[:-1]
+        if cells.shape[1] == 2:  # SciPy is three times as fast on one column at a time
+            return np.column_stack([lookups @ column for column in cells.T])
+        return np.asarray(lookups @ cells)
