@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from hushfed.task.data.records import Records, has_text_codes
+from hushfed.task.data.records import Records
 from hushfed.task.data.sums import Batches
 from hushfed.task.protocol.plan import Plan
 
@@ -26,7 +26,7 @@ _LEAST_DELAY, _DELAY_SHARE = 15e-6, 0.002
 _SAMPLING_PER_UNIT, _BRANCHING_PER_NUMBER = 2e-8, 4e-9
 _FETCHING_PER_SLOT, _FETCHING_PER_BYTE = 2e-7, 3e-10
 _LEAST_READING, _READING_PER_CELL, _READING_PER_CHARACTER = 1.5, 1e-6, 1e-5
-_READING_PER_TEXT = 6e-6  # each distinct text is parsed apart, and a column of times has no repeats
+_READING_PER_TEXT = 1e-5  # each distinct text is parsed apart, and a column of times has no repeats
 
 
 class Clock:
@@ -94,10 +94,12 @@ def reply_tick(
 def reading_tick(plan: Plan, rows: int, columns: int) -> float:
     """Seconds for reading a table of at most that size as the plan's study declares.
 
-    It is a power of two, so that no study can set it just short of the work.
+    It is a power of two, so that no study can set it just short of the work. Dates and an array's
+    targets count apart. The site did the other slow readings when it started (`slow_readings`).
     """
     cells = 2 + columns + math.prod(plan.study.input_shape) / 50
-    texts = sum((c.kind == "date") + has_text_codes(c) for c in plan.study.numbers.values())
+    texts = sum(c.kind == "date" for c in plan.study.numbers.values())
+    texts += bool(plan.study.input_shape)
     work = rows * (cells * _READING_PER_CELL + texts * _READING_PER_TEXT)
     work += len(plan.text) * _READING_PER_CHARACTER
     return float(2 ** math.ceil(math.log2(_LEAST_READING + work)))

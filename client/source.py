@@ -12,6 +12,7 @@ import numpy as np
 from hushfed.client.state.policy import Policy
 from hushfed.task.data.arrays import is_loader, is_npz, is_pair, loaded
 from hushfed.task.data.reader import Outline, TableFile, outline_of, read_apart
+from hushfed.task.data.readings import kept_for, slow_readings
 from hushfed.task.data.records import Records, check_raw_targets, labelled
 from hushfed.task.data.sources import source_reader
 from hushfed.task.errors import InputError
@@ -63,6 +64,7 @@ def _from_memory(data: Any, policy: Policy, custom: bool) -> Source:
     else:
         table = read_table(data, decimal=policy.decimal, date_order=policy.date_order)
         outline = outline_of(table, policy.unit, policy.rows_are_people)
+        table.kept = slow_readings(table, policy.columns, policy.unit)
         read, column = source_reader(table)[1], table.identifiers(policy.unit or table.columns[0])
         content = repr(column.keys).encode() + column.codes.tobytes()
     return Source(read, outline, hashlib.sha256(content).hexdigest())
@@ -72,7 +74,7 @@ def _from_file(policy: Policy) -> Source:
     file = TableFile(**policy.model_dump(include=set(TableFile.model_fields)))
     # Taken first, so that an edit made during the check counts as a change.
     checked = _digest(file.data) if file.data.is_file() else ""
-    outline = read_apart(file)[0]
+    outline, _, kept = read_apart(file)
 
     def check_unchanged() -> None:
         # Any change gets the same answer, so the answer says nothing of what the change was.
@@ -81,7 +83,8 @@ def _from_file(policy: Policy) -> Source:
 
     def read(study: Study) -> Records:
         check_unchanged()
-        records = read_apart(file.model_copy(update={"study": study}))[1]
+        needed = kept_for(kept, filter(None, [*study.columns_used, study.unit]))
+        records = read_apart(file.model_copy(update={"study": study}), needed)[1]
         check_unchanged()
         if dropped := outline.rows - int(labelled(records, study).sum()):
             log.warning("%s rows have no usable label or unit in this study", dropped)

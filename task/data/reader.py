@@ -6,11 +6,13 @@ The table reader would otherwise stay a third of an idle site's memory.
 import io
 import subprocess
 import sys
+from dataclasses import fields
 from pathlib import Path
-from typing import get_args
+from typing import Any, BinaryIO, get_args
 
 import numpy as np
 
+from hushfed.task.data.readings import Kept, slow_readings
 from hushfed.task.data.records import Records
 from hushfed.task.data.repeats import check_rows_are_people
 from hushfed.task.data.sources import site_records
@@ -35,6 +37,7 @@ class TableFile(Document):
     """A site's table, and how to read it."""
 
     data: Path
+    columns: tuple[str, ...] | None = None  # those that studies may use; None is all of them
     unit: str | None = None
     rows_are_people: bool = False
     decimal: DecimalMark | None = None
@@ -55,15 +58,21 @@ class Outline(Document):
     identifiers: tuple[str, ...] = ()
 
 
-def read_apart(file: TableFile) -> tuple[Outline, Records]:
-    """With a study, the table's rows and its records. Without one, its whole outline."""
+def read_apart(file: TableFile, kept: Kept | None = None) -> tuple[Outline, Records, Kept]:
+    """With a study, the table's rows and its records, read with the help of what was `kept`.
+
+    Without one, its whole outline and the readings to keep.
+    """
     command = [sys.executable, "-P", "-X", "utf8", "-m", "hushfed.task.data.reader"]
-    done = subprocess.run(command, input=file.model_dump_json().encode(), capture_output=True)
+    given = io.BytesIO()
+    _save(given, file, kept or {})
+    done = subprocess.run(command, input=given.getvalue(), capture_output=True)
     if done.returncode:
         kind = InputError if done.returncode == _BAD_INPUT else RuntimeError
         raise kind(done.stderr.decode(errors="replace").strip())
-    arrays = dict(np.load(io.BytesIO(done.stdout)))
-    return Outline.model_validate_json(str(arrays.pop("outline"))), Records(**arrays)
+    outline, arrays = _load(done.stdout)
+    records = Records(**{f.name: arrays.pop(f.name) for f in fields(Records) if f.name in arrays})
+    return Outline.model_validate_json(outline), records, arrays
 
 
 def outline_of(table: Table, unit: str | None, rows_are_people: bool) -> Outline:
@@ -89,23 +98,37 @@ def outline_of(table: Table, unit: str | None, rows_are_people: bool) -> Outline
     )
 
 
-def _read(file: TableFile) -> tuple[Outline, Records]:
+def _read(file: TableFile, kept: Kept | None = None) -> tuple[Outline, Records, Kept]:
     expect = [file.unit] if file.unit else []
     table = read_table(file.data, expect=expect, decimal=file.decimal, date_order=file.date_order)
     if file.study:
-        return Outline(rows=len(table)), site_records(table, file.study)
+        table.kept = kept or {}
+        return Outline(rows=len(table)), site_records(table, file.study), {}
     nothing = Records(np.empty((0, 0)), np.empty((0, 0), np.int16), np.empty(0))
-    return outline_of(table, file.unit, file.rows_are_people), nothing
+    outline = outline_of(table, file.unit, file.rows_are_people)
+    return outline, nothing, slow_readings(table, file.columns, file.unit)
+
+
+def _save(stream: BinaryIO, document: Document, arrays: dict[str, Any]) -> None:
+    np.savez(
+        stream, document=np.frombuffer(document.model_dump_json().encode(), np.uint8), **arrays
+    )
+
+
+def _load(saved: bytes) -> tuple[bytes, dict[str, Any]]:
+    arrays = dict(np.load(io.BytesIO(saved)))
+    return arrays.pop("document").tobytes(), arrays
 
 
 def _main() -> None:
+    file, kept = _load(sys.stdin.buffer.read())
     try:
-        outline, records = _read(TableFile.model_validate_json(sys.stdin.buffer.read()))
+        outline, records, kept = _read(TableFile.model_validate_json(file), kept)
     except InputError as error:
         print(error, file=sys.stderr)
         sys.exit(_BAD_INPUT)
     arrays = {name: array for name, array in vars(records).items() if array is not None}
-    np.savez(sys.stdout.buffer, outline=outline.model_dump_json(), **arrays)
+    _save(sys.stdout.buffer, outline, arrays | kept)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """A site's data as arrays, read as the study declares and never as the data suggests."""
 
-import hashlib
 import math
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hushfed.task.data.readings import MISSING, key_digests, read_keys, read_numbers, read_units
 from hushfed.task.errors import InputError
 from hushfed.task.study import Column, Study
 from hushfed.task.tables import Categories, Table, category_key, read_table
@@ -92,17 +92,13 @@ def column_categories(table: Table, name: str, column: Column) -> Categories:
     cells = table.categories(name)
     if not column.missing:
         return cells
-    return replace(cells, codes=np.where(_coded_missing(cells, column), -1, cells.codes))
+    coded = _coded_missing(key_digests([*cells.keys, None]), column)
+    return replace(cells, codes=np.where(coded[cells.codes], -1, cells.codes))
 
 
 def unrecognised_cells(table: Table, name: str, column: Column) -> NDArray[np.bool_]:
     """The rows whose cell is not missing, yet is no number, date or listed category."""
     return _read_column(table, name, column)[1]
-
-
-def has_text_codes(column: Column) -> bool:
-    """Whether a number's or a date's codes for missing are matched by their text, which is slow."""
-    return any(column.kind == "date" or _number(code) is None for code in column.missing or ())
 
 
 def label_column(study: Study) -> Column:
@@ -133,17 +129,15 @@ def table_records(
     has_label = ~np.isnan(labels) if study.label else np.ones(len(table), bool)
     usable, digests = has_label | to_screen, None
     if study.unit and units:
-        ids = table.identifiers(study.unit)
-        usable &= ids.codes >= 0
-        # The last entry serves the rows without an id, which are dropped.
-        digests = np.frombuffer(b"".join(map(_digest, [*ids.keys, ""])), "V16")[ids.codes]
+        unit_numbers, digests = read_units(table, study.unit)
+        usable &= unit_numbers >= 0
     records, rows = Records(features.numbers, features.codes, labels, digests), usable.nonzero()[0]
     if to_screen:
         records = replace(records, unrecognised=unrecognised)
     records = records if usable.all() else records.take(rows)
     if digests is not None:
-        unit_of_row = ids.codes[rows]
-        counts = np.bincount(unit_of_row[has_label[rows]], minlength=len(ids.keys))
+        unit_of_row = unit_numbers[rows]
+        counts = np.bincount(unit_of_row[has_label[rows]], minlength=len(table))
         records = replace(records, unit_rows=counts[unit_of_row])
     return records, rows
 
@@ -199,15 +193,18 @@ def target_table(targets: NDArray[Any]) -> Table:
 def _read_column(table: Table, name: str, column: Column) -> tuple[NDArray[Any], NDArray[np.bool_]]:
     """Each row's number or code, and whether its cell is unrecognised. Cells are parsed once."""
     if column.kind == "category":
-        cells = column_categories(table, name, column)
-        codes = _codes(cells, column.categories)
-        return codes, (cells.codes >= 0) & (codes == code_count(column) - 1)
-    values, unreadable = table.reading(name, column.kind)
+        digests, places = read_keys(table, name)
+        digests = np.where(_coded_missing(digests, column), MISSING, digests)
+        codes = _codes(digests, column.categories)
+        return codes[places], ((digests != MISSING) & (codes == code_count(column) - 1))[places]
+    is_date = column.kind == "date"
+    values, unreadable = table.reading(name, "date") if is_date else read_numbers(table, name)
     for code in column.missing or ():
-        if (number := _number(code)) is not None and column.kind == "number":
+        if (number := _number(code)) is not None and not is_date:
             values[values == number] = np.nan
-    if has_text_codes(column):
-        coded = _coded_missing(table.categories(name), column)
+    if any(is_date or _number(code) is None for code in column.missing or ()):
+        digests, places = read_keys(table, name)
+        coded = _coded_missing(digests, column)[places]
         values[coded], unreadable[coded] = np.nan, False
     return values, unreadable
 
@@ -223,9 +220,9 @@ def _features(table: Table, study: Study) -> tuple[Records, NDArray[np.bool_]]:
     return Records(numbers, codes, np.full(len(table), np.nan)), unrecognised
 
 
-def _coded_missing(cells: Categories, column: Column) -> NDArray[np.bool_]:
-    codes = {category_key(code) for code in column.missing or ()}
-    return np.array([key in codes for key in cells.keys] + [False])[cells.codes]
+def _coded_missing(digests: NDArray[np.uint64], column: Column) -> NDArray[np.bool_]:
+    codes = key_digests(map(category_key, column.missing or ()))
+    return np.isin(digests, codes[codes != MISSING])
 
 
 def _number(text: str) -> float | None:
@@ -241,14 +238,10 @@ def _labels(table: Table, name: str, study: Study) -> tuple[NDArray[np.float64],
     return labels, unrecognised
 
 
-def _codes(cells: Categories, declared: Sequence[str] | None) -> NDArray[np.int16]:
-    if declared:
-        position = {category_key(value): index for index, value in enumerate(declared)}
-        codes = [position.get(key, len(declared)) for key in [*cells.keys, None]]
-    else:
-        codes = [int.from_bytes(_digest(key)[:4]) % BUCKETS for key in cells.keys] + [BUCKETS]
-    return np.array(codes, np.int16)[cells.codes]
-
-
-def _digest(key: str) -> bytes:
-    return hashlib.blake2b(key.encode(errors="surrogatepass"), digest_size=16).digest()
+def _codes(digests: NDArray[np.uint64], declared: Sequence[str] | None) -> NDArray[np.int16]:
+    if not declared:
+        return np.where(digests == MISSING, BUCKETS, (digests >> 32) % BUCKETS).astype(np.int16)
+    listed = key_digests(map(category_key, declared))
+    order = listed.argsort()
+    nearest = order.take(listed[order].searchsorted(digests), mode="clip")
+    return np.where(listed[nearest] == digests, nearest, len(declared)).astype(np.int16)

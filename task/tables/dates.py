@@ -3,6 +3,7 @@
 import math
 import re
 from datetime import UTC, datetime, timedelta
+from functools import cache
 from typing import Literal
 
 DateOrder = Literal["dmy", "mdy"]
@@ -39,7 +40,11 @@ _DATES = (
     rf"{_NAME}[-. ]{{1,2}}{_Y}",
 )
 _YEAR_DIGITS = re.compile(r"[0-9]{4}|[0-9].{1,16}[-/., a-z][0-9]{2}")
-_FORMS = [_WEEKDAY + date + _TIME for date in _DATES]
+
+
+@cache
+def _form(date: str) -> re.Pattern[str]:
+    return re.compile(_WEEKDAY + date + _TIME)
 
 
 def is_date(text: str) -> bool:
@@ -54,7 +59,7 @@ def read_date(text: str, order: DateOrder | None) -> float:
     """
     if not _YEAR_DIGITS.search(text):  # spares most tables the compiling of the forms
         return math.nan
-    found = next(filter(None, (re.fullmatch(form, text) for form in _FORMS)), None)
+    found = next(filter(None, (_form(date).fullmatch(text) for date in _DATES)), None)
     if found is None:
         return math.nan
     parts = found.groupdict()

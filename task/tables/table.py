@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import compress
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -71,6 +71,7 @@ class Table:
         self.decimal = decimal
         self._notation = choose_notation(decimal, sheet.separator)
         self.date_order = date_order
+        self.kept: dict[str, NDArray[Any]] = {}  # readings that a site has done in advance
         self._evidence: dict[str, Cell | None] = {}
 
     def with_settings(
@@ -105,6 +106,15 @@ class Table:
     def categories(self, column: str) -> Categories:
         """The cells grouped by `category_key`. A code depends on other rows; its key does not."""
         return self._grouped(column, text_key)
+
+    def keys(self, column: str) -> tuple[list[str | None], Codes]:
+        """The `category_key` of each distinct text, and which of those texts each row has."""
+        texts = self.texts(column)
+        return [text_key(text, self._notation) for text in texts.distinct], texts.codes
+
+    def parsed_as_numbers(self, column: str) -> int:
+        """How many distinct texts `numbers` has to parse one by one, as they are not plain."""
+        return len(self._column(column).plain_numbers(plain_pattern(self._notation))[1].distinct)
 
     def identifiers(self, column: str) -> Categories:
         """The cells grouped by the unit that they name."""

@@ -15,6 +15,7 @@ from hushfed.task.data import sums
 from hushfed.task.data.records import Records
 from hushfed.task.data.sources import site_records
 from hushfed.task.encoding.encoder import Encoding, Scale
+from hushfed.task.jobs.table import job_for
 from hushfed.task.jobs.train.gradients import TrainingQuery
 from hushfed.task.jobs.train.metrics.many_classes import ClassHistograms
 from hushfed.task.models.predictor import Predictor
@@ -82,10 +83,14 @@ def test_long_names_lengthen_the_tick_for_reading():
 
 @pytest.mark.parametrize(
     ("column", "seconds"),
-    [("number", 4), ({"missing": [-1]}, 4), ({"missing": ["refused"]}, 8), ("date", 8)],
+    [("number", 4), ({"missing": ["refused"]}, 4), ("category", 4), ("date", 8)],
 )
-def test_cells_that_are_parsed_as_text_lengthen_the_tick_for_reading(column, seconds):
+def test_of_a_table_s_columns_only_dates_lengthen_the_tick_for_reading(column, seconds):
     assert reading_tick(plan_with(study(columns={"x": column}), 9), 400_000, 2) == seconds
+
+
+def test_an_array_s_targets_may_all_differ_and_so_lengthen_the_tick_for_reading():
+    assert reading_tick(plan_with(Study(input_shape=[1], classes=[0, 1]), 9), 400_000, 0) == 8
 
 
 def test_screening_parses_no_cell_twice(monkeypatch):
@@ -190,8 +195,20 @@ def test_no_weights_make_a_fixed_batch_compute_with_subnormal_floats(model, clas
 
 
 def test_no_decision_weights_make_an_evaluation_compute_with_subnormal_floats():
-    predictor = Predictor(study(classes=[0, 1, 2], columns={"x": "number"}), Encoding())
+    declared = study(classes=[0, 1, 2], columns={"x": "number"}, model="linear")
+    predictor = Predictor(declared, Encoding())
     batch = Records(np.zeros((1, 1)), np.empty((1, 0), np.int16), np.zeros(1)).padding(2)
     statistic = ClassHistograms(predictor, np.array([0.0, -30, -700]), (), [0.3] * 3, [1e-300] * 3)
     with np.errstate(under="raise"):
         statistic.total(batch)
+
+
+def test_no_coefficients_make_the_additive_model_compute_with_subnormal_floats():
+    declared = Study(label="y", task="regression", columns={"x": "number"})
+    job, values = job_for(declared), np.array([[0.0], [1e-300], [0.5], [np.nan]])
+    batch = Records(values, np.empty((4, 0), np.int16), np.zeros(4)).in_slots(np.arange(4))
+    trial, stage = job.trials()["training"], next(s for s in job.stages if s.has_rounds)
+    for size in (0, 1e-310, 1e-160, 1e-30):
+        parameters = np.repeat([size, 1e-3], len(trial.parameters) // 2)
+        with np.errstate(under="raise"):
+            stage.statistic(trial.query, parameters).total(batch)

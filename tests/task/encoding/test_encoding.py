@@ -3,7 +3,7 @@ import pytest
 from support import people
 
 import hushfed
-from hushfed.task.data.records import _digest
+from hushfed.task.data.readings import _digest
 
 
 def encoding(rows=20_000, **columns):
