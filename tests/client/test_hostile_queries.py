@@ -14,12 +14,15 @@ from hushfed.client.state.size import NoisedSize, count_release, slots_for
 from hushfed.dp.cap import OVERFLOW_SHARE, RenyiFilter, best_order
 from hushfed.dp.mechanisms.randomness import SecureRandom
 from hushfed.protos.messages import Failure
-from hushfed.task.data.records import table_records
+from hushfed.task.data.records import table_features, table_records
 from hushfed.task.data.sums import Batches, Statistic, batched_total
+from hushfed.task.encoding.axes import MAX_PAIRS, Axis
 from hushfed.task.encoding.encoder import Encoding, Scale
-from hushfed.task.jobs.encoding_stages import ScalesQuery
+from hushfed.task.jobs.encoding_stages import ScalesQuery, SurveyQuery
 from hushfed.task.jobs.screening.counts import ScreeningQuery
 from hushfed.task.jobs.table import job_for
+from hushfed.task.jobs.train.additive.basis import basis_for
+from hushfed.task.jobs.train.additive.gradients import LARGEST
 from hushfed.task.jobs.train.calibration import CalibrationQuery, ScoresQuery
 from hushfed.task.jobs.train.gradients import TrainingQuery
 from hushfed.task.jobs.train.metrics.query import EvaluationQuery
@@ -31,6 +34,9 @@ pytestmark = pytest.mark.usefixtures("quick_reading")
 NUMBERS = [f"x{n}" for n in range(5)]
 COLUMNS = dict.fromkeys(NUMBERS, "number") | {"ward": "category"}
 ROWS = 301
+WARDS = table_features(
+    read_table({"ward": list("abcdefgh")}), Study(columns={"ward": "category"})
+).codes[:, 0]
 CANCELLING = [2.0**70, -(2.0**70), 2.0**7, 0, 0]
 
 
@@ -88,6 +94,37 @@ def odd_knots(generator):
     )
 
 
+def odd_axis(generator, column):
+    if column == "ward":  # with repeats, and the code for missing
+        codes = generator.choice([*WARDS, 0, 512], one_of(generator, 1, 8, 60)).tolist()
+        kind, cells = {"codes": codes}, len(codes) + 1
+    else:
+        knots, usual = odd_knots(generator), one_of(generator, None, odd_range(generator))
+        kind, cells = {"knots": knots, "usual_range": usual}, len(knots) + 2
+    shares = generator.choice(one_of(generator, [0], [0, 5e-324, 1], [1e-9, 0.1, 0.3]), cells)
+    return Axis(column=column, shares=shares.tolist(), doubt=one_of(generator, 1e-9, 1), **kind)
+
+
+def odd_encoding(generator, declared):
+    if declared.model == "additive":  # a column may have several axes, and pair with itself
+        columns = generator.choice(["x0", "x1", "x2", "ward"], 3)
+        terms = [generator.integers(3, size=one_of(generator, 1, 2)).tolist() for _ in range(4)]
+        axes = [odd_axis(generator, column) for column in columns]
+        return Encoding(axes=axes, terms=terms, label=odd_scale(generator))
+    return Encoding(
+        numbers=dict.fromkeys(NUMBERS, odd_scale(generator)),
+        categories={"ward": generator.integers(513, size=generator.integers(600)).tolist()},
+        label=odd_scale(generator),
+    )
+
+
+def odd_coefficients(generator, declared, encoding):
+    """With their weights, and just within the range that a site accepts."""
+    sizes = np.array([declared.scores, 1]) * basis_for(encoding).size
+    parts = [odd_weights(generator, size) for size in sizes]
+    return np.nan_to_num(np.concatenate(parts)).clip(-LARGEST, LARGEST)
+
+
 def odd_query(generator, declared, stage):
     """A query that validates, and the weights that go with it."""
     common = {"rows_per_unit": one_of(generator, 1, 1, 1, 2, 10**6)}
@@ -99,13 +136,11 @@ def odd_query(generator, declared, stage):
     if "encoding" not in stage.query.model_fields:
         return stage.query(**common), None
 
-    common["encoding"] = encoding = Encoding(
-        numbers=dict.fromkeys(NUMBERS, odd_scale(generator)),
-        categories={"ward": generator.integers(513, size=generator.integers(600)).tolist()},
-        label=odd_scale(generator),
-    )
+    common["encoding"] = encoding = odd_encoding(generator, declared)
     weights = odd_weights(generator, Predictor(declared, encoding).size)
     if stage.name == "training":
+        if declared.model == "additive":
+            weights = odd_coefficients(generator, declared, encoding)
         clip, share = one_of(generator, 1e-6, 1, 1e6), one_of(generator, None, 0.3, 1 - 1e-16)
         return TrainingQuery(clip=clip, count_share=share, **common), weights
 
@@ -127,7 +162,7 @@ def odd_queries(generator, declared):
             yield stage.name, *odd_query(generator, declared, stage)
 
 
-@pytest.mark.parametrize("model", ["linear", "mlp"])
+@pytest.mark.parametrize("model", ["additive", "linear", "mlp"])
 @pytest.mark.parametrize(
     "label",
     [
@@ -167,21 +202,22 @@ def test_no_query_tells_neighbouring_tables_apart(tmp_path, model, label):
     assert 0.99 < max(moved) <= 1
 
 
-@pytest.mark.parametrize("model", ["linear", "mlp"])
+@pytest.mark.parametrize("model", ["additive", "linear", "mlp"])
 @pytest.mark.parametrize(
     "label", [{"classes": [0, 1]}, {"classes": [0, 1, 2]}, {"task": "regression"}]
 )
-def test_no_row_makes_a_short_stage_fail_or_pass_its_bound(model, label):
+def test_no_row_makes_a_statistic_fail_or_pass_its_bound(model, label):
     """The statistics themselves, since a site's wrapper would hide a row that fails."""
     generator = np.random.default_rng(0)
-    declared = Study(label="y", columns=COLUMNS, model=model, **label)
+    columns = COLUMNS | {"x4": {"categories": [0, 1]}} if model == "additive" else COLUMNS
+    declared = Study(label="y", columns=columns, model=model, **label)
     columns = table(generator, 8)
     columns["x0"] = [1e300, -1e300, "", 0, 5e-324, 1, -3, 1e30]
     if declared.regression:
         columns["y"] = [0, 1e300, -1e300, 5e-324, 1, 2, -3, 1e30]
     records = table_records(read_table(columns), declared)[0]
     for stage in job_for(declared).stages:
-        for _ in range(0 if stage.has_rounds else 40):
+        for _ in range(12 if model == "additive" else 0 if stage.has_rounds else 40):
             statistic = stage.statistic(*odd_query(generator, declared, stage))
             with np.errstate(all="ignore"):
                 assert not statistic.total(records.padding(3)).any()
@@ -190,6 +226,48 @@ def test_no_row_makes_a_short_stage_fail_or_pass_its_bound(model, label):
                     for added in map(statistic.total, (batch, records.take(np.array([row])))):
                         assert added.shape == (statistic.size,)
                         assert np.linalg.norm(added) <= statistic.bound * (1 + 1e-12), stage.name
+
+
+@pytest.mark.parametrize(
+    ("axes", "terms", "problem"),
+    [
+        (1, [[0]] * (2 + MAX_PAIRS), "too many"),
+        (3, [[0]], "too many"),
+        (1, [[0, 0]] * 64, "too large"),
+        (1, [[0]] * 128, "too large"),  # small tables, with 2 MB of functions for each
+        (1, [[1]], "lacks an axis"),
+    ],
+)
+def test_an_additive_model_that_would_take_a_site_s_memory_is_refused(axes, terms, problem):
+    declared = Study(label="y", classes=[0, 1], columns={"ward": "category"})
+    axis = Axis(column="ward", codes=range(512), shares=[0] * 513, doubt=1)
+    with pytest.raises(ValueError, match=problem):
+        Predictor(declared, Encoding(axes=[axis] * axes, terms=terms))
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -2 * LARGEST])
+def test_coefficients_out_of_range_are_refused_before_any_charge(tmp_path, value):
+    target = Target(tmp_path / "site", table(np.random.default_rng(0), 40))
+    declared = Study(label="y", classes=[0, 1], columns={"x0": "number"}, trust="local")
+    trial, plan = job_for(declared).trials()["training"], plan_with(declared, 9)
+    parameters = np.append(trial.parameters[1:], value)
+    assert target.ask(plan, "training", trial.query, parameters) is Failure.BAD_QUERY
+    with target.site.guard.folder.ledger() as ledger:
+        assert plan.key not in {entry.run for entry in ledger.entries()}
+
+
+def test_a_thinned_sample_has_fewer_slots_and_is_charged_at_the_full_rate(tmp_path):
+    target = Target(tmp_path / "site", table(np.random.default_rng(0)))
+    plan = plan_with(Study(label="y", classes=[0, 1, 2], columns=COLUMNS, trust="local"), 1)
+    queries = SurveyQuery(thinning=1e-6), SurveyQuery(), SurveyQuery(thinning=0.5)
+    counts = [target.ask(plan, "survey", query, seed=0)[0] for query in queries]
+    assert counts == pytest.approx([0, ROWS, ROWS / 2], abs=30)
+    data, schedule = target.site.prepared(plan)
+    thin, full, _ = (data.statistic("survey", q.model_dump_json(), None) for q in queries)
+    assert schedule.of(thin)[0].rows < ROWS < schedule.of(full)[0].rows
+    with target.site.guard.folder.ledger() as ledger:
+        charges = [entry.release for entry in ledger.entries() if entry.kind == "charge"]
+    assert [release.sampling_rate for release in charges] == [1, 1, 1]
 
 
 def test_weights_that_cancel_do_not_show_who_is_present(tmp_path):
