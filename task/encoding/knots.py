@@ -120,7 +120,8 @@ class Distribution:
         seen, knots = average(self._seen), np.array(self.knots)
         masses = _on_simplex(seen.total, max(self._count - self.missing, self._deviation))
         held = np.flatnonzero(masses > min(_EMPTY_BELOW * seen.deviation, _SMALL * masses.max()))
-        masses[: held[0]] = masses[held[-1] + 1 :] = 0
+        if self.ends != (0, 1):  # likely a flag, whose rarer value is no stray tail
+            masses[: held[0]] = masses[held[-1] + 1 :] = 0
         # Beside a wide gap, a knot's mass mostly comes from its crowded side.
         gaps = np.diff(knots)
         reach = 2 * np.minimum(np.append(gaps[0], gaps), np.append(gaps, gaps[-1]))

@@ -11,7 +11,7 @@ from hushfed.task.study.keys import usual_sampling_rate
 # Found by trial. The clip, for functions whose mean squared length is 1; a regression's then tracks
 # a quantile, which takes a small share of each release.
 _TWO_CLASSES_CLIP, _MANY_CLASSES_CLIP, _REGRESSION_CLIP = 0.6, 0.8, 1.0
-_QUANTILE, _COUNT_SHARE = 0.6, 0.03
+_MOST_CLIPPED, _FEWEST_CLIPPED, _COUNT_SHARE = 0.4, 0.02, 0.03
 _SURER = 0.6  # a fitted model's p(1 − p), over that of the classes' shares
 # Beyond this many rows in a round and this `strength`, more rows no longer make a better model.
 _ENOUGH_ROWS, _ENOUGH_STRENGTH = 50_000, 40_000
@@ -22,7 +22,7 @@ class Signal:
 
     Attributes:
         first_clip: The clip to start with.
-        count_share, quantile: For a clip that adapts; otherwise `count_share` is `None`.
+        count_share: Of each release, for a clip that adapts; otherwise `None`.
         thinning: The share of the plan's sample that a round needs.
         rate: The chance that a unit then joins a round.
         rows: How many rows a round should get.
@@ -36,7 +36,7 @@ class Signal:
         self._units, self._classes = units * (1 - study.held_out_share), bool(study.classes)
         adapts = study.adaptive_clipping or not (study.classes or study.clip)
         self.count_share = _COUNT_SHARE if adapts else None
-        self.quantile = study.clip_quantile if study.adaptive_clipping else _QUANTILE
+        self._quantile = study.clip_quantile if study.adaptive_clipping else None
 
         rows = self._units * study.sampling_rate
         strength = rows * math.sqrt(study.rounds * (1 - adapts * _COUNT_SHARE)) / noise_multiplier
@@ -56,6 +56,16 @@ class Signal:
             self._variance = _SURER * (class_shares * (1 - class_shares))[:, None]
         self.first_clip = study.clip or clip
         self.curvature = self._variance * min(self.first_clip / worst, 1)
+
+    def quantile(self, weights: Floats, explained: float) -> float:
+        """The share of rows to leave unclipped.
+
+        Clipping pulls a regression from the mean towards the median, and most where the model has
+        `explained` little of the label's variance. There, if the noise is below the sampling error,
+        fewer rows are clipped.
+        """
+        room = (self.strength * weights.max() * max(1 - explained, 0)) ** 2 / self._units
+        return self._quantile or 1 - max(_MOST_CLIPPED / max(float(room), 1), _FEWEST_CLIPPED)
 
     def noise(self, clip: float) -> float:
         """The variance that all rounds' noise leaves in a coefficient that has all the weight."""

@@ -98,12 +98,13 @@ class AdditiveTrainer:
         return Question(query, parameters.clip(-LARGEST, LARGEST).ravel(), self.clip)
 
     def step(self, gradient_sum: Noised) -> None:
-        now, signal, change = self._now, self._signal, 1.0
+        now, signal, weights, change = self._now, self._signal, self._weights(), 1.0
         if signal.count_share:
-            adaptive = AdaptiveClip(1, signal.count_share, signal.quantile, rate=1)
+            quantile = signal.quantile(weights, float(np.square(now.mean[:, :-1]).sum()))
+            adaptive = AdaptiveClip(1, signal.count_share, quantile, rate=1)
             gradient_sum, adaptive = adaptive.split(gradient_sum, signal.rows)
             change = min(max(adaptive.clip, 3 / 4), 4 / 3)
-        unit = self.clip / (signal.rows * self._weights() * signal.curvature)
+        unit = self.clip / (signal.rows * weights * signal.curvature)
         gradient = gradient_sum.total.reshape(now.values.shape) * unit
         variance = np.square(gradient_sum.deviation * unit)
         variance += signal.sampling(self.clip) * (1 / signal.rate - 1)
