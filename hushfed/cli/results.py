@@ -57,6 +57,9 @@ def say_run(run: "Run", folder: Path) -> None:
         say("The other rounds were lost to interruptions, and are still counted in ε.")
     if display.rows:
         say_table(display.header, display.rows)
+    for section in display.sections:
+        if section.gist:
+            say(section.gist)
     for warning in run.result.warnings().values():
         say(f"Warning: {warning}")
     budget = f"ε = {rounded_up(run.epsilon)}, δ = {run.delta:g}"

@@ -9,12 +9,36 @@ from numpy.typing import NDArray
 
 from hushfed.task.data.records import Records
 from hushfed.task.errors import InputError
+from hushfed.task.jobs.plots import Plot
 from hushfed.task.model import Vector
 from hushfed.task.models.predictor import Predictor
+from hushfed.task.models.terms import Terms
 from hushfed.task.validation import Document
 
 Arrays = dict[str, NDArray[Any]]
 _NO_MODEL = "this run's job gives no model"
+
+
+@dataclass(frozen=True)
+class Section:
+    """A further part of a result. The terminal shows only its `gist`.
+
+    Attributes:
+        title: Its heading in the report.
+        explanation: How to read it.
+        header, rows: A table, as in `Display`.
+        plots: Small plots, shown side by side.
+        notes: What is left out, and anything else that follows the plots.
+        gist: One sentence, or nothing.
+    """
+
+    title: str
+    explanation: str = ""
+    header: Sequence[str] = ()
+    rows: Sequence[Sequence[str]] = ()
+    plots: Sequence[Plot] = ()
+    notes: Sequence[str] = ()
+    gist: str = ""
 
 
 @dataclass(frozen=True)
@@ -27,6 +51,7 @@ class Display:
         header: The titles of the table's columns.
         rows: The table's rows, as text.
         explanation: How to read the table. Only the report shows it.
+        sections: What else there is to show.
     """
 
     action: str
@@ -34,6 +59,7 @@ class Display:
     header: Sequence[str] = ()
     rows: Sequence[Sequence[str]] = ()
     explanation: str = ""
+    sections: Sequence[Section] = ()
 
 
 class JobResult(ABC):
@@ -71,6 +97,10 @@ class JobResult(ABC):
 
     def fitted(self) -> tuple[Predictor, Vector]:
         """The model and its parameters."""
+        raise InputError(_NO_MODEL)
+
+    def terms(self) -> Terms:
+        """An additive model's curves and pairs."""
         raise InputError(_NO_MODEL)
 
     @property

@@ -16,6 +16,7 @@ from hushfed.task.jobs.result import JobResult
 from hushfed.task.results.chart import line_chart
 from hushfed.task.results.epsilon_chart import epsilon_chart
 from hushfed.task.results.record import FORMAT, RunRecord
+from hushfed.task.results.small_charts import small_chart
 from hushfed.task.results.tradeoff import TradeOff, trade_off
 
 _FLAGGED = (0.001, 0.01, 0.1)  # the attacker's false-positive rates that the report lists
@@ -87,6 +88,7 @@ def rendered(facts: dict[str, Any], folder: str, **extras: Any) -> dict[str, byt
     )
     templates.filters |= {
         "bound": _bound,
+        "chart": small_chart,
         "figure": figure,
         "percent": _percent,
         "budget_left": budget_left,

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from hushfed.task.files import write_folder
 from hushfed.task.jobs.result import JobResult
 from hushfed.task.model import Array, Model, Vector
 from hushfed.task.models.predictor import decided
+from hushfed.task.models.terms import Names, Term
 from hushfed.task.protocol.receipt import Seal, Signature
 from hushfed.task.results.folder import (
     ARRAYS,
@@ -54,6 +56,8 @@ class Run:
         >>> run = hushfed.simulate(sites, label="readmitted", rounds=20)
         >>> round(run.epsilon, 2), run.probabilities(sites["coast"]).shape
         (1.0, (2000, 2))
+        >>> run.term("Ward", names=["general", "surgery"]).points[0].count("surgery")
+        1
         >>> run.save("first-run")
         >>> hushfed.load("first-run").epsilon == run.epsilon
         True
@@ -101,6 +105,57 @@ class Run:
     def tables(self) -> Mapping[str, Sequence[Mapping[str, Any]]]:
         """The job's tables by name, each a list of rows."""
         return self.result.tables()
+
+    @property
+    def importance(self) -> list[dict[str, Any]]:
+        """How far each column moves an additive model's score, the furthest first.
+
+        Returns:
+            The table `importance`. A row has the `column`; `alone`, its curve's
+            `Term.importance`; `in_pairs`, the root of the sum of squares of its pairs'; and
+            `importance`, that of both. They are `None` for a column that could not be learned.
+
+        Raises:
+            InputError: If the run has no additive model.
+        """
+        return self.result.terms().importance()
+
+    @property
+    def terms(self) -> tuple[Term, ...]:
+        """An additive model's curves and pairs, the most important first.
+
+        Raises:
+            InputError: If the run has no additive model.
+        """
+        return self.result.terms().ranked
+
+    @property
+    def intercept(self) -> float | NDArray[np.float64]:
+        """What the effects of `terms` are added to. With over two classes, there is one for each.
+
+        Raises:
+            InputError: If the run has no additive model.
+        """
+        return copy(self.result.terms().intercept)
+
+    def term(self, column: str, second: str | None = None, *, names: Names | None = None) -> Term:
+        """Look up a column's curve, or a pair's table, in an additive model.
+
+        Args:
+            column: A column's name, in any case and spacing.
+            second: A pair's other column. The term has them in the order given.
+            names: Categories that you know a column has, where the study does not declare them.
+                Each labels the hash bucket that it falls in, at no cost in ε. For a pair of two
+                such columns, a dict of lists by column.
+
+        Returns:
+            The term.
+
+        Raises:
+            InputError: If the run has no additive model, the model has no such column or pair, or
+                `names` has no unnamed categories to label.
+        """
+        return self.result.terms().find([column] if second is None else [column, second], names)
 
     @property
     def warnings(self) -> list[dict[str, str]]:

@@ -14,6 +14,7 @@ from hushfed.task.jobs.job import Job, Outlook, Question, Stage, saved_releases
 from hushfed.task.jobs.result import Arrays, Display, JobResult
 from hushfed.task.jobs.screening.stage import screened_encoding_stages, screened_encoding_trials
 from hushfed.task.jobs.train.additive.gradients import WeightedGradients
+from hushfed.task.jobs.train.additive.stored import check_format, stored_parameters
 from hushfed.task.jobs.train.additive.trial import trial_encoding, trial_parameters
 from hushfed.task.jobs.train.calibration import (
     CALIBRATION,
@@ -113,12 +114,18 @@ class TrainJob(Job):
         return TrainLearner(self, outlook, self._predictors)
 
     def stored_result(self, facts: dict[str, Any], arrays: Arrays) -> TrainedModel:
+        if additive := self.study.model == "additive":
+            check_format(arrays)
         found = TrainingFacts.model_validate(facts)
+        if additive:
+            arrays = {"parameters": stored_parameters(found.encoding, arrays, self.study.scores)}
         result = TrainedModel(self.study, found, arrays["parameters"], self.model)
         if self.model or not self.study.custom:
             predictor, parameters = result.fitted()
             if parameters.shape != (predictor.size,) or not np.isfinite(parameters).all():
                 raise ValueError("its weights do not fit its model")
+        if additive:
+            result.terms()  # so that a model which cannot be read fails now, and not in a report
         return result
 
     def earlier_result(self, arrays: Arrays) -> JobResult:

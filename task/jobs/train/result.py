@@ -7,13 +7,17 @@ from typing import Any
 
 from hushfed.task.data.records import Records
 from hushfed.task.encoding.encoder import Encoding
+from hushfed.task.errors import InputError
 from hushfed.task.figures import figure
 from hushfed.task.jobs.result import Arrays, Display, JobResult
 from hushfed.task.jobs.screening.outcome import Screened
+from hushfed.task.jobs.train.additive.sections import sections
+from hushfed.task.jobs.train.additive.stored import stored_arrays
 from hushfed.task.jobs.train.metrics.estimate import Estimate
 from hushfed.task.jobs.train.metrics.exact import exact_metrics
 from hushfed.task.model import Model, Vector
 from hushfed.task.models.predictor import Predictor
+from hushfed.task.models.terms import Terms
 from hushfed.task.study import Study
 from hushfed.task.validation import Document
 
@@ -50,13 +54,31 @@ class TrainedModel(JobResult):
         self, study: Study, facts: TrainingFacts, parameters: Vector, custom: Model | None
     ) -> None:
         self._study, self._facts, self._parameters, self._custom = study, facts, parameters, custom
+        self._additive = study.model == "additive"
 
     @property
     def facts(self) -> TrainingFacts:
         return self._facts
 
     def arrays(self) -> Arrays:
+        if self._additive:
+            return stored_arrays(self.facts.encoding, self._parameters, self._study.scores)
         return {"parameters": self._parameters}
+
+    def tables(self) -> dict[str, list[dict[str, Any]]]:
+        return {"importance": self._terms.importance()} if self._additive else {}
+
+    def terms(self) -> Terms:
+        if not self._additive:
+            raise InputError(
+                f"only an additive model has terms and importances, and this run's model is "
+                f'{self._study.model}. Train with model = "additive"'
+            )
+        return self._terms
+
+    @cached_property
+    def _terms(self) -> Terms:
+        return Terms(self._study, self.facts.encoding, self._parameters)
 
     @property
     def parameters(self) -> Vector:
@@ -138,6 +160,7 @@ class TrainedModel(JobResult):
                 if name in estimates or name in exact
             ],
             explanation=self._explanation() + (" The test file is not protected." if exact else ""),
+            sections=sections(self._terms) if self._additive else (),
         )
 
     def _title(self, metric: str) -> str:
