@@ -34,7 +34,7 @@ class Occupancy:
     Attributes:
         shares: Of each cell. They add up to 1.
         occupied: Whether each cell clearly holds someone.
-        span: For a number, about where nearly all of its values lie.
+        span: For a number that has values, about where nearly all of them lie.
     """
 
     shares: Floats
@@ -54,11 +54,14 @@ def occupancy(axis: Axis, column: Column) -> Occupancy:
         clear[-1] *= math.sqrt(len(shares))  # it is what the others leave, with all their noise
         return Occupancy(shares, shares >= np.minimum(clear, _OF_FULLEST * shares.max()))
     knots, own = np.array(axis.knots), shares[:-2]
-    clear_knots = own >= min(_CLEAR_KNOT * axis.doubt, _OF_FULLEST * own.max())
+    odd, fullest = _CLEAR_ODD * axis.doubt, _OF_FULLEST * shares.max()
+    occupied = np.append(np.zeros(len(knots), bool), shares[-2:] >= min(odd, _OF_FULLEST))
+    if own.sum() < min(odd * math.sqrt(len(knots)), fullest):  # it may have no values at all
+        occupied[-2:] |= shares[-2:] == shares.max()
+        return Occupancy(shares, occupied)
     low, high = sorted([_end(knots, own), _end(knots[::-1], own[::-1])])
-    occupied = np.append(
-        clear_knots & (knots >= low) & (knots <= high), shares[-2:] > _CLEAR_ODD * axis.doubt
-    )
+    clear_knots = own >= min(_CLEAR_KNOT * axis.doubt, _OF_FULLEST * own.max())
+    occupied[:-2] = clear_knots & (knots >= low) & (knots <= high)
     return Occupancy(shares, occupied, (low, high))
 
 
@@ -82,7 +85,7 @@ def as_value(number: float, column: Column) -> float | np.datetime64:
 
 def _end(knots: Floats, shares: Floats) -> float:
     """About where the values begin, on the side of the first knot."""
-    shares = shares / (shares.sum() or 1)
+    shares = shares / shares.sum()
     outer, last = shares.cumsum().searchsorted([_TAIL, 1 - _TAIL]).clip(0, len(knots) - 1)
     if shares[outer] >= min(shares[outer + 1 : last].sum(), _POPULAR):  # as in a flag of 0 and 1
         return float(knots[outer])

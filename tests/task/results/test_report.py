@@ -178,6 +178,7 @@ def test_it_names_who_was_trusted_and_claims_no_more(run, show, trust, trusted):
 
 def test_names_that_hold_markup_stay_text(run, show):
     declared = study(
+        model="linear",
         label=f"label{MARKUP}",
         classes=["no", f"class{MARKUP}"],
         unit=f"unit{MARKUP}",

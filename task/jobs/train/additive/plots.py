@@ -80,8 +80,9 @@ def _at(axis: Axis, effects: Floats, positions: Floats, cells: list[int]) -> Flo
 
 def _labels(positions: Floats, column: Column) -> list[str]:
     values: list[Point] = [as_value(position, column) for position in positions.tolist()]
-    if column.kind == "date":
-        return [str(value).partition("T")[0] for value in values]
+    if column.kind == "date":  # within a few days, the time takes the year's place
+        part = slice(5, 16) if len(positions) > 1 and np.ptp(positions) < 8 else slice(10)
+        return [str(value)[part] for value in values]
     # Enough digits to tell the ends apart, also for years and latitudes.
     spread = float(np.ptp(positions)) if len(positions) > 1 else 0
     digits = 2 + int(np.log10(np.abs(positions).max() / spread).clip(0, 9) + 0.7) if spread else 3
