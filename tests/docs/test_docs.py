@@ -24,6 +24,7 @@ def blocks(page, language):
 @pytest.mark.parametrize(
     ("page", "language"),
     [("tutorial.md", "sh"), ("accounting.md", "sh"), ("evidence.md", "sh")]
+    + [("additive.md", "python")]
     + [(page, "python") for page in ("python.md", "accounting.md", "optimizer.md", "pytorch.md")],
 )
 def test_a_page_runs(tmp_path, page, language):
