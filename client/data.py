@@ -41,7 +41,8 @@ class SiteData:
         )
         records = replace(self._every_row, unrecognised=None).first(int(usable.sum()))
         self.job, self.study, self.records = job, job.study, records
-        self.held_out = unit_draws(records, key) < job.study.held_out_share
+        share = job.study.held_out_share
+        self.held_out = unit_draws(records, key) < share if share else np.zeros(len(records), bool)
         self._samplers: dict[Units, Sampler] = {
             "all": Sampler(records, np.arange(len(records))),
             "not held out": Sampler(records, (~self.held_out).nonzero()[0]),

@@ -14,6 +14,7 @@ from hushfed.task.encoding.knots import Distribution
 from hushfed.task.encoding.ranges import (
     ANCHOR,
     ANYWHERE,
+    APART,
     BUCKET,
     standing_out,
     usual_limit,
@@ -161,9 +162,13 @@ class EncodingFit:
         self, position: int, scores: NDArray[np.float64]
     ) -> tuple[Floats, Floats, Floats] | None:
         """The survey's cells that hold the number: their lows, highs and masses."""
-        if position != LABEL and not self._study.custom and (limit := usual_limit(scores)):
-            self.usual[position] = -limit, limit
-            scores = np.where((-limit > CELL_LOWS) | (limit < CELL_HIGHS), 0, scores)
+        if limit := usual_limit(scores):
+            far = (-limit > CELL_LOWS) | (limit < CELL_HIGHS)
+            if position != LABEL and not self._study.custom:
+                self.usual[position] = -limit, limit
+            else:
+                far &= scores < APART
+            scores = np.where(far, 0, scores)
         if (kept := standing_out(scores, ANYWHERE if position == LABEL else ANCHOR)) is None:
             self.usual.pop(position, None)
             return None

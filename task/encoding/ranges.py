@@ -8,7 +8,8 @@ from hushfed.task.encoding.survey import CELL_HIGHS, CELL_LOWS
 # Thresholds, in deviations of the noise.
 ANCHOR = 3.2  # a column's fullest cell; a false one gives a harmless constant input
 NEIGHBOUR = 1.5  # a cell beside an accepted one
-ANYWHERE = 4.2  # any other cell, and the label's anchor; a false one ruins the scale
+ANYWHERE = 4.2  # any other cell, and the label's anchor
+APART = 6.0  # a cell far from the rest, if no flag can take it; a false one ruins the scale
 BUCKET = 2.5  # a category's bucket; a false one is an input that is always zero
 _FAR = 2.5  # a cell of values far from the rest; a false one only adds a flag that is never set
 _CLEAR = 8  # a cell so full that a faint one of the other sign is taken for noise

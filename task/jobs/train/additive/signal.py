@@ -64,8 +64,9 @@ class Signal:
         `explained` little of the label's variance. There, if the noise is below the sampling error,
         fewer rows are clipped.
         """
-        room = (self.strength * weights.max() * max(1 - explained, 0)) ** 2 / self._units
-        return self._quantile or 1 - max(_MOST_CLIPPED / max(float(room), 1), _FEWEST_CLIPPED)
+        room = float(self.strength * weights.max()) ** 2 / self._units
+        clipped = max(_MOST_CLIPPED / room, explained, _FEWEST_CLIPPED)
+        return self._quantile or 1 - min(clipped, _MOST_CLIPPED)
 
     def noise(self, clip: float) -> float:
         """The variance that all rounds' noise leaves in a coefficient that has all the weight."""
@@ -73,6 +74,10 @@ class Signal:
 
     def sampling(self, clip: float) -> Floats:
         """The variance of a coefficient that comes from which people happen to be in the data."""
+        return self.row_variance(clip) / self._units
+
+    def row_variance(self, clip: float) -> Floats:
+        """The variance of one row's gradient, over the square of the curvature."""
         if self._classes:
-            return 1 / self._variance / self._units
-        return np.asarray(min(clip**2 / 3, 1) / self.curvature**2 / self._units)
+            return 1 / self._variance
+        return np.asarray(min(clip**2 / 3, 1) / self.curvature**2)

@@ -100,7 +100,7 @@ class AdditiveTrainer:
     def step(self, gradient_sum: Noised) -> None:
         now, signal, weights, change = self._now, self._signal, self._weights(), 1.0
         if signal.count_share:
-            quantile = signal.quantile(weights, float(np.square(now.mean[:, :-1]).sum()))
+            quantile = signal.quantile(weights, float(np.square(now.values[:, :-1]).sum()))
             adaptive = AdaptiveClip(1, signal.count_share, quantile, rate=1)
             gradient_sum, adaptive = adaptive.split(gradient_sum, signal.rows)
             change = min(max(adaptive.clip, 3 / 4), 4 / 3)
@@ -190,19 +190,27 @@ class AdditiveTrainer:
         damping = 1 / (1 + now.step * ridge * _MEMORY * rounds / (1 - _MOMENTUM))
         ridge[:, -1] = 0
         gradient = gradient + ridge * self._ahead()
-        swing = gradient * now.gradient
-        lengths = np.sqrt((damping * gradient**2).sum() * (damping * now.gradient**2).sum())
-        if (damping * swing).sum() < _OVERSHOOT * lengths:
-            # Columns that are alike overshoot together, and the others need not slow down for them.
-            blame = np.clip(-(swing / variance).mean(axis=0) / _CLEAR_SWING, 0, 1)
-            now.step *= _SHORTER**blame
-            now.velocity *= 0.5**blame
+        self._shorten_steps(gradient, variance, damping)
         now.gradient, now.velocity = (
             gradient,
             _MOMENTUM * now.velocity - now.step * damping * gradient,
         )
         now.values += now.velocity
         now.mean += (now.values - now.mean) * 3 / (self.steps + 3)  # Shamir and Zhang, ICML 2013
+
+    def _shorten_steps(self, gradient: Floats, variance: Floats, damping: Floats) -> None:
+        """Columns that are alike overshoot together, and the others need not slow down for them."""
+        now = self._now
+        # A step cannot take away more loss than there is (Polyak, 1969).
+        gains = now.step * damping * (gradient**2 - variance) / self._signal.row_variance(self.clip)
+        if (excess := gains.sum()) > 1:
+            now.step /= excess ** _blame(gradient**2, variance)
+        swing = gradient * now.gradient
+        lengths = np.sqrt((damping * gradient**2).sum() * (damping * now.gradient**2).sum())
+        if (damping * swing).sum() < _OVERSHOOT * lengths:
+            blame = _blame(-swing, variance)
+            now.step *= _SHORTER**blame
+            now.velocity *= 0.5**blame
 
     def _learn_priors(self) -> Floats:
         """Returns the signal in each term."""
@@ -232,3 +240,8 @@ class AdditiveTrainer:
         self._now = _Coefficients(*(values[..., kept] for values in vars(self._now).values()))
         self._now.gradient[:] = 0
         self._lay_out([self._pairs[n] for n in best], self._expected[terms])
+
+
+def _blame(squares: Floats, variance: Floats) -> Floats:
+    """For each coefficient, from 0 if noise explains its squares to 1 if it clearly does not."""
+    return np.asarray(np.clip((squares / variance).mean(axis=0) / _CLEAR_SWING, 0, 1))
