@@ -21,7 +21,7 @@ from benchmarks.scripts.deployment import Hub
 from benchmarks.scripts.private_rounds import CENTRAL, ROWS, SITES, WIDTH, joined_hub, private_round
 from benchmarks.scripts.secure_sums import flower_round, hushfed_round
 
-ROUNDS = 200
+ROUNDS = 200  # of the perceptron
 MOST_SLOWDOWN = 2
 VALUES = 100_000
 TOLERANCE = 2e-5  # for each site's rounding
@@ -30,11 +30,14 @@ TOLERANCE = 2e-5  # for each site's rounding
 def run() -> Iterator[Row]:
     for sites in (4, 10):
         yield masking(sites)
-    yield deployed_rounds(f"{SITES} sites of {ROWS:,} rows", lambda hub: hub.perceptron(WIDTH))
+    yield deployed_rounds(
+        f"{SITES} sites of {ROWS:,} rows", lambda hub: hub.perceptron(WIDTH), rounds=ROUNDS
+    )
     yield on_adult()
 
 
 def on_adult() -> Row:
+    """The default model, with its default rounds."""
     adult = real_table("adult-train.csv")
     header, *rows = adult.read_text().splitlines(keepends=True)
     with TemporaryDirectory() as folder:
@@ -42,15 +45,19 @@ def on_adult() -> Row:
         for number, table in enumerate(tables):
             table.write_text("".join([header, *rows[number::SITES]]))
         run_process("hushfed", "init", adult, "--label", "income", "--out", study)
-        return deployed_rounds(f"Adult on {SITES} sites", lambda _: study, tables)
+        return deployed_rounds(
+            f"the default model on Adult at {SITES} sites", lambda _: study, tables
+        )
 
 
-def deployed_rounds(case: str, study: Callable[[Hub], Path], tables: Sequence[Path] = ()) -> Row:
+def deployed_rounds(
+    case: str, study: Callable[[Hub], Path], tables: Sequence[Path] = (), rounds: int | None = None
+) -> Row:
     """Sites with default options, against sites that accept `central`."""
     sizes = set()
 
     def timed(hub: Hub, trust: str) -> float:
-        seconds, run = private_round(hub, study(hub), ROUNDS)
+        seconds, run = private_round(hub, study(hub), rounds)
         if run.study.trust != trust:
             raise RuntimeError(f"the run's trust was {run.study.trust}, not {trust}")
         sizes.add(len(run.parameters))

@@ -20,7 +20,7 @@ CLIP = 1.0
 
 
 def encode(table: pd.DataFrame, train: pd.DataFrame) -> torch.Tensor:
-    """As Hushfed does: numbers standardised, clamped and halved; categories one-hot."""
+    """As for Hushfed's `linear`: numbers standardised, clamped and halved; categories one-hot."""
     blocks = []
     for name, column in train.items():
         if pd.api.types.is_numeric_dtype(column):

@@ -34,18 +34,22 @@ def joined_hub(*join_options: object, tables: Sequence[Path] = ()) -> Iterator[H
         yield hub
 
 
-def private_round(hub: Hub, study: Path, rounds: int) -> tuple[float, Run]:
-    """Mean seconds, so that checkpoints and accounting count too, and the run."""
+def private_round(hub: Hub, study: Path, rounds: int | None = None) -> tuple[float, Run]:
+    """Mean seconds, so that checkpoints and accounting count too, and the run.
+
+    With no `rounds`, it has as many as the study does.
+    """
     seen: list[tuple[float, int]] = []
 
     def note(status: RunStatus) -> None:
         if status.state == "running" and status.purpose == "training":
             seen.append((time.perf_counter(), status.round))
 
-    name = hub.train(study, "--rounds", rounds, "--detach").strip()
+    options = ("--rounds", rounds) if rounds else ()
+    name = hub.train(study, *options, "--detach").strip()
     follow(hub.state, name, note)
     result = load(hub.state / "runs" / name / "result")
-    check_attendance(result, SITES, rounds)
+    check_attendance(result, SITES, rounds or result.study.rounds)
     # From the second status, since the first round also sets each site's tick.
     (began, first), (ended, last) = seen[1], seen[-1]
     return (ended - began) / (last - first), result
