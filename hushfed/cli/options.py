@@ -38,16 +38,20 @@ Screening = Annotated[
 ]
 
 Model = Annotated[
-    str | None, Option(metavar="NAME", help="linear, mlp or module:function. [default: linear]")
+    str | None,
+    Option(metavar="NAME", help="additive, linear, mlp or module:function. [default: additive]"),
 ]
 AllowModel = Annotated[
     list[str] | None, Option(metavar="MODULE:FUNCTION", help="A custom model that may be loaded.")
 ]
 Epsilon = Annotated[float | None, Option(help="The whole run's ε. [default: 1]")]
 Delta = Annotated[float | None, Option(help="The whole run's δ. [default: 1e-6]")]
-Rounds = Annotated[int | None, Option(help="Training rounds. [default: 200]")]
+Rounds = Annotated[
+    int | None, Option(help="Training rounds. [default: 60, or 200 for other models]")
+]
 SamplingRate = Annotated[
-    float | None, Option(help="The chance that a person joins a round. [default: 0.1]")
+    float | None,
+    Option(help="The chance that a person joins a round. [default: chosen for the model]"),
 ]
 Accounting = Annotated[
     Method | None,

@@ -27,10 +27,10 @@ from hushfed.task.study import Study
 
 # All found by trial. The variance of a score that is expected before any release, in logits or in
 # a label's variances; and that of all pairs, as a share of it.
-_CLASSES_VARIANCE, _REGRESSION_VARIANCE, _PAIRS_SHARE = 1.0, 0.2, 0.2
+_CLASSES_VARIANCE, _REGRESSION_VARIANCE, _PAIRS_SHARE = 1.5, 0.2, 0.15
 _FIRST_STEP, _MOMENTUM = 0.5, 0.8
 _LAST_STEP = 1.3  # times a coefficient's own, which is shorter where a whole one would overshoot
-_MEMORY = 0.9  # the share of the rounds over which a faint coefficient settles
+_MEMORY = 0.8  # the share of the rounds over which a faint coefficient settles
 _OVERSHOOT, _SHORTER, _CLEAR_SWING = -0.4, 0.75, 30  # a cosine, a factor, and noise variances
 _LESSONS = 20  # how often in a run the priors are learned again
 # As shares of the rounds: when the search for pairs begins, and how long it takes.
@@ -187,7 +187,10 @@ class AdditiveTrainer:
         """One of Nesterov's steps on the loss and the prior, shorter for a fainter coefficient."""
         now, rounds = self._now, self._study.rounds
         ridge = (variance / rounds + self._signal.sampling(self.clip)) / now.prior
-        damping = 1 / (1 + now.step * ridge * _MEMORY * rounds / (1 - _MOMENTUM))
+        # Noise in the scores flattens a classifier's gradients, so its steps must not let in much.
+        blur = (variance / rounds / (1 + ridge)).sum(axis=1, keepdims=True)
+        brake = ridge + blur / 2 if self._study.classes else ridge
+        damping = 1 / (1 + now.step * brake * _MEMORY * rounds / (1 - _MOMENTUM))
         ridge[:, -1] = 0
         gradient = gradient + ridge * self._ahead()
         self._shorten_steps(gradient, variance, damping)
