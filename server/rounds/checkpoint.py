@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
 import safetensors.numpy
 
 from hushfed.dp.mechanisms.trust import Trust
@@ -39,6 +40,8 @@ class Checkpoint:
         start = time.monotonic()
         if now or start >= self._due:
             progress, arrays = state()
+            # safetensors writes an array's memory as it lies, and reads it back row by row.
+            arrays = {name: np.asarray(values, order="C") for name, values in arrays.items()}
             content = safetensors.numpy.save(arrays, {"standing": progress.model_dump_json()})
             replace_file(self._path, content)
             end = time.monotonic()
