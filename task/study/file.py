@@ -18,7 +18,7 @@ _SETTINGS = {
     "epsilon": "the whole run's budget: smaller is more private",
     "delta": "keep it well below 1 / the number of people",
 }
-# These are left as comments, as their defaults follow the other settings.
+# Unless they were set, these are left as comments, as their defaults follow the other settings.
 _CHOSEN = {
     "model": 'or "linear" or "mlp"',
     "rounds": "more rounds each get more noise; the budget stays the same",
@@ -67,7 +67,9 @@ def commented_study(study: Study, notes: list[str]) -> str:
         lines.append(f"read_from_data = {read}  # the report says that no person typed these")
     lines.append("")
     lines += [f"{_line(key, getattr(study, key))}  # {why}" for key, why in _SETTINGS.items()]
-    lines += [f"# {_line(key, getattr(study, key))}  # {why}" for key, why in _CHOSEN.items()]
+    for key, why in _CHOSEN.items():
+        mark = "" if key in study.model_fields_set else "# "
+        lines.append(f"{mark}{_line(key, getattr(study, key))}  # {why}")
     lines += [
         "",
         "# What is not declared is learned privately, from part of the budget. With few records,",

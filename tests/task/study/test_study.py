@@ -49,6 +49,35 @@ def test_studies_survive_being_written(tmp_path):
         assert read_study(tmp_path / "study.toml") == declared
 
 
+@pytest.mark.parametrize(
+    ("settings", "chosen"),
+    [
+        ({}, ("additive", 60, 0.2)),
+        ({"epsilon": 4}, ("additive", 60, 0.4)),
+        ({"accounting": "zcdp"}, ("additive", 60, 1)),
+        ({"rounds": 200, "sampling_rate": 0.1}, ("additive", 200, 0.1)),
+        ({"model": "mlp"}, ("mlp", 200, 0.1)),
+        ({"input_shape": [3]}, ("linear", 200, 0.1)),
+        ({"optimizer": "sgd"}, ("linear", 200, 0.1)),
+        ({"learning_rate": 0.1}, ("linear", 200, 0.1)),
+        ({"momentum": 0}, ("linear", 200, 0.1)),
+    ],
+)
+def test_what_is_left_alone_follows_the_other_settings(settings, chosen):
+    found = Study().replace(**settings)
+    assert (found.model, found.rounds, found.sampling_rate) == chosen
+    assert Study.model_validate_json(found.model_dump_json()) == found
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [({"input_shape": [3]}, "needs a table"), ({"learning_rate": 0.1}, "learning_rate is for")],
+)
+def test_the_additive_model_refuses_what_it_cannot_use(settings, cause):
+    with pytest.raises(InputError, match=cause):
+        Study().replace(model="additive", **settings)
+
+
 def test_a_range_of_dates_is_in_days():
     declared = study(columns={"d": {"kind": "date", "range": [date(2000, 1, 3), date(2001, 1, 1)]}})
     assert declared.columns["d"].range == (2, 366)
