@@ -24,7 +24,7 @@ from hushfed.dp.release import Release
 from hushfed.evidence.audit import whole
 from hushfed.evidence.audit.outcomes import CanaryFinding, GuardFinding
 from hushfed.evidence.audit.rates import Rates
-from hushfed.evidence.audit.stages import STAGES, audit_stage
+from hushfed.evidence.audit.stages import ADDITIVE, STAGES, audit_stage
 from hushfed.evidence.audit.training import audit_training
 from hushfed.evidence.audit.whole import ATTACKS, ERROR, audit_guards
 from hushfed.protos.messages import Failure, Refusal
@@ -32,11 +32,13 @@ from hushfed.task.data import sums
 from hushfed.task.encoding.scales import Scales
 from hushfed.task.encoding.survey import Survey
 from hushfed.task.errors import InputError
+from hushfed.task.jobs.train.additive.gradients import WeightedGradients
 from hushfed.task.jobs.train.calibration import ScoreHistogram
 from hushfed.task.jobs.train.metrics.two_classes import RiskHistogram
 from hushfed.task.protocol.roster import SiteTerms
 
 STATISTICS = {
+    ADDITIVE: WeightedGradients,
     "survey": Survey,
     "scales": Scales,
     "scores": ScoreHistogram,
@@ -161,11 +163,11 @@ def test_a_fault_in_training_fails_in_every_mode(monkeypatch, fault):
 
 
 def halve_noise(monkeypatch, stage):
-    made, release = Charge.__init__, Charge.release
+    made, release, purpose = Charge.__init__, Charge.release, STAGES[stage]().stage
 
     def marked(charge, planned, attempt):
         made(charge, planned, attempt)
-        charge.factor = 0.5 if planned.purpose == stage else 1
+        charge.factor = 0.5 if planned.purpose == purpose else 1
 
     def weak(charge, total, bound, random, **shares):
         noised = release(charge, total, bound * charge.factor, random, **shares)
@@ -192,6 +194,12 @@ def test_a_fault_in_one_stage_fails_in_every_mode(monkeypatch, fault, stage):
     fault(monkeypatch, stage)
     monkeypatch.setattr("hushfed.evidence.audit.stages.RUNS", 12)
     assert [audit_stage(stage, trust, ERROR).passed for trust in TRUSTS] == [False] * 3
+
+
+def test_an_additive_round_without_clipping_fails_in_every_mode(monkeypatch):
+    monkeypatch.setattr("hushfed.task.jobs.train.additive.gradients.clip_factors", unclipped)
+    monkeypatch.setattr("hushfed.evidence.audit.stages.RUNS", 12)
+    assert [audit_stage(ADDITIVE, trust, ERROR).passed for trust in TRUSTS] == [False] * 3
 
 
 def test_missing_masks_fail_in_every_stage(monkeypatch):
