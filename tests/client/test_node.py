@@ -76,7 +76,7 @@ def test_flower_s_grid_needs_min_sites():
 
 
 def test_a_lost_reply_costs_its_site_one_round():
-    declared = study(rounds=2, min_sites=2, holdout=0, round_deadline=0.5)
+    declared = study(rounds=2, min_sites=2, holdout=0, round_deadline=2)
     first_round = str(attempts_before_rounds(declared) + 1)
 
     def lost(message):

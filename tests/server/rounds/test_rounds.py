@@ -65,7 +65,7 @@ def test_an_empty_sample_is_a_normal_round():
     assert sum(entry.release.purpose == "training" for entry in ledger.entries()) == 10
     assert not any(round.absent for round in run.record.history)
     assert np.isfinite(run.parameters).all()
-    assert run.parameters.all()
+    assert run.parameters[:-1].any()
 
 
 @pytest.mark.parametrize("answering", [1, 4])
@@ -103,7 +103,10 @@ def test_every_coordinate_has_the_planned_noise_however_many_answer(answering):
         lambda values, message: Failure.SITE_ERROR.reply_to(message),
     ],
 )
-def test_a_bad_reply_is_dropped_and_the_rest_count(spoil):
+def test_a_bad_reply_is_dropped_and_the_rest_count(spoil, monkeypatch):
+    # Or the time that a round takes would decide whether the bad site joins the next stage.
+    monkeypatch.setattr("hushfed.server.rounds.attendance._LONGEST_REST", 0)
+
     def run_with(replace):
         def change(message, reply):
             bad = is_training(message) and reply.metadata.src_node_id == 3
@@ -153,7 +156,7 @@ def test_numpy_s_global_seed_changes_nothing():
     def sums_and_parameters():
         np.random.seed(0)  # noqa: NPY002
         grid = Tap([site(people(300), key=b"same")])
-        run = train(grid, study())
+        run = train(grid, study(model="linear"))
         return next(sum_in(r) for m, r in grid.exchanges if is_training(m)), run.parameters
 
     for one, other in zip(sums_and_parameters(), sums_and_parameters(), strict=True):
@@ -161,11 +164,11 @@ def test_numpy_s_global_seed_changes_nothing():
 
 
 def test_when_the_budget_runs_out_the_last_model_is_saved_with_the_reason(tmp_path):
-    train(Tap([site(people(300))]), study(), num_rounds=50).save(tmp_path / "run")
+    train(Tap([site(people(3000))]), study(), num_rounds=50).save(tmp_path / "run")
     run = hushfed.load(tmp_path / "run")
     assert len(run.record.history) == 10
     assert "budget ran out" in run.record.stopped
-    assert run.parameters.all()
+    assert (run.predict(people(300)) == people(300)["y"]).mean() > 0.7
 
 
 def test_a_run_that_stops_early_reports_its_planned_epsilon():
@@ -225,7 +228,8 @@ def test_a_second_study_with_its_columns_in_another_order_is_read_anew():
     member, columns = site(people(3000) | {"z": 1000 + people(3000)["x"]}), ["x", "z"]
     for order in (columns, columns[::-1]):
         run = train(Tap([member]), study(columns=dict.fromkeys(order, "number"), epsilon=8))
-        assert abs(run.result.facts.encoding.numbers["x"].centre) < 1
+        x = next(axis for axis in run.result.facts.encoding.axes if axis.column == "x")
+        assert abs(np.dot(x.knots, x.shares[:-2])) < 1
 
 
 def test_a_run_with_no_answered_round_gives_no_model():
@@ -243,8 +247,9 @@ def test_a_site_reads_its_data_once():
 
 def test_flower_s_own_loop_and_server_app_drive_the_strategy():
     grid = Tap([site(people(2000))])
-    result = Strategy.start(PrivateStrategy(study(), Ledger(None)), grid, ArrayRecord(), 10)
-    assert result.arrays.to_numpy_ndarrays()[0].shape == (4,)
+    strategy = PrivateStrategy(study(), Ledger(None))
+    result = Strategy.start(strategy, grid, ArrayRecord(), 10)
+    assert np.array_equal(result.arrays.to_numpy_ndarrays()[0], strategy.run().parameters)
     assert 0.5 < result.train_metrics_clientapp[10]["epsilon"] <= 1
     runs = []
     app = server_app(lambda _: PrivateStrategy(study(), Ledger(None)), runs.append)

@@ -6,10 +6,10 @@ import hushfed
 from hushfed.task.data.records import _digest
 
 
-def encoding(rows=20_000, **columns):
+def encoding(rows=20_000, model="linear", **columns):
     generator = np.random.default_rng(0)
     table = people(rows) | {name: make(generator, rows) for name, make in columns.items()}
-    return hushfed.simulate(table, label="y", rounds=1, seed=0).result.facts.encoding
+    return hushfed.simulate(table, label="y", model=model, rounds=1, seed=0).result.facts.encoding
 
 
 @pytest.mark.parametrize(
@@ -40,6 +40,23 @@ def test_one_extreme_record_and_one_rare_category_leave_no_trace():
 def test_often_missing_numbers_get_a_flag():
     found = encoding(v=lambda g, n: np.where(g.random(n) < 0.3, np.nan, g.normal(size=n)))
     assert (found.numbers["v"].flag_missing, found.numbers["x"].flag_missing) == (True, False)
+
+
+@pytest.mark.parametrize(("centre", "spread"), [(-122, 2), (3e-6, 1e-6), (1.7e9, 1e6), (0, 1e12)])
+def test_an_axis_follows_its_column_and_no_one_record(centre, spread):
+    found = encoding(
+        model="additive",
+        v=lambda g, n: np.append(g.normal(centre, spread, n - 1), 1e15),
+        c=lambda g, n: np.append(g.choice(["a", "b"], n - 1), "rare"),
+    )
+    axes = {axis.column: axis for axis in found.axes}
+    knots, shares = (np.array(axes["v"].knots) - centre) / spread, axes["v"].shares[:-2]
+    assert abs(knots @ shares) < 0.3
+    assert 0.7 < np.sqrt(knots**2 @ shares) < 1.6
+    assert max(axes["v"].knots) < 1e14
+    a, b, rare = (int.from_bytes(_digest(name)[:4]) % 512 for name in ("a", "b", "rare"))
+    assert set(axes["c"].codes[:2]) == {a, b}
+    assert rare not in axes["c"].codes
 
 
 def test_too_few_records_names_the_columns_to_declare():

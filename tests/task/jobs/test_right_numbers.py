@@ -36,7 +36,7 @@ def check_coverage(found):
     assert fmean(inside for run in found for inside in run.covered.values()) >= 0.9
 
 
-@pytest.mark.parametrize("model", ["linear", "mlp"])
+@pytest.mark.parametrize("model", ["additive", "linear", "mlp"])
 @pytest.mark.parametrize("name", ["patients, 3k", "wide, 4k"])
 def test_a_rare_outcome_s_risks_are_rates(runs, name, model):
     found = runs(name, 12, model=model)
@@ -135,7 +135,7 @@ def test_a_model_that_always_says_no_does_not_look_good():
 
 def test_plan_says_what_precision_to_expect(runs, tmp_path):
     columns = dict.fromkeys("abcde", "number") | {"ward": "category"}
-    (tmp_path / "s.toml").write_text(study_toml(study(columns=columns, rounds=200)))
+    (tmp_path / "s.toml").write_text(study_toml(study(columns=columns, rounds=60)))
     expected = hushfed_json("plan", tmp_path / "s.toml", "--people", 5000)["precision"]
     width = median(run.widths["auc"] for run in runs("patients, 5k", 5))
     assert 2 * float(expected["AUC, if a tenth do"].lstrip("±")) == pytest.approx(width, rel=0.15)

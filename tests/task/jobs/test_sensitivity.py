@@ -11,9 +11,11 @@ from support import site, site_data, study
 from hushfed.dp.mechanisms.randomness import SecureRandom
 from hushfed.dp.release import Release
 from hushfed.task.data.units import unit_draws
+from hushfed.task.encoding.axes import Axis
 from hushfed.task.encoding.encoder import Encoding, Scale
 from hushfed.task.jobs.encoding_stages import ScalesQuery, SurveyQuery
 from hushfed.task.jobs.screening.counts import ScreeningQuery
+from hushfed.task.jobs.train.additive.basis import basis_for
 from hushfed.task.jobs.train.calibration import CalibrationQuery, ScoresQuery
 from hushfed.task.jobs.train.gradients import TrainingQuery
 from hushfed.task.jobs.train.metrics.query import EvaluationQuery
@@ -22,13 +24,29 @@ from hushfed.task.protocol.plan import Plan
 
 LABELS = {
     "binary": {"classes": ["0", "1"], "class_weights": "balanced"},
-    "many": {"classes": ["0", "1", "2", "3"], "model": "mlp", "hidden": [3]},
+    "many": {"classes": ["0", "1", "2", "3"], "hidden": [3]},
     "regression": {"classes": None, "task": "regression"},
 }
+MODELS = [("binary", "linear"), ("many", "mlp"), ("regression", "linear")]
+MODELS += [(label, "additive") for label in LABELS]
 ENCODING = Encoding(
     numbers={"x": Scale(centre=1, spread=1e-3, flag_missing=True)},
     categories={"colour": tuple(range(513))},
     label=Scale(centre=0, spread=0.01),
+)
+ADDITIVE = Encoding(
+    axes=(
+        Axis(
+            column="x",
+            knots=(0, 1e-3, 2),
+            usual_range=(-9, 9),
+            shares=(0.5, 0, 0.4, 0.1, 0),
+            doubt=1e-9,
+        ),
+        Axis(column="colour", codes=(0, 512), shares=(0.9, 0, 0.1), doubt=1e-9),
+    ),
+    terms=((0,), (1,), (0, 1)),
+    label=ENCODING.label,
 )
 cells = st.one_of(st.floats().map(repr), st.text(max_size=4), st.sampled_from("0123"))
 
@@ -44,31 +62,34 @@ def plan_for(declared):
     return Plan(run="0" * 16, study=declared, releases=[Release("unused", 1, 1, 1)])
 
 
-def queries(declared, clip):
+def queries(declared, encoding, clip):
     classes = len(declared.classes or ())
     shares = (1, 1e-300, 0.5, 1)[:classes]
-    model = {"encoding": ENCODING, "class_shares": shares}
+    model = {"encoding": encoding, "class_shares": shares}
     yield "survey", SurveyQuery()
     yield "screening", ScreeningQuery(columns={0: (), 1: (0, 511), 2: ()})
     yield "scales", ScalesQuery(knots={0: (0, 0.5, 1), -1: (-1e20, 3)})
     yield "scales", ScalesQuery(knots={0: (-1e30, 0, 1e-100, 1e30)}, usual={0: (0, clip)})
-    yield "training", TrainingQuery(encoding=ENCODING, clip=clip)
-    yield "training", TrainingQuery(encoding=ENCODING, clip=clip, count_share=0.3)
+    yield "training", TrainingQuery(encoding=encoding, clip=clip)
+    yield "training", TrainingQuery(encoding=encoding, clip=clip, count_share=0.3)
     yield "scores", ScoresQuery(knots=(-clip, 0, 1e-100, clip), **model)
     yield "calibration", CalibrationQuery(**model)
     yield "calibration", CalibrationQuery(centre=-1e308, reach=1e-6, cap=clip, **model)
-    yield "evaluation", EvaluationQuery(encoding=ENCODING)
+    yield "evaluation", EvaluationQuery(encoding=encoding)
     yield "evaluation", EvaluationQuery(edges=(30, -30, 0, 0, 1), decision_weights=shares, **model)
 
 
 def totals(columns, declared, clip, rows_per_unit, draw):
     member = site(columns, key=b"fixed")
     data = member.prepared(plan_for(declared))[0]
-    parameters = np.random.default_rng(0).normal(size=Predictor(declared, ENCODING).size)
+    encoding = ADDITIVE if declared.model == "additive" else ENCODING
+    size = Predictor(declared, encoding).size
+    sizes = {"training": (declared.scores + 1) * basis_for(encoding).size} if encoding.axes else {}
     # One draw for every unit, so that those in both tables bring the same rows to each.
     generator = SimpleNamespace(integers=lambda ends: draw % ends)
     random = SimpleNamespace(sample=member.random.sample, generator=generator)
-    for name, query in queries(declared, clip):
+    for name, query in queries(declared, encoding, clip):
+        parameters = np.random.default_rng(0).normal(size=sizes.get(name, size))
         text = query.model_copy(update={"rows_per_unit": rows_per_unit}).model_dump_json()
         asked = data.statistic(name, text, parameters)
         total = data.total(asked, random)
@@ -76,7 +97,7 @@ def totals(columns, declared, clip, rows_per_unit, draw):
         yield total, asked.statistic.bound
 
 
-@pytest.mark.parametrize("label", LABELS)
+@pytest.mark.parametrize(("label", "model"), MODELS)
 @given(
     name=st.text("abc", min_size=1, max_size=3),
     rows=st.lists(st.tuples(cells, cells, cells), min_size=1, max_size=4),
@@ -87,17 +108,18 @@ def totals(columns, declared, clip, rows_per_unit, draw):
     draw=st.integers(0, 3),
 )
 def test_one_unit_moves_no_release_past_its_bound(
-    label, name, rows, clip, grouped, holdout, rows_per_unit, draw
+    label, model, name, rows, clip, grouped, holdout, rows_per_unit, draw
 ):
     declared = study(
         columns={"x": "number", "colour": "category"},
         unit="id" if grouped else None,
         holdout=holdout,
         sampling_rate=1,
+        model=model,
         **LABELS[label],
     )
     added = [(name, *row) for row in (rows if grouped else rows[:1])]
-    rounding = 1e-4 if label == "many" else 1e-12  # of the sum, in float32 or float64
+    rounding = 1e-4 if model == "mlp" else 1e-12  # of the sum, in float32 or float64
     for (before, bound), (after, _) in zip(
         totals(table(), declared, clip, rows_per_unit, draw),
         totals(table(added), declared, clip, rows_per_unit, draw),
