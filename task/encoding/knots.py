@@ -120,7 +120,8 @@ class Distribution:
         seen, knots = average(self._seen), np.array(self.knots)
         masses = _on_simplex(seen.total, max(self._count - self.missing, self._deviation))
         held = np.flatnonzero(masses > min(_EMPTY_BELOW * seen.deviation, _SMALL * masses.max()))
-        if self.ends != (0, 1):  # likely a flag, whose rarer value is no stray tail
+        # Noise can leave no mass at all; and a flag's rarer value is no stray tail.
+        if len(held) and self.ends != (0, 1):
             masses[: held[0]] = masses[held[-1] + 1 :] = 0
         # Beside a wide gap, a knot's mass mostly comes from its crowded side.
         gaps = np.diff(knots)

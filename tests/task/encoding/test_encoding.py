@@ -3,7 +3,9 @@ import pytest
 from support import people
 
 import hushfed
+from hushfed.dp.mechanisms.noise import Noised
 from hushfed.task.data.readings import _digest
+from hushfed.task.encoding.knots import Distribution
 
 
 def encoding(rows=20_000, model="linear", **columns):
@@ -57,6 +59,13 @@ def test_an_axis_follows_its_column_and_no_one_record(centre, spread):
     a, b, rare = (int.from_bytes(_digest(name)[:4]) % 512 for name in ("a", "b", "rare"))
     assert set(axes["c"].codes[:2]) == {a, b}
     assert rare not in axes["c"].codes
+
+
+def test_a_histogram_that_noise_made_all_negative_still_gives_a_scale():
+    found = Distribution.between(-3, 3, count=20, deviation=50)
+    found.absorb(Noised(np.full(len(found.knots) + 1, -5.0), 50), last=True)
+    centre, spread = found.centre_and_spread()
+    assert abs(centre) < 1 < spread < 3
 
 
 def test_too_few_records_names_the_columns_to_declare():
