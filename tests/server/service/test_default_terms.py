@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from statistics import median
+from statistics import fmean
 
 from harness.cluster import HUB
 from support import hushfed, hushfed_json, study
@@ -150,8 +150,6 @@ def test_once_confirmed_four_sites_lose_almost_no_accuracy_on_adult(cluster, rea
     ]
     assert {run.study.trust for run in runs} == {"distributed"}
     files = [cluster.root / f"{name}.csv" for name in tables]
-    central = median(
-        auc(api.simulate(files, cluster.root / "study.toml", seed=s)) for s in range(3)
-    )
+    central = fmean(auc(api.simulate(files, cluster.root / "study.toml", seed=s)) for s in range(5))
     print("distributed", [round(auc(run), 4) for run in runs], "central", round(central, 4))
-    assert median(map(auc, runs)) > central - 0.003
+    assert fmean(map(auc, runs)) > central - 0.003  # two deviations of a single run
