@@ -7,3 +7,7 @@ class ShortJob(TrainJob):
     def __init__(self, study, model=None):
         super().__init__(study, model)
         self.stages = [stage for stage in self.stages if stage.name in ("survey", "training")]
+
+    def trials(self):
+        trials = super().trials()
+        return {stage.name: trials[stage.name] for stage in self.stages}
