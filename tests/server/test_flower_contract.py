@@ -16,7 +16,8 @@ from hushfed.task.jobs.table import job_for
 
 def seeded(rows=2000, **settings):
     grid = Tap([site(people(rows), random=SecureRandom(1))])
-    return PrivateStrategy(study(**settings), Ledger(None), random=SecureRandom(2)), grid
+    declared = study(**{"model": "linear"} | settings)  # which can start from given parameters
+    return PrivateStrategy(declared, Ledger(None), random=SecureRandom(2)), grid
 
 
 def test_metrics_belong_to_the_model_that_they_come_with():
@@ -59,8 +60,10 @@ def test_flower_s_own_loop_gives_the_same_result_as_ours(rounds):
 
     theirs = carried_out(Strategy.start)
     assert theirs == carried_out(PrivateStrategy.start)
-    planned = sum(stage.attempts for stage in job_for(study()).stages)
-    assert theirs[3] == (attempts_before_rounds(study()) + 3 if rounds == 3 else planned)
+    planned = sum(stage.attempts for stage in job_for(study(model="linear")).stages)
+    assert theirs[3] == (
+        attempts_before_rounds(study(model="linear")) + 3 if rounds == 3 else planned
+    )
     assert list(theirs[4]["evaluate_metrics_clientapp"]) == ([] if rounds == 3 else [10])
 
 
@@ -71,6 +74,7 @@ def test_flower_s_own_loop_gives_the_same_result_as_ours(rounds):
         ({}, np.zeros(5), "has 4 parameters, not 5"),
         ({}, np.full(4, np.nan), "finite"),
         ({"columns": {"x": "number"}}, np.zeros(2), "declare every column"),
+        ({"model": "additive"}, np.zeros(4), "learns its own layout"),
     ],
 )
 def test_unusable_initial_arrays_are_refused_before_anything_is_sent(loop, settings, start, cause):
