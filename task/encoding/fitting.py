@@ -1,6 +1,7 @@
 """From the noised survey and scales to an encoding. Nothing here sees a record."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -78,8 +79,10 @@ class EncodingFit:
         self._listed, self._listed_counts = listed_to_count(study), list[Noised]()
         deviation = scales_noise * math.sqrt(len(wanted) + len(self._listed))
         surveyed = dict(zip(self._survey.numbers, found.numbers[:, :-1], strict=True))
+        self._blanks = dict(zip(self._survey.numbers, found.numbers[:, -1], strict=True))
         self.usual: dict[int, tuple[float, float]] = {}
         self.distributions: dict[int, Distribution] = {}
+        self._far: defaultdict[int, list[Noised]] = defaultdict(list)
         for position, ends in wanted.items():
             if ends:
                 self.distributions[position] = Distribution.between(*ends, self.count, deviation)
@@ -94,10 +97,13 @@ class EncodingFit:
 
     def absorb(self, scales: Noised, *, last: bool) -> None:
         """Take in histograms at `knots`."""
+        watched = [position for position in self.distributions if position in self.usual]
         sizes = [len(found.knots) + 1 for found in self.distributions.values()]
-        *numbers, listed = np.split(scales.total, np.cumsum(sizes, dtype=np.intp))
-        for found, cells in zip(self.distributions.values(), numbers, strict=True):
-            found.absorb(Noised(cells, scales.deviation), last=last)
+        *numbers, far, listed = np.split(scales.total, np.cumsum([*sizes, len(watched)]))
+        for position, count in zip(watched, far, strict=True):
+            self._far[position].append(Noised(count, scales.deviation))
+        for (position, found), cells in zip(self.distributions.items(), numbers, strict=True):
+            found.absorb(Noised(cells, scales.deviation), last=last, far=self._far_count(position))
         self._listed_counts.append(Noised(listed, scales.deviation))
 
     def encoding(self) -> Encoding:
@@ -134,13 +140,26 @@ class EncodingFit:
             if cell < ANYWHERE * self._deviation
         ]
 
+    def _missing_count(self, position: int) -> float:
+        """How many units have no value; 0 unless that stands out in the scales or the survey."""
+        blank = float(self._blanks.get(position, 0))
+        blank *= self._kept * bool(blank > BUCKET * self._deviation)
+        return self.distributions[position].missing or blank
+
+    def _far_count(self, position: int) -> float:
+        """How many units lie outside the usual range; 0 unless that stands out from the noise."""
+        if not self._far[position]:
+            return 0.0
+        found = average(self._far[position])
+        return float(found.total) * bool(found.total > BUCKET * max(found.deviation, 0.1))
+
     def _axes(self) -> Iterator[Axis]:
-        blanks = self._histograms.numbers[:, -1]
-        blanks = np.where(blanks > BUCKET * self._deviation, blanks * self._kept, 0)
-        blank = dict(zip(self._survey.numbers, blanks.tolist(), strict=True))
         for n, name in enumerate(self._study.numbers):
             if found := self.distributions.get(n):
-                yield number_axis(name, found, self.usual.get(n), blank.get(n))
+                far = self._far_count(n)
+                # A declared range clamps a few far values. Without one, the survey's word will do.
+                usual = self.usual.get(n) if far or n in self._survey.numbers else None
+                yield number_axis(name, found, usual, self._missing_count(n), far)
         counts = self._category_counts()
         for n, name in enumerate(self._study.categories):
             if axis := category_axis(name, counts[n], self.count, listed=n in self._listed):
@@ -184,16 +203,15 @@ class EncodingFit:
         if (found := self.distributions.get(position)) is None:
             return Scale.declared(*declared) if declared else None
         centre, spread = found.centre_and_spread()
-        surveyed = dict(zip(self._survey.numbers, self._histograms.numbers[:, -1], strict=True))
-        often = found.missing or surveyed.get(position, 0) > BUCKET * self._deviation
+        far = self._far_count(position)
+        often = self._missing_count(position)
         flag = bool(often) and not self._study.custom and position != LABEL
         return Scale(
             centre=centre,
             spread=spread,
             flag_missing=flag,
             declared_range=declared,
-            # Far outside a declared range, values are counted only with the missing ones.
-            usual_range=self.usual.get(position) if often or not declared else None,
+            usual_range=self.usual.get(position) if far or not declared else None,
         )
 
     def _check_enough(self) -> None:

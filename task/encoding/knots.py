@@ -4,6 +4,7 @@ A value between two knots far apart is still counted where it lies, so a poor ch
 the picture blurred, and never wrong.
 """
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Annotated
@@ -113,21 +114,20 @@ class Distribution:
     def between(cls, low: float, high: float, count: float, deviation: float) -> "Distribution":
         return cls(np.array([low]), np.array([high]), np.ones(1), count, deviation)
 
-    def absorb(self, histogram: Noised, *, last: bool) -> None:
-        """Take in a `knot_histogram` at `knots`. Unless it is the `last`, they may then move."""
+    def absorb(self, histogram: Noised, *, last: bool, far: float = 0) -> None:
+        """Take in a `knot_histogram` at `knots`. Unless it is the `last`, they may then move.
+
+        `far` units were left out of it.
+        """
         self._missing.append(Noised(histogram.total[-1:], histogram.deviation))
         self._seen.append(Noised(histogram.total[:-1], histogram.deviation))
         seen, knots = average(self._seen), np.array(self.knots)
-        masses = _on_simplex(seen.total, max(self._count - self.missing, self._deviation))
+        masses = _on_simplex(seen.total, max(self._count - self.missing - far, self._deviation))
         held = np.flatnonzero(masses > min(_EMPTY_BELOW * seen.deviation, _SMALL * masses.max()))
         # Noise can leave no mass at all; and a flag's rarer value is no stray tail.
         if len(held) and self.ends != (0, 1):
             masses[: held[0]] = masses[held[-1] + 1 :] = 0
-        # Beside a wide gap, a knot's mass mostly comes from its crowded side.
-        gaps = np.diff(knots)
-        reach = 2 * np.minimum(np.append(gaps[0], gaps), np.append(gaps, gaps[-1]))
-        self._lows = knots - np.minimum(np.append(0, gaps) / 2, reach)
-        self._highs = knots + np.minimum(np.append(gaps, 0) / 2, reach)
+        self._lows, self._highs = _around(knots)
         popular = np.isin(knots, self._popular) & (masses > 2 * masses.mean())
         self._lows[popular] = self._highs[popular] = knots[popular]
         self._masses = masses + 1e-9
@@ -185,7 +185,30 @@ class Distribution:
         apart = 1e-3 * (high - low)
         free = free[np.append(True, np.diff(free) > apart)]
         free = free[np.abs(free[:, None] - fixed).min(axis=1) > apart]
-        return tuple(np.unique([*fixed, *free]).tolist())
+        knots = np.unique([*fixed, *free])
+        return tuple(np.unique(np.where(np.isin(knots, fixed), knots, _roundest(knots))).tolist())
+
+
+def _around(knots: Floats) -> tuple[Floats, Floats]:
+    """The span that each knot stands for. Beside a wide gap, its mass is on its other side."""
+    gaps = np.diff(knots)
+    reach = 2 * np.minimum(np.append(gaps[0], gaps), np.append(gaps, gaps[-1]))
+    below, above = np.append(0, gaps) / 2, np.append(gaps, 0) / 2
+    return knots - np.minimum(below, reach), knots + np.minimum(above, reach)
+
+
+def _roundest(knots: Floats) -> Floats:
+    """The number with the fewest digits in each knot's span.
+
+    Values that many rows share are round ones. Split between two close knots, they would seem to be
+    two groups, with effects that no row has.
+    """
+    (lows, highs), found = _around(knots), knots
+    finest = math.floor(math.log10(np.diff(knots).min())) - 1
+    for digit in range(finest, math.ceil(math.log10(np.abs(knots).max())) + 2):
+        rounded = knots.round(-digit) + 0.0
+        found = np.where((lows < rounded) & (rounded < highs), rounded, found)
+    return found
 
 
 def _quantiles(lows: Floats, highs: Floats, masses: Floats, shares: Floats) -> Floats:

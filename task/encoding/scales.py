@@ -13,7 +13,8 @@ from hushfed.task.model import Floats
 
 
 class Scales(Statistic):
-    """`knots` are by position in `Records.numbers`. Outside its `usual` range, one is missing.
+    """`knots` are by position in `Records.numbers`. A number with a `usual` range has one more
+    cell, after all numbers' histograms, for values outside it.
 
     `listed` gives how many codes there are, by position in `Records.codes`.
     """
@@ -26,7 +27,10 @@ class Scales(Statistic):
     ) -> None:
         self._numbers, self._grid, self._listed = list(knots), KnotGrid([*knots.values()]), listed
         self._usual = np.array([usual.get(n, (-np.inf, np.inf)) for n in knots]).reshape(-1, 2).T
-        self.size = sum(len(column) + 1 for column in knots.values()) + sum(listed.values())
+        self._missing_cells = np.cumsum([len(own) + 1 for own in knots.values()], dtype=np.intp) - 1
+        self._watched = np.isin(self._numbers, list(usual))
+        cells = sum(len(own) + 1 for own in knots.values()) + int(self._watched.sum())
+        self.size = cells + sum(listed.values())
         self.bound = math.sqrt(len(knots) + len(listed))
 
     def batch_rows(self, like: Records) -> int:
@@ -38,6 +42,9 @@ class Scales(Statistic):
         ]
         if self._numbers:
             values = number_columns(sample, self._numbers)
-            values = np.where((values < self._usual[0]) | (values > self._usual[1]), np.nan, values)
-            histograms.insert(0, self._grid.histograms(values, sample.weights))
+            far = (values < self._usual[0]) | (values > self._usual[1])
+            numbers = self._grid.histograms(np.where(far, np.nan, values), sample.weights)
+            far_counts = sample.weights @ far
+            numbers[self._missing_cells] -= far_counts
+            histograms[:0] = numbers, far_counts[self._watched]
         return np.concatenate(histograms)

@@ -16,18 +16,15 @@ _FAINT_BUCKETS = 12
 
 
 def number_axis(
-    name: str, found: Distribution, usual: tuple[float, float] | None, blank: float | None
+    name: str, found: Distribution, usual: tuple[float, float] | None, missing: float, far: float
 ) -> Axis:
-    """`found` counts values outside the `usual` range as missing. `blank`, if known, does not."""
+    """`found` leaves out the `missing` values, and the `far` ones outside the `usual` range."""
     masses, deviation = found.at_knots()
-    if usual and blank is not None:
-        odd = [blank, max(found.missing - blank, deviation)]
-    else:
-        odd = [found.missing or blank or 0, found.missing / 4 * bool(usual)]
+    odd = [missing, max(far, _KNOT_DOUBT * deviation) if usual else 0]
     return Axis(
         column=name,
         knots=found.knots,
-        usual_range=usual if odd[1] else None,
+        usual_range=usual,
         shares=rounded([*masses, *odd]),
         doubt=_doubt(_KNOT_DOUBT * deviation, masses.sum() + sum(odd)),
     )

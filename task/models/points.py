@@ -44,8 +44,6 @@ class Occupancy:
 
 def occupancy(axis: Axis, column: Column) -> Occupancy:
     shares = np.array(axis.shares)
-    if column.range:  # far values were counted with the missing ones, so their share is a guess
-        shares[-1] = 0
     if not shares.any():
         raise ValueError("an axis has no rows")
     shares /= shares.sum()

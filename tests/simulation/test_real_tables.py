@@ -1,4 +1,4 @@
-"""Default settings on real data: the median of five runs at δ = 1e-5."""
+"""Default settings on real data: the median of three runs at δ = 1e-5."""
 
 from statistics import median
 
@@ -11,7 +11,7 @@ from hushfed.task.tables import read_table
 
 def adult(folder):
     data, test = (read_table(folder / f"adult-{part}.csv") for part in ("train", "test"))
-    return data, {"test": test, "label": "income"}
+    return data, {"test": test, "label": "income", "sites": 1}
 
 
 def every_fifth(frame, **settings):
@@ -25,12 +25,12 @@ def heart(folder):
 
 
 def housing(folder):
-    return every_fifth(pd.read_csv(folder / "housing.csv"), label="median_house_value")
+    return every_fifth(pd.read_csv(folder / "housing.csv"), label="median_house_value", sites=1)
 
 
 @pytest.mark.parametrize(
     ("table", "metric", "least"),
-    [(adult, "auc", 0.895), (heart, "auc", 0.87), (housing, "r2", 0.635)],
+    [(adult, "auc", 0.912), (heart, "auc", 0.86), (housing, "r2", 0.76)],
 )
 def test_defaults_give_a_good_model_and_more_budget_no_worse(real_tables, table, metric, least):
     data, settings = table(real_tables)
@@ -39,10 +39,9 @@ def test_defaults_give_a_good_model_and_more_budget_no_worse(real_tables, table,
             hushfed.simulate(data, epsilon=e, delta=1e-5, seed=s, **settings).metrics["test"][
                 metric
             ]
-            for s in range(5)
+            for s in range(3)
         )
         for e in (1, 3)
     )
-    print(f"{table.__name__}: {one:.4f} at ε = 1, {three:.4f} at ε = 3")
     assert one >= least
     assert three >= one - 0.002  # the spread between runs

@@ -25,7 +25,7 @@ from hushfed.task.jobs.train.calibration import (
 )
 from hushfed.task.jobs.train.gradients import TRAINING
 from hushfed.task.jobs.train.metrics.errors import ErrorHistograms
-from hushfed.task.jobs.train.metrics.estimate import Assessment, Estimate
+from hushfed.task.jobs.train.metrics.estimate import Assessment, Estimate, Overfit
 from hushfed.task.jobs.train.metrics.many_classes import even_edges
 from hushfed.task.jobs.train.metrics.query import EVALUATION, EvaluationQuery, scores
 from hushfed.task.jobs.train.metrics.two_classes import edges_for
@@ -249,8 +249,11 @@ class TrainLearner(ScreeningLearner):
         trainer, released = self.trainer, average(self.releases[EVALUATION])
         predictor = self._predictors.of(trainer.encoding)
         statistic = scores(predictor, self._calibrated(), self._evaluation_query())
-        fitted = trainer.fitted if isinstance(trainer, AdditiveTrainer) else None
-        overfit = overfit_of(predictor, self.outlook.noise[TRAINING], fitted)
+        overfit = overfit_of(predictor, self.outlook.noise[TRAINING])
+        if self.study.held_out_share:
+            overfit = Overfit()
+        elif isinstance(trainer, AdditiveTrainer):
+            overfit = trainer.overfit(overfit.mu)
         if isinstance(statistic, ErrorHistograms) and not self.study.custom:
             assessment = statistic.assessment(
                 released, overfit, float(self._calibrated_scores().mean())

@@ -13,7 +13,7 @@ from hushfed.task.jobs.job import SHORT_STAGE_ATTEMPTS, Outlook
 from hushfed.task.jobs.result import Display
 from hushfed.task.jobs.train.gradients import TRAINING
 from hushfed.task.jobs.train.metrics.errors import ErrorHistograms
-from hushfed.task.jobs.train.metrics.estimate import Estimate
+from hushfed.task.jobs.train.metrics.estimate import Estimate, Overfit
 from hushfed.task.jobs.train.metrics.query import EVALUATION
 from hushfed.task.jobs.train.metrics.two_classes import RiskHistogram, edges_for
 from hushfed.task.jobs.train.trainer import overfit_of
@@ -32,7 +32,7 @@ def expected_precision(study: Study, people: int, outlook: Outlook) -> Display:
     }
     counting = 1.96 * noise[SURVEY] * Survey(study).bound
     rows, predictor = [["people who took part", f"±{counting:,.0f}"]], stand_in_predictor(study)
-    overfit = overfit_of(predictor, outlook.noise[TRAINING])
+    overfit = Overfit() if study.held_out_share else overfit_of(predictor, outlook.noise[TRAINING])
     units, nothing = people * (study.held_out_share or 1), np.empty(0)
     if EVALUATION in noise and study.regression:
         for r2 in (0.2, 0.8):

@@ -102,12 +102,7 @@ def training_mu(study: Study, noise_multiplier: float) -> float:
     return study.sampling_rate * math.sqrt(study.rounds) / noise_multiplier
 
 
-def overfit_of(predictor: Predictor, noise_multiplier: float, fitted: int | None = None) -> Overfit:
-    """How far the model may flatter itself on the units that evaluation covers.
-
-    `fitted` is for a model whose priors leave far fewer of its parameters free.
-    """
+def overfit_of(predictor: Predictor, noise_multiplier: float) -> Overfit:
+    """How far the model may flatter itself on the units that it was trained on."""
     study = predictor.study
-    if study.held_out_share:
-        return Overfit()
-    return Overfit(fitted or predictor.size // study.scores, training_mu(study, noise_multiplier))
+    return Overfit(predictor.size // study.scores, training_mu(study, noise_multiplier))

@@ -85,35 +85,27 @@ def _through(factors: list[Factors], values: Floats) -> Floats:
 
 
 def _functions(axis: Axis) -> tuple[Floats, Floats]:
-    """A column for each function, and their variances. Over the rows, they are orthonormal."""
+    """A column for each function, and their variances. Over the rows, they are orthonormal.
+
+    They are the eigenfunctions of a Gaussian process (Rasmussen and Williams 2006, section 4.3), so
+    in a cell that holds no one they give the effect that the other cells make likeliest.
+    """
     masses = np.array(axis.shares)
     masses[: len(axis.knots) if axis.knots else None] += axis.doubt
     masses /= masses.sum()
-    functions, variances = _curves(axis, masses) if axis.knots else _contrasts(masses)
-    # Rounded, so that no product of them is subnormal.
-    return functions.clip(-_LARGEST, _LARGEST).round(12), variances
-
-
-def _contrasts(masses: Floats) -> tuple[Floats, Floats]:
-    """Each category against all that come after it, as in Helmert's contrasts."""
-    own, later = masses[:-1], np.cumsum(masses[::-1])[-2::-1]
-    size = np.sqrt(own * later * (own + later))
-    cells, index = np.arange(len(masses))[:, None], np.arange(len(own))
-    functions = np.where(cells == index, later, np.where(cells > index, -own, 0)) / size
-    return functions, np.square(masses[:, None] * functions).sum(axis=0)
-
-
-def _curves(axis: Axis, masses: Floats) -> tuple[Floats, Floats]:
-    """The eigenfunctions of a Gaussian process (Rasmussen and Williams 2006, section 4.3)."""
-    kernel: Floats = np.diag((masses > 0) * 2.0)  # a missing or far value has an effect of its own
-    kernel[:-2, :-2] = _centred(_kernel(axis, masses[:-2]), masses[:-2])
+    # A category, a missing value or a far one has an effect of its own. No two have just the same
+    # variance, or machines could differ in which functions they choose.
+    kernel: Floats = np.diag((masses > 0) * (2 - 1e-4 * np.arange(len(masses))))
+    if axis.knots:
+        kernel[:-2, :-2] = _centred(_kernel(axis, masses[:-2]), masses[:-2])
     kernel, roots = _centred(kernel, masses), np.sqrt(masses)[:, None]
     variances, vectors = np.linalg.eigh(roots * kernel * roots.T)
     kept = np.flatnonzero(variances > _LEAST_SHARE * variances[-1])[::-1]
     functions = kernel @ (roots * vectors[:, kept]) / variances[kept]
     # Either sign is an eigenfunction, and every machine must choose the same.
     signs = np.sign(np.sqrt(np.arange(2, len(masses) + 2)) @ vectors[:, kept])
-    return functions * signs, variances[kept]
+    # Rounded, so that no product of them is subnormal.
+    return (functions * signs).clip(-_LARGEST, _LARGEST).round(12), variances[kept]
 
 
 def _kernel(axis: Axis, masses: Floats) -> Floats:

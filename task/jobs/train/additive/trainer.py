@@ -6,6 +6,7 @@ model is their mean, moved towards the mean of all the views, as shrunk by prior
 from those views too.
 """
 
+import math
 from dataclasses import dataclass, fields
 
 import numpy as np
@@ -22,6 +23,7 @@ from hushfed.task.jobs.train.additive.pairs import KEPT_PAIRS, Pair, likely_pair
 from hushfed.task.jobs.train.additive.priors import learned_priors, weights_for
 from hushfed.task.jobs.train.additive.signal import Signal
 from hushfed.task.jobs.train.gradients import TrainingQuery
+from hushfed.task.jobs.train.metrics.estimate import Overfit
 from hushfed.task.model import Floats
 from hushfed.task.study import Study
 
@@ -36,6 +38,9 @@ _LESSONS = 20  # how often in a run the priors are learned again
 # As shares of the rounds: when the search for pairs begins, and how long it takes.
 _SEARCH_AT, _SEARCH_FOR = 0.2, 0.07
 _PAIRS_FROM_STRENGTH, _PAIRS_FROM_ROUNDS = 500, 10
+# Priors and pairs are chosen from the same rows. On made-up tables with no signal, that made the
+# model fit up to this many times as much of their noise as its count of parameters says.
+_CHOSEN_TOO = 1.7
 _LEAST_CLIP = 1e-3
 SETTLED_AFTER = 30  # rounds
 
@@ -124,15 +129,16 @@ class AdditiveTrainer:
     @property
     def average(self) -> Floats:
         """The model so far: each score's value in each cell of its tables, then the intercept."""
-        now = self._now
-        likeliest = self._kept() * now.views / now.precision
-        coefficients = now.mean + _LAST_STEP * now.step * (likeliest - now.mean)
-        return self._basis.tables(coefficients).T.ravel()
+        return self._basis.tables(self._coefficients()).T.ravel()
 
     @property
     def fitted(self) -> int:
         """How many parameters training has in effect fitted to each score (Efron, 2004)."""
         return round(float(self._kept().sum()) / self._study.scores)
+
+    def overfit(self, mu: float) -> Overfit:
+        spread = math.sqrt(np.square(self._coefficients()[:, :-1]).sum(axis=1).mean())
+        return Overfit(self.fitted, mu, max(spread / _CHOSEN_TOO, 1e-9))
 
     def state(self) -> Arrays:
         return {f"additive.{name}": values for name, values in vars(self._now).items()} | {
@@ -161,6 +167,11 @@ class AdditiveTrainer:
 
     def _first_priors(self) -> Floats:
         return np.append(self._basis.shares * self._expected[self._basis.term], self._variance)
+
+    def _coefficients(self) -> Floats:
+        now = self._now
+        likeliest = self._kept() * now.views / now.precision
+        return now.mean + _LAST_STEP * now.step * (likeliest - now.mean)
 
     def _ahead(self) -> Floats:
         return self._now.values + _MOMENTUM * self._now.velocity

@@ -43,11 +43,13 @@ class Overfit:
     """How far a model may flatter itself on the units that it was trained on.
 
     It has fitted `parameters` for each score, and one unit moves all of training by at most `mu`
-    deviations of the noise (Dong, Roth and Su, 2022). Both are 0 on held-out units.
+    deviations of the noise (Dong, Roth and Su, 2022). Both are 0 on held-out units. `spread` is
+    the deviation of its logits, for a model that shrinks them.
     """
 
     parameters: int = 0
     mu: float = 0.0
+    spread: float = math.inf
 
     def squared_error(self, units: float) -> float:
         """By what share the mean squared error may be higher on new units.

@@ -146,11 +146,11 @@ def flattering_shift(auc: float, effective_units: float, overfit: Overfit) -> fl
 
     With p parameters, a squared distance in the sample exceeds the true one by p (1/n₀ + 1/n₁)
     (Lachenbruch, 1968). Privacy also bounds it: no unit moves its own score by much over `mu`.
+    Shrunk scores fit less of the noise, but that little can be most of their spread.
     """
     separation = math.sqrt(2) * float(ndtri(np.clip(auc, 0.51, 0.999)))
-    return float(
-        np.fmin(overfit.parameters / (effective_units * separation), min(overfit.mu, separation))
-    )
+    shift = overfit.parameters / (effective_units * min(separation, overfit.spread))
+    return float(np.fmin(shift, min(overfit.mu, separation)))
 
 
 def edges_for(logits: Floats, rarer: float, deviation: float) -> list[float]:
