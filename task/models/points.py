@@ -42,7 +42,7 @@ class Occupancy:
     span: tuple[float, float] | None = None
 
 
-def occupancy(axis: Axis, column: Column) -> Occupancy:
+def occupancy(axis: Axis) -> Occupancy:
     shares = np.array(axis.shares)
     if not shares.any():
         raise ValueError("an axis has no rows")

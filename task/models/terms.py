@@ -90,7 +90,7 @@ class Terms:
 
     def __init__(self, study: Study, encoding: Encoding, parameters: Vector) -> None:
         self.study, self._axes = study, encoding.axes
-        self._occupancy = [occupancy(axis, study.columns[axis.column]) for axis in self._axes]
+        self._occupancy = [occupancy(axis) for axis in self._axes]
         shares = [found.shares for found in self._occupancy]
         tables, intercept = centred_tables(encoding, parameters, study.scores, shares)
         if label := encoding.label if study.regression else None:

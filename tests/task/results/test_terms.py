@@ -20,7 +20,6 @@ from hushfed.task.jobs.train.additive.pairs import with_pairs
 from hushfed.task.jobs.train.result import TrainedModel, TrainingFacts
 from hushfed.task.models.points import occupancy
 from hushfed.task.results.folder import opened
-from hushfed.task.study import Column
 
 WARDS = {"Cardiology": 0.6, "general": 0.0, "oncology": 0.9, "surgery": -0.5}
 COLUMNS = {
@@ -206,14 +205,14 @@ def test_only_points_that_hold_someone_are_listed():
 )
 def test_a_span_leaves_out_a_far_knot_and_keeps_a_rare_flag(knots, shares, most):
     axis = Axis(column="x", knots=knots, shares=(*shares, 0, 0), doubt=0.002)
-    found = occupancy(axis, Column(kind="number"))
+    found = occupancy(axis)
     assert min(most, knots[-2] + 1) <= found.span[1] <= most
     assert found.occupied[-3] == (most == 1)
 
 
 def test_a_number_that_is_always_missing_has_no_curve_to_plot():
-    axis = Axis(column="x", knots=(0, 1, 2), shares=(0, 0.004, 0, 0.8, 0.196), doubt=0.002)
-    found = occupancy(axis, Column(kind="number", range=(0, 2)))
+    axis = Axis(column="x", knots=(0, 1, 2), shares=(0, 0.004, 0, 0.996, 0), doubt=0.002)
+    found = occupancy(axis)
     assert (found.span, found.occupied.tolist()) == (None, [False, False, False, True, False])
 
 
