@@ -1,5 +1,6 @@
 """The training job's stages, and the statistic that each of its queries stands for."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from hushfed.task.data.sums import Statistic
 from hushfed.task.encoding.format_1 import earlier_encoding
 from hushfed.task.errors import InputError
 from hushfed.task.jobs.encoding_stages import SCALES, SURVEY
-from hushfed.task.jobs.job import Job, Outlook, Question, Stage, saved_releases
+from hushfed.task.jobs.job import Job, Outlook, Query, Question, Stage, Units, saved_releases
 from hushfed.task.jobs.result import Arrays, Display, JobResult
 from hushfed.task.jobs.screening.stage import screened_encoding_stages, screened_encoding_trials
 from hushfed.task.jobs.train.additive.gradients import WeightedGradients
@@ -50,6 +51,8 @@ _EVALUATION_SHARE = 0.12
 # Enough for a mean risk within about a tenth from 300 of them.
 _SCORES_SHARE, _CALIBRATION_SHARE = 0.012, 0.04
 
+_OfModel = Callable[[Predictor, Vector, Any], Statistic]
+
 
 class TrainJob(Job):
     def __init__(self, study: Study, model: Model | None = None) -> None:
@@ -74,27 +77,21 @@ class TrainJob(Job):
             sampling_rate=study.sampling_rate,
             units="not held out",
         )
-        spread = Stage(
-            SCORES,
-            ScoresQuery,
-            lambda query, given: ScoreHistogram(*predictors.fitting(query.encoding, given), query),
-            share=_SCORES_SHARE,
-            units="not held out",
+
+        def on_model(
+            name: str, query: type[Query], statistic: _OfModel, share: float, units: Units
+        ) -> Stage[Any]:
+            def of(asked: Any, parameters: Vector | None) -> Statistic:
+                return statistic(*predictors.fitting(asked.encoding, parameters), asked)
+
+            return Stage(name, query, of, share, units=units)
+
+        spread = on_model(SCORES, ScoresQuery, ScoreHistogram, _SCORES_SHARE, "not held out")
+        calibration = on_model(
+            CALIBRATION, CalibrationQuery, Residuals, _CALIBRATION_SHARE, "not held out"
         )
-        calibration = Stage(
-            CALIBRATION,
-            CalibrationQuery,
-            lambda query, given: Residuals(*predictors.fitting(query.encoding, given), query),
-            share=_CALIBRATION_SHARE,
-            units="not held out",
-        )
-        evaluation = Stage(
-            EVALUATION,
-            EvaluationQuery,
-            lambda query, given: scores(*predictors.fitting(query.encoding, given), query),
-            share=_EVALUATION_SHARE,
-            units="held out" if study.held_out_share else "all",
-        )
+        judged: Units = "held out" if study.held_out_share else "all"
+        evaluation = on_model(EVALUATION, EvaluationQuery, scores, _EVALUATION_SHARE, judged)
         # A custom model's scores mean what its own loss makes of them, so they are left alone.
         scored, built_in = (
             study.holdout != 0 and bool(study.classes or study.regression),

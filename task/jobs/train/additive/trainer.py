@@ -61,16 +61,8 @@ class _Coefficients:
     @classmethod
     def unseen(cls, scores: int, prior: Floats, step: float) -> "_Coefficients":
         values, mean, velocity, gradient, views, precision = np.zeros((6, scores, len(prior)))
-        return cls(
-            values,
-            mean,
-            velocity,
-            gradient,
-            views,
-            precision + 1e-9,
-            prior,
-            np.full_like(prior, step),
-        )
+        steps = np.full_like(prior, step)
+        return cls(values, mean, velocity, gradient, views, precision + 1e-9, prior, steps)
 
 
 class AdditiveTrainer:
@@ -137,6 +129,7 @@ class AdditiveTrainer:
         return round(float(self._kept().sum()) / self._study.scores)
 
     def overfit(self, mu: float) -> Overfit:
+        """How far the model may flatter itself on the units that it was trained on."""
         spread = math.sqrt(np.square(self._coefficients()[:, :-1]).sum(axis=1).mean())
         return Overfit(self.fitted, mu, max(spread / _CHOSEN_TOO, 1e-9))
 
@@ -205,10 +198,8 @@ class AdditiveTrainer:
         ridge[:, -1] = 0
         gradient = gradient + ridge * self._ahead()
         self._shorten_steps(gradient, variance, damping)
-        now.gradient, now.velocity = (
-            gradient,
-            _MOMENTUM * now.velocity - now.step * damping * gradient,
-        )
+        now.gradient = gradient
+        now.velocity = _MOMENTUM * now.velocity - now.step * damping * gradient
         now.values += now.velocity
         now.mean += (now.values - now.mean) * 3 / (self.steps + 3)  # Shamir and Zhang, ICML 2013
 
