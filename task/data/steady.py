@@ -11,15 +11,21 @@ LOGIT_REACH = 150
 
 
 def edges_below(edges: Floats, values: Floats) -> NDArray[np.intp]:
-    """How many of the rising `edges` are below each value; none for NaN.
+    """How many of the rising `edges` are below each value; none for NaN."""
+    spare = np.full(2 ** len(edges).bit_length() - 1 - len(edges), np.inf)
+    return last_below(np.concatenate([[-np.inf], edges, spare])[None], values[:, None])[:, 0]
 
+
+def last_below(points: Floats, values: Floats) -> NDArray[np.intp]:
+    """The flat position of the last point below each value, or else of the first point.
+
+    `points` has a rising row for each column of `values`, and its width is a power of two.
     `np.searchsorted` branches, and so is far faster on a trial's zeros than on real values.
     """
-    steps = len(edges).bit_length()
-    padded = np.concatenate([[-np.inf], edges, np.full(2**steps - 1 - len(edges), np.inf)])
-    below = np.zeros(len(values), np.intp)
-    for step in 2 ** np.arange(steps)[::-1]:
-        below += step * (padded[step:].take(below) < values)
+    flat, width = points.ravel(), points.shape[1]
+    below = np.tile(np.arange(0, flat.size, width), (len(values), 1))
+    for step in 2 ** np.arange(width.bit_length() - 1)[::-1]:
+        below += step * (flat[step:].take(below) < values)
     return below
 
 

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from pydantic import AfterValidator, Field
 
 from hushfed.dp.mechanisms.noise import Noised, average
+from hushfed.task.data.steady import last_below
 from hushfed.task.model import Floats
 
 MAX_KNOTS = 64
@@ -48,8 +49,7 @@ class KnotGrid:
 
     def __init__(self, knots: Sequence[Sequence[float]]) -> None:
         self._last = np.array([len(own) - 1 for own in knots], np.intp)
-        self._steps = int(self._last.max(initial=1) - 1).bit_length()
-        width = 2**self._steps
+        width = 2 ** int(self._last.max(initial=1) - 1).bit_length()
         self._lower, self._gaps = np.full((2, len(knots), width), np.inf)
         for row, own in enumerate(knots):
             self._lower[row, : len(own) - 1], self._gaps[row, : len(own) - 1] = (
@@ -62,12 +62,9 @@ class KnotGrid:
     def places(self, values: Floats) -> tuple[NDArray[np.intp], Floats]:
         """For a column of values for each number: the knot below, and how far along to the next.
 
-        A missing value is all the way to a cell after the last knot. The search does not branch,
-        so its time does not depend on the values.
+        A missing value is all the way to a cell after the last knot.
         """
-        lower, below = self._lower.ravel(), np.tile(self._starts, (len(values), 1))
-        for step in 2 ** np.arange(self._steps)[::-1]:
-            below += step * (lower[step:].take(below) < values)
+        lower, below = self._lower, last_below(self._lower, values)
         along = (values.clip(*self._ends) - lower.take(below)) / self._gaps.take(below)
         below -= self._starts
         below += self._last * np.isnan(values)
