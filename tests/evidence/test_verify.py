@@ -17,7 +17,14 @@ from hushfed.task.jobs.train.result import TrainedModel
 from hushfed.task.protocol.receipt import Receipt, Seal, Signature
 from hushfed.task.results.folder import hashes
 
-SEALED = "run.json", "model.safetensors", "ledger.jsonl", "study.toml", "history.csv"
+SEALED = (
+    "run.json",
+    "model.safetensors",
+    "ledger.jsonl",
+    "study.toml",
+    "history.csv",
+    "importance.csv",
+)
 
 
 @pytest.fixture(scope="module")
