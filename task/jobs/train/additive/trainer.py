@@ -10,6 +10,7 @@ import math
 from dataclasses import dataclass, fields
 
 import numpy as np
+from scipy.special import expit, logit, ndtri
 
 from hushfed.dp.mechanisms.adaptive import AdaptiveClip
 from hushfed.dp.mechanisms.noise import Noised
@@ -42,6 +43,7 @@ _PAIRS_FROM_STRENGTH, _PAIRS_FROM_ROUNDS = 500, 10
 # model fit up to this many times as much of their noise as its count of parameters says.
 _CHOSEN_TOO = 1.7
 _LEAST_CLIP = 1e-3
+_NORMAL = ndtri((np.arange(50) + 0.5) / 50)
 SETTLED_AFTER = 30  # rounds
 
 
@@ -164,7 +166,14 @@ class AdditiveTrainer:
     def _coefficients(self) -> Floats:
         now = self._now
         likeliest = self._kept() * now.views / now.precision
-        return now.mean + _LAST_STEP * now.step * (likeliest - now.mean)
+        found = now.mean + _LAST_STEP * now.step * (likeliest - now.mean)
+        if len(self._study.classes or ()) == 2:
+            # Bolder scores would raise the mean risk of a rare class, which training had right.
+            before, after = (np.linalg.norm(c[0, :-1]) * _NORMAL for c in (now.mean, found))
+            wanted = _mean_logit(found[0, -1] + before)
+            for _ in range(8 * bool(after[-1] > before[-1])):
+                found[0, -1] += wanted - _mean_logit(found[0, -1] + after)
+        return found
 
     def _ahead(self) -> Floats:
         return self._now.values + _MOMENTUM * self._now.velocity
@@ -250,3 +259,8 @@ class AdditiveTrainer:
 def _blame(squares: Floats, variance: Floats) -> Floats:
     """For each coefficient, from 0 if noise explains its squares to 1 if it clearly does not."""
     return np.asarray(np.clip((squares / variance).mean(axis=0) / _CLEAR_SWING, 0, 1))
+
+
+def _mean_logit(logits: Floats) -> float:
+    """The logit of their mean probability."""
+    return float(logit(np.clip(expit(logits).mean(), 1e-9, 1 - 1e-9)))
