@@ -10,8 +10,8 @@ from hushfed.task.study.keys import usual_sampling_rate
 
 # Found by trial. The clip, for functions whose mean squared length is 1; a regression's then tracks
 # a quantile, which takes a small share of each release.
-_TWO_CLASSES_CLIP, _MANY_CLASSES_CLIP, _REGRESSION_CLIP = 0.6, 0.8, 1.0
-_MOST_CLIPPED, _FEWEST_CLIPPED, _COUNT_SHARE = 0.4, 0.02, 0.03
+_TWO_CLASSES_CLIP, _MANY_CLASSES_CLIP, _REGRESSION_CLIP = 0.6, 0.8, 0.8
+_MOST_CLIPPED, _FEWEST_CLIPPED, _COUNT_SHARE = 0.5, 0.02, 0.03
 _SURER = 0.6  # a fitted model's p(1 − p), over that of the classes' shares
 # Beyond this many rows in a round and this `strength`, more rows no longer make a better model.
 _ENOUGH_ROWS, _ENOUGH_STRENGTH = 50_000, 40_000

@@ -30,10 +30,11 @@ from hushfed.task.study import Study
 
 # All found by trial. The variance of a score that is expected before any release, in logits or in
 # a label's variances; and that of all pairs, as a share of it.
-_CLASSES_VARIANCE, _REGRESSION_VARIANCE, _PAIRS_SHARE = 1.5, 0.2, 0.15
+_CLASSES_VARIANCE, _REGRESSION_VARIANCE, _PAIRS_SHARE = 1.5, 0.3, 0.15
 _FIRST_STEP, _MOMENTUM = 0.5, 0.8
 _LAST_STEP = 1.3  # times a coefficient's own, which is shorter where a whole one would overshoot
-_MEMORY = 0.8  # the share of the rounds over which a faint coefficient settles
+# The share of the rounds over which a faint coefficient settles.
+_CLASSES_MEMORY, _REGRESSION_MEMORY = 0.8, 0.6
 _OVERSHOOT, _SHORTER, _CLEAR_SWING = -0.4, 0.75, 30  # a cosine, a factor, and noise variances
 _LESSONS = 20  # how often in a run the priors are learned again
 # As shares of the rounds: when the search for pairs begins, and how long it takes.
@@ -202,8 +203,9 @@ class AdditiveTrainer:
         ridge = (variance / rounds + self._signal.sampling(self.clip)) / now.prior
         # Noise in the scores flattens a classifier's gradients, so its steps must not let in much.
         blur = (variance / rounds / (1 + ridge)).sum(axis=1, keepdims=True)
-        brake = ridge + blur / 2 if self._study.classes else ridge
-        damping = 1 / (1 + now.step * brake * _MEMORY * rounds / (1 - _MOMENTUM))
+        classes = self._study.classes
+        brake = (ridge + blur / 2) * _CLASSES_MEMORY if classes else ridge * _REGRESSION_MEMORY
+        damping = 1 / (1 + now.step * brake * rounds / (1 - _MOMENTUM))
         ridge[:, -1] = 0
         gradient = gradient + ridge * self._ahead()
         self._shorten_steps(gradient, variance, damping)
