@@ -212,7 +212,9 @@ def test_the_four_commands_train_a_model(compose):
     compose.execute("coordinator", "hushfed train study.toml")
 
     (folder,) = (studies / "runs").iterdir()
-    assert hushfed.load(folder).summary()["sites"] == ["st-marys"]
+    run = hushfed.load(folder).summary()
+    assert run["sites"] == ["st-marys"]
+    assert 0.99 < run["observers"]["coordinator"] <= 1
     page = f"http://127.0.0.1:{compose.pages['coordinator']}/runs/{folder.name}/report.html"
     assert get(page, Host="localhost:7448").text == (folder / "report.html").read_text()
     assert all(path.stat().st_mode & 0o004 for path in [folder, *folder.iterdir()])
