@@ -24,7 +24,7 @@ def answer(site: Site, message: Message) -> Message:
         request = Request.of(message)
         plan = parse_plan(request.plan)
     if request.receipt:
-        return reply_receipt(_receipt(site, plan, request.result), message)
+        return reply_receipt(_receipt(site, plan, request), message)
     verdict = site.guard.admit(plan, offer=not request.stage) if site.guard else None
     if plan.study.custom and not site.model:
         with _refused_as(Failure.MODEL):
@@ -98,10 +98,13 @@ def _enter_roster(site: Site, plan: Plan, request: Request) -> TermsUsed:
         return site.masker(plan).enter(roster, site.terms, plan.study.colluders)
 
 
-def _receipt(site: Site, plan: Plan, result: str) -> str:
-    if not site.guard or not re.fullmatch("([0-9a-f]{64})?", result):
+def _receipt(site: Site, plan: Plan, request: Request) -> str:
+    if not site.guard or not re.fullmatch("([0-9a-f]{64})?", request.result):
         raise Refusal(Failure.BAD_QUERY, "there is no such receipt")
-    return site.guard.receipt(plan, site.identity, site.coordinator, result).model_dump_json()
+    receipt = site.guard.receipt(
+        plan, site.identity, site.coordinator, request.result, last=request.last
+    )
+    return receipt.model_dump_json()
 
 
 @contextmanager

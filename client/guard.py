@@ -109,7 +109,9 @@ class Guard:
         self._head.write(self._ledger)
         return charge
 
-    def receipt(self, plan: Plan, identity: Key, coordinator: str | None, result: str) -> Receipt:
+    def receipt(
+        self, plan: Plan, identity: Key, coordinator: str | None, result: str, *, last: bool
+    ) -> Receipt:
         """From the site's own ledger. Nothing in it depends on a record.
 
         A final receipt has the hash of the `result`. The site signs only one result for a plan.
@@ -133,6 +135,7 @@ class Guard:
             head=self._head.of(self._ledger),
             coordinator=coordinator,
             result=run.result,
+            ended=last or None,
         )
         signature = Signature(**signed(identity, receipt.statement()))
         return receipt.model_copy(update={"signature": signature})

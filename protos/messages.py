@@ -17,6 +17,8 @@ _FIELDS = {
     "roster": str,
     "receipt": bool,
     "result": str,
+    "last": bool,
+    "dry": bool,
 }
 
 
@@ -36,6 +38,9 @@ class Failure(IntEnum):
     DEADLINE = 110
     WAITING = 111
     DECLINED = 112
+    ENDED = 113
+    DATA_CHANGED = 114
+    MEMORY = 115
 
     @property
     def reason(self) -> str:
@@ -63,6 +68,9 @@ _REASONS = {
     Failure.DEADLINE: "it cannot answer in time; raise round_deadline, or choose a smaller model",
     Failure.WAITING: "its operator has yet to approve the study",
     Failure.DECLINED: "its operator declined the study",
+    Failure.ENDED: "the run is over there, and the rest of its budget was freed",
+    Failure.DATA_CHANGED: "its table has changed; its operator must restart `hushfed join`",
+    Failure.MEMORY: "the model does not fit in its memory; choose a smaller one",
 }
 
 
@@ -89,6 +97,8 @@ class Request:
     roster: str = ""  # under masks, the sites that take part
     receipt: bool = False  # asks for the site's receipt instead
     result: str = ""  # for a final receipt, the hash of the run's result
+    last: bool = False  # with `receipt`: the run is over, so the site frees the rest of its hold
+    dry: bool = False  # with `stage`: a dry run, which uses no record and costs nothing
 
     def content(self) -> RecordDict:
         fields = ConfigRecord({key: getattr(self, key) for key in _FIELDS})

@@ -16,7 +16,10 @@ def collect_receipts(
     grid: Grid, plan: Plan, nodes: Collection[int], timeout: float, result: str = ""
 ) -> dict[int, Receipt]:
     """With the hash of the run's `result`, these are the final ones."""
-    content, receipts = Request(plan.text, receipt=True, result=result).content(), {}
+    content, receipts = (
+        Request(plan.text, receipt=True, result=result, last=bool(result)).content(),
+        {},
+    )
     requests = [Message(content, node, MessageType.QUERY, ttl=timeout) for node in nodes]
     for reply in grid.send_and_receive(requests, timeout=timeout):
         with suppress(ValueError):  # a run is still good without one, and `verify` says so

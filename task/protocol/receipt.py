@@ -70,6 +70,7 @@ class Receipt(Document):
     head: LedgerHead | None = None
     coordinator: Hex | None = None  # the fingerprint of the one that the site is enrolled with
     result: Hex | None = None  # in a final receipt, the hash of the run's result
+    ended: bool | None = None  # true once the site will answer no more of the plan
 
     def statement(self) -> bytes:
         return _statement("receipt", self)
