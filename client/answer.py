@@ -4,15 +4,17 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import numpy as np
 from flwr.app import Message
 
-from hushfed.client.data import SiteData
+from hushfed.client.data import Asked, SiteData
 from hushfed.client.schedule import Schedule
 from hushfed.client.site import Site
 from hushfed.dp.cap import Verdict
 from hushfed.dp.gate import Charge
 from hushfed.protos.keys import fingerprint
 from hushfed.protos.messages import Failure, Refusal, Request, accept, reply_receipt, reply_with
+from hushfed.task.data.sums import batched_total
 from hushfed.task.model import Vector
 from hushfed.task.protocol.plan import Plan, parse_plan
 from hushfed.task.protocol.receipt import TermsUsed
@@ -61,6 +63,8 @@ def _release(site: Site, plan: Plan, request: Request) -> Vector:
         asked = data.statistic(request.stage, request.query, request.parameters)
     stage, statistic = asked.stage, asked.statistic
     release, bound = plan.release(stage.name), statistic.bound
+    if request.dry:
+        return _dry_run(site, data, schedule, asked)
     masker, terms = None, TermsUsed(trust=trust)
     if trust == "distributed" and not stage.by_site:
         masker, terms = site.masker(plan), _enter_roster(site, plan, request)
@@ -85,6 +89,16 @@ def _release(site: Site, plan: Plan, request: Request) -> Vector:
     return (
         masker.masked(noised, request, release.noise_multiplier, bound, ring) if masker else noised
     )
+
+
+def _dry_run(site: Site, data: SiteData, schedule: Schedule | None, asked: Asked) -> Vector:
+    """Zeros, as large and as slow as a real reply. It touches no record, so it is not charged."""
+    if schedule:
+        batches, tick = schedule.of(asked)
+        with site.clock.reply(tick):
+            records, no_rows = data.records_for(asked.stage), np.arange(0)
+            batched_total(asked.statistic, records, no_rows, batches, site.random, repr)
+    return np.zeros(asked.statistic.size, np.float64 if schedule else asked.statistic.dtype)
 
 
 def _prepared(site: Site, plan: Plan) -> tuple[SiteData, Schedule | None]:

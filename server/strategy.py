@@ -6,7 +6,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -22,12 +22,15 @@ from hushfed.dp.mechanisms.randomness import SecureRandom
 from hushfed.dp.mechanisms.trust import noise_factor
 from hushfed.protos.keys import Key
 from hushfed.protos.vectors import pack
-from hushfed.server.rounds.attempt import Attempt
+from hushfed.server.rounds.attempt import Attempt, Inquiry
 from hushfed.server.rounds.attendance import Attendance
 from hushfed.server.rounds.checkpoint import Checkpoint, SavedProgress
 from hushfed.server.rounds.closing import finished_run
+from hushfed.server.rounds.history import History
+from hushfed.server.rounds.plausible import UnitCounts
 from hushfed.server.rounds.receipts import collect_receipts
 from hushfed.server.rounds.spending import Spending
+from hushfed.server.rounds.verdict import judged
 from hushfed.task.errors import InputError
 from hushfed.task.jobs.job import Learner, Outlook, Question, Stage
 from hushfed.task.jobs.result import Arrays, JobResult
@@ -36,7 +39,7 @@ from hushfed.task.model import Model, Vector
 from hushfed.task.protocol.plan import Plan, make_plan
 from hushfed.task.protocol.receipt import Receipt
 from hushfed.task.results.folder import result_hash
-from hushfed.task.results.record import Round
+from hushfed.task.results.record import IMPOSSIBLE_TOTAL, PastAttempt
 from hushfed.task.results.run import Run
 from hushfed.task.study import Study
 
@@ -66,7 +69,7 @@ class PrivateStrategy(Strategy):
         model: The study's custom model, if it has one.
         checkpoint: A file for the run's progress. With the same plan and ledger, the run resumes.
         enrolled: Gives the sites' names by node id. By default, the sites are the grid's nodes.
-        pause: Called again and again, with the reason, while too few sites are there.
+        pause: Called again and again, with the reason, while too few sites can answer.
         on_progress: Called after each attempt.
         on_release: Called with the stage's name and each noised total.
         on_receipts: Called with new receipts, by node id.
@@ -74,7 +77,7 @@ class PrivateStrategy(Strategy):
         random: The source of noise. By default, the operating system keys a new one.
 
     Raises:
-        InputError: If the study is incomplete, or the checkpoint is damaged.
+        InputError: If the study is incomplete, or the checkpoint is damaged or missing.
         LedgerError: If the ledger is behind the checkpoint.
     """
 
@@ -99,7 +102,7 @@ class PrivateStrategy(Strategy):
         self._ledger, self._model = ledger, model
         self._adopt(plan.with_trust(saved[0].trust) if saved else plan)
         self.attendance = Attendance(self.plan, enrolled, pause)
-        self.history: list[Round] = []
+        self._history, self._counts = History(), UnitCounts()
         self.stopped: str | None = None
         self._on_progress, self._on_release, self._on_receipts = (
             on_progress,
@@ -113,13 +116,13 @@ class PrivateStrategy(Strategy):
         self._asked_for_receipts: set[int] = set()
         self._attempt: Attempt | None = None
         self._start: Vector | None = None
-        self._spending, self._timeout = Spending(), self.plan.study.round_deadline
+        self._timeout = self.plan.study.round_deadline
         self._metrics_due = False
         self._noise_factor: float | None = None
         self._earlier: JobResult | None = None
         self._grid: Grid | None = None
-        if saved:
-            self._restore(*saved)
+        if saved and self._checkpoint:
+            self._restore(self._checkpoint, *saved)
 
     def summary(self) -> None:
         """Log the run's id and budget."""
@@ -157,6 +160,7 @@ class PrivateStrategy(Strategy):
             Refused: If too many sites refuse the plan.
         """
         self.summary()
+        self._grid = grid
         self._timeout = timeout or self._timeout
         self._start_from(initial_arrays)
         result = Result()
@@ -234,12 +238,24 @@ class PrivateStrategy(Strategy):
         due, self._metrics_due = self._metrics_due, False
         return (MetricRecord(dict(self._learner.metrics())) or None) if due else None
 
+    def end(self, grid: Grid, reason: str) -> None:
+        """Stop the run for good. With a `key`, the sites free what they hold and sign for the rest.
+
+        Args:
+            grid: Carries messages to the sites.
+            reason: Follows "The run stopped early:".
+        """
+        self.stopped = reason
+        self._ahead.clear()
+        self._collect_last_receipts(grid)
+
     def run(self) -> Run:
         """Return the result as it stands, with the planned ε however early the run stopped.
 
         Raises:
             InputError: If the job has nothing to show yet.
         """
+        self._catch_up()
         return finished_run(
             self.plan,
             self.gate,
@@ -258,6 +274,16 @@ class PrivateStrategy(Strategy):
         """
         if self._checkpoint and self.attendance.names:
             self._checkpoint.save(lambda: (self._progress(), self._learner.state()), now=now)
+
+    @property
+    def history(self) -> list[PastAttempt]:
+        """The rounds so far, lost ones included."""
+        return self._history.rounds
+
+    @property
+    def epsilon(self) -> float:
+        """At least what the run has spent so far. It never falls."""
+        return self._spending.epsilon
 
     @property
     def rounds_used(self) -> int:
@@ -286,6 +312,7 @@ class PrivateStrategy(Strategy):
     def _adopt(self, plan: Plan) -> None:
         self.plan, self.gate = plan, plan.gate(self._ledger)
         self.job = job_for(plan.study, self._model)
+        self._spending = Spending(self.gate, self.job.stages)
         # A stage is over for good once a later one has been charged.
         begun = [n for n, stage in enumerate(self.job.stages) if self.gate.used(stage.name)]
         self._ahead = deque(self.job.stages[max(begun, default=0) :])
@@ -296,6 +323,9 @@ class PrivateStrategy(Strategy):
         offers = self.attendance.offers
         if offers.plan is not self.plan:
             self._adopt(offers.plan)
+        if self._checkpoint and self.gate.attempt:  # one is written before the first charge
+            self.attendance.names = {}
+            raise self._checkpoint.unusable("missing")
         self._noise_factor = offers.roster.noise_factor if offers.roster else None
         self.save()
         self._on_progress(Progress(self._ahead[0].name, 0, self.plan.rounds, 0.0))
@@ -329,48 +359,78 @@ class PrivateStrategy(Strategy):
             stage = self._ahead[0]
             question = self._learner.ask(stage.name) if self.gate.remaining(stage.name) else None
             if question is None:
-                self._ahead.popleft()
+                self._drop_false_counts(self._ahead.popleft().name)
             elif stage.has_rounds:
                 return stage, question
             else:
                 messages = self._ask(stage, question, grid)
                 self._aggregate(grid.send_and_receive(messages, timeout=self._timeout))
-        if self._key:
-            self._collect_receipts(grid, self.attendance.names, self._result_hash())
+        self._collect_last_receipts(grid)
         self._metrics_due = True
         return None
 
     def _ask(self, stage: Stage[Any], question: Question, grid: Grid) -> Iterable[Message]:
-        statistic = stage.statistic(question.query, question.parameters)
+        inquiry, name = Inquiry(self.plan, stage, question), stage.name
+        inquiry.statistic  # noqa: B018  # a question that does not fit must fail before its charge
         # For the sake of a site that is gone by the end.
         self._collect_receipts(grid, self._answered - self._asked_for_receipts)
         self._asked_for_receipts |= self._answered
-        nodes = self.attendance.present(grid, self._timeout)
-        charge, roster = self.gate.charge(stage.name), self.attendance.offers.roster
-        self._attempt = Attempt(self.plan, stage, question, statistic, charge, nodes, roster)
+        nodes = self.attendance.present(
+            grid,
+            self._timeout,
+            partial(inquiry.dry_run, grid, timeout=self._timeout),
+            last_chance=self.gate.remaining(name) == 1 and not self._history.has_any(name),
+        )
+        charge, roster = self.gate.charge(name), self.attendance.offers.roster
+        number = self.rounds_used if stage.has_rounds else self.gate.used(name)
+        self._attempt = Attempt(inquiry, charge, number, nodes, roster, self._counts)
         return self._attempt.messages(self._timeout)
 
     def _aggregate(self, replies: Iterable[Message]) -> None:
         attempt, self._attempt = self._attempt, None
-        if attempt is None:
+        if attempt is None or self._grid is None:
             return
         stage, names = attempt.stage, self.attendance.names
-        if release := attempt.release(replies, list(names), self._random):
-            self._on_release(stage.name, release)
-            self._learner.absorb(stage.name, release)
+        verdict = judged(attempt, replies, self._grid, list(names), self._random, self._on_release)
+        self._answered = present = attempt.tally.present
+        if verdict.release:
+            self._learner.absorb(stage.name, verdict.release)
             if not stage.by_site:
-                self._fewest = min(self._fewest, len(attempt.present))
-        self._answered = attempt.present
-        self.attendance.note(attempt.present, attempt.failures)
-        self._spending.update(self.gate, stage.name, stage.attempts if stage.has_rounds else None)
-        epsilon = self._spending.epsilon
-        if stage.has_rounds:
-            absent = tuple(name for node, name in names.items() if node not in attempt.present)
-            self.history.append(Round(self.rounds_used, epsilon, attempt.clip, absent))
+                self._fewest = min(self._fewest, len(present))
+        suspects = dict.fromkeys(present if verdict.lost == IMPOSSIBLE_TOTAL else (), verdict.lost)
+        self.attendance.note(present - suspects.keys(), verdict.faults | suspects)
+        past = PastAttempt(
+            attempt.number,
+            self.epsilon,
+            attempt.clip,
+            tuple(name for node, name in names.items() if node not in present),
+            stage.name,
+            verdict.lost,
+            {names[node]: why for node, why in sorted(verdict.faults.items())},
+        )
+        self._history.add(stage, past)
         self.save(now=not stage.has_rounds)
-        self._on_progress(Progress(stage.name, self.rounds_used, self.plan.rounds, epsilon))
+        self._on_progress(Progress(stage.name, self.rounds_used, self.plan.rounds, self.epsilon))
 
-    def _collect_receipts(self, grid: Grid, nodes: Collection[int], result: str = "") -> None:
+    def _drop_false_counts(self, stage: str) -> None:
+        while outlier := self._counts.drop_outlier(stage):
+            self._learner.forget(stage, outlier[0])
+            self._history.lose(stage, outlier[1].number, IMPOSSIBLE_TOTAL)
+            self.save()
+
+    def _catch_up(self) -> None:
+        sites = tuple(self.attendance.names.values())
+        self._history.catch_up(self.job.stages, self.gate, self.epsilon, sites)
+
+    def _collect_last_receipts(self, grid: Grid) -> None:
+        if self._key and self.gate.attempt and self.plan.is_current:
+            result = self._result_hash()
+            self.attendance.await_all(grid)
+            self._collect_receipts(grid, self.attendance.names, result)
+
+    def _collect_receipts(
+        self, grid: Grid, nodes: Collection[int], result: str | None = None
+    ) -> None:
         if self._key and (nodes := set(nodes) & set(grid.get_node_ids())):
             receipts = collect_receipts(grid, self.plan, nodes, self._timeout, result)
             self._receipts |= receipts
@@ -390,18 +450,27 @@ class PrivateStrategy(Strategy):
             receipts=self._receipts,
             sites=self.attendance.names,
             history=tuple(self.history),
+            other_attempts=None if self._history.others is None else tuple(self._history.others),
+            left_out=self.attendance.left_out,
+            counts=tuple(self._counts.released),
             trust=self.plan.study.trust,
             noise_factor=self._noise_factor,
         )
 
-    def _restore(self, progress: SavedProgress, arrays: Arrays) -> None:
+    def _restore(self, checkpoint: Checkpoint, progress: SavedProgress, arrays: Arrays) -> None:
         if progress.attempts > self.gate.attempt:
             raise LedgerError("the ledger has lost entries, so nothing is released")
-        self.attendance.names, self.history = dict(progress.sites), list(progress.history)
+        self.attendance.names, self.attendance.left_out = dict(progress.sites), progress.left_out
+        self._history = History(progress.history, progress.other_attempts)
+        self._counts = UnitCounts(progress.counts)
+        self._catch_up()
         self._fewest, self._receipts = progress.fewest, dict(progress.receipts)
         self._noise_factor = progress.noise_factor
         if self.plan.is_current:
-            self._learner.restore(arrays)
+            try:
+                self._learner.restore(arrays)
+            except (ValueError, LookupError):
+                raise checkpoint.unusable("damaged") from None
         else:  # no site would answer the rest of it
             self._earlier, self._checkpoint = self.job.earlier_result(arrays), None
             self.stopped = "Hushfed was upgraded while it was under way"
@@ -412,4 +481,4 @@ class PrivateStrategy(Strategy):
         return ArrayRecord() if parameters is None else pack(parameters)
 
     def _epsilon(self) -> MetricRecord:
-        return MetricRecord({"epsilon": self._spending.epsilon})
+        return MetricRecord({"epsilon": self.epsilon})

@@ -13,3 +13,7 @@ class Refused(RuntimeError):
     def __init__(self, what: str, reasons: Mapping[str, str] | None = None) -> None:
         self.reasons = dict(reasons or {})
         super().__init__("\n  ".join([what, *(f"{s}: {why}" for s, why in self.reasons.items())]))
+
+
+class Blocked(InputError):
+    """A run cannot go on for now, and can once its operator has mended the cause."""

@@ -46,22 +46,17 @@ def progress_display() -> Iterator[Callable[["Progress | RunStatus"], None]]:
 
 
 def say_run(run: "Run", folder: Path) -> None:
+    from hushfed.task.results.turnout import extent
+
     record, study, display = run.record, run.study, run.result.display()
-    sites = f"{len(record.sites):,} site{'s' * (len(record.sites) != 1)}"
-    done, planned = len(record.history), record.planned().rounds
-    rounds = f"{done:,}" if done == planned else f"{done:,} of {planned:,}"
-    say(f"{display.action} across {sites} in {rounds} rounds.")
-    if record.stopped:
-        say(f"It stopped early: {record.stopped}.")
-    elif done < planned:
-        say("The other rounds were lost to interruptions, and are still counted in ε.")
+    say(f"{display.action} {extent(record)}.")
     if display.rows:
         say_table(display.header, display.rows)
     for section in display.sections:
         if section.gist:
             say(section.gist)
-    for warning in run.result.warnings().values():
-        say(f"Warning: {warning}")
+    for warning in run.warnings:
+        say(f"Warning: {warning['message']}")
     budget = f"ε = {rounded_up(run.epsilon)}, δ = {run.delta:g}"
     if record.seeded:
         say(f"No guarantee: the run was seeded. Without the seed it would cost {budget}.")

@@ -7,6 +7,7 @@ from hushfed.protos.keys import signed_by
 from hushfed.server.rounds.receipts import check_receipt
 from hushfed.task.protocol.receipt import Receipt, Seal
 from hushfed.task.results.record import RunRecord
+from hushfed.task.results.turnout import turnout
 
 
 def check_signatures(record: RunRecord, seal: Seal, result: str, found: Findings) -> None:
@@ -20,11 +21,14 @@ def check_signatures(record: RunRecord, seal: Seal, result: str, found: Findings
         found.coordinator = record.coordinator
     except ValueError as error:
         found.problem("signature", f"the coordinator's signature fails: {error}")
+    stages = turnout(record)
     for site, receipt in record.receipts.items():
         try:
             _check_belongs(receipt, record, result)
             if site not in record.sites:
                 raise ValueError("the site is not in the run")
+            if receipt.ended and receipt.answered < sum(stage.sites[site] for stage in stages):
+                raise ValueError("the site answered fewer attempts than the run counts it in")
             if receipt.fingerprint in (record.coordinator, *found.sites.values()):
                 raise ValueError("its key has signed for someone else")
             found.sites[site] = receipt.fingerprint

@@ -126,7 +126,11 @@ def _history_problems(record: RunRecord, entries: list[Entry]) -> Iterator[str]:
     if numbers != sorted(set(numbers)) or numbers[-1] > len(ends):
         yield "the history has rounds that the ledger does not"
         return
-    if any(not set(entry.absent) <= set(record.sites) for entry in record.history):
+    others = record.other_attempts
+    made = Counter(attempt.stage for attempt in (*record.history, *(others or ())))
+    if others is not None and made != Counter(entry.release.purpose for entry in entries):
+        yield "the history does not account for each of the ledger's attempts"
+    if any(not set(a.absent) <= set(record.sites) for a in (*record.history, *(others or ()))):
         yield "the history names a site that is not in the run"
     # Spending only grows, so the last round that shows a figure is the one to check.
     last_rounds = {entry.epsilon: entry.number for entry in record.history}

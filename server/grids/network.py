@@ -102,15 +102,20 @@ class GrpcGrid(StreamingGrid):
         with self._lock:
             return [node for node, link in self.links.items() if link.available]
 
+    def busy_node_ids(self) -> list[int]:
+        with self._lock:
+            return [n for n, link in self.links.items() if not (link.available or link.closed)]
+
     def interrupt(self) -> None:
         """End the exchange under way, as its deadline would."""
         if exchange := self._exchange:
-            exchange.open = False
+            self.interrupted, exchange.open = True, False
             exchange.arrivals.put((COORDINATOR_NODE, None, False))
 
     def send_and_receive(
         self, messages: Iterable[Message], *, timeout: float | None = None
     ) -> Iterator[Message]:
+        self.interrupted = False
         exchange = self._exchange = Exchange()
         deadline = time.monotonic() + (threading.TIMEOUT_MAX / 2 if timeout is None else timeout)
         waiting = self._send(messages, exchange)

@@ -12,7 +12,12 @@ from hushfed.protos.flower import FlowerRun, start_run
 
 
 class StreamingGrid(Grid):
-    """A grid whose replies are handed over one at a time, so that none need be kept."""
+    """A grid whose replies are handed over one at a time, so that none need be kept.
+
+    `interrupted` says that the latest exchange was cut short here, through no fault of any site.
+    """
+
+    interrupted = False
 
     def __init__(self) -> None:
         self._run = start_run(secrets.randbits(63))
@@ -23,6 +28,10 @@ class StreamingGrid(Grid):
     def send_and_receive(
         self, messages: Iterable[Message], *, timeout: float | None = None
     ) -> Iterator[Message]: ...
+
+    def busy_node_ids(self) -> list[int]:
+        """The nodes that are connected, and not in `get_node_ids` as they are still at work."""
+        return []
 
     def set_run(self, run: FlowerRun) -> None:
         self._run = run
@@ -49,3 +58,13 @@ class StreamingGrid(Grid):
 
     def pull_messages(self, message_ids: Iterable[str]) -> Iterable[Message]:
         return [self._replies.pop(key) for key in message_ids if key in self._replies]
+
+
+def online_nodes(grid: Grid) -> set[int]:
+    """Free or busy."""
+    busy = grid.busy_node_ids() if isinstance(grid, StreamingGrid) else []
+    return {*busy, *grid.get_node_ids()}  # in this order, as a busy node may become free
+
+
+def was_interrupted(grid: Grid) -> bool:
+    return isinstance(grid, StreamingGrid) and grid.interrupted

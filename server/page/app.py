@@ -13,7 +13,8 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from hushfed.protos.admin_pb2 import Overview
 from hushfed.protos.channel import split_address
 from hushfed.server.page.metrics import exposition
-from hushfed.server.service.queue import QueuedRun, RunQueue
+from hushfed.server.service.queue import RunQueue
+from hushfed.server.service.queued_run import QueuedRun
 from hushfed.task.figures import rounded_up
 from hushfed.task.results.epsilon_chart import epsilon_chart
 

@@ -3,23 +3,29 @@
 import logging
 import time
 from collections.abc import Callable, Collection, Mapping
+from functools import partial
 
 from flwr.serverapp import Grid
 
 from hushfed.protos.messages import Failure
+from hushfed.server.grids.streaming import online_nodes
 from hushfed.server.rounds.offers import Offers
+from hushfed.server.rounds.troubles import MOST_FAILURES, Troubles
 from hushfed.task.errors import Refused
 from hushfed.task.protocol.plan import Plan
+from hushfed.task.results.record import LATE
 
 log = logging.getLogger("hushfed.coordinator")
 
 _GRACE_SECONDS = 5.0  # for enrolled sites that are about to connect, when not all are needed
 _ASK_AGAIN_SECONDS = 1.0  # of a site whose operator has yet to decide
-_LONGEST_REST = 60.0
+_OFFLINE, _BUSY = "offline", "still at work on an earlier request"
+
+DryRun = Callable[[Collection[int]], dict[int, str]]
 
 
 class Attendance:
-    """The sites that accepted the plan when the run began.
+    """The sites that accepted the plan when the run began, and why any other was `left_out`.
 
     `enrolled` gives the sites that there are, by node id; without it, they are the grid's nodes.
     `pause` is called, with the reason, again and again while too few are there.
@@ -34,8 +40,8 @@ class Attendance:
         self.offers, self._least = Offers(plan), plan.study.min_sites
         self._enrolled, self._pause = enrolled, pause
         self.names: dict[int, str] = {}
-        self._resting: dict[int, tuple[float, float]] = {}  # until when, and for how long next time
-        self._reasons: dict[int, str] = {}
+        self.left_out: dict[str, str] = {}
+        self._troubles = Troubles()
         self._logged = ""
 
     @property
@@ -48,9 +54,9 @@ class Attendance:
         if self.offers.plan.study.trust is None:
             self._gather(grid, timeout)
             self.offers = Offers(self.offers.plan.with_trust(self.offers.trust()))
-        self.names = self._gather(grid, timeout)
+        self.names, self.left_out = self._gather(grid, timeout)
 
-    def _gather(self, grid: Grid, timeout: float) -> dict[int, str]:
+    def _gather(self, grid: Grid, timeout: float) -> tuple[dict[int, str], dict[str, str]]:
         """Offer the plan until enough sites accept it, or too many refuse."""
         began = time.monotonic()
         refused: dict[int, str] = {}
@@ -79,57 +85,94 @@ class Attendance:
             self.offers.ready = accepted
             if len(accepted) >= needed and not patient and not self.offers.agreed():
                 refused |= self.offers.agree(grid, timeout)
-            elif len(accepted) >= needed and not patient:
-                return {node: known[node] for node in sorted(accepted, key=known.__getitem__)}
-            else:
-                undecided = self.offers.undecided & connected
-                away = {
-                    known[n]: Failure.WAITING.reason if n in undecided else "offline"
-                    for n in unheard
-                }
-                self._wait(len(accepted), needed, away)
+                continue
+            undecided = self.offers.undecided & connected
+            away = {
+                known[n]: Failure.WAITING.reason if n in undecided else why
+                for n, why in _whereabouts(grid, unheard).items()
+            }
+            if len(accepted) >= needed and not patient:
+                names = {node: known[node] for node in sorted(accepted, key=known.__getitem__)}
+                return names, dict(sorted((away | reasons).items()))
+            self._wait(len(accepted), needed, away | reasons)
 
-    def present(self, grid: Grid, timeout: float) -> list[int]:
-        """Wait until enough sites are there. One that failed must accept the plan again first."""
+    def present(
+        self, grid: Grid, timeout: float, dry_run: DryRun, *, last_chance: bool = False
+    ) -> list[int]:
+        """Wait until enough sites are there.
+
+        One that failed an attempt must first accept the plan again and pass the `dry_run`. One that
+        keeps failing is set aside, and sooner if this attempt is a stage's `last_chance`.
+        """
+        most_failures, troubles = MOST_FAILURES - last_chance, self._troubles
         while True:
-            members = (
-                self.names.keys() & self._known(grid).keys()
-                if self._enrolled
-                else self.names.keys()
-            )
-            needed = self._least or max(len(members), 1)
-            if len(members) < needed:
-                raise Refused(
-                    f"the run needs {needed} sites, and only {len(members)} are not revoked"
-                )
+            members, needed = self._members(grid)
             connected = members & set(grid.get_node_ids())
             self.offers.ready &= connected
-            rested = {
-                n
-                for n in connected - self.offers.ready
-                if self._resting.get(n, (0, 0))[0] <= time.monotonic()
-            }
-            self.note([], self.offers.make(grid, rested, timeout))
-            if len(self.offers.ready) >= needed:
-                if self.offers.agreed():
-                    return sorted(self.offers.ready)
-                self.note([], self.offers.agree(grid, timeout))
-                continue
-            away = {
-                self.names[n]: self._reasons.get(n, "no answer") if n in connected else "offline"
-                for n in members - self.offers.ready
-            }
-            self._wait(len(self.offers.ready), needed, away)
+            if len(self.offers.ready) < len(members):
+                troubles.watch(online_nodes(grid))
+                short = len(self.offers.ready) < needed
+                away = connected - self.offers.ready
+                due = {n for n in away if troubles.is_due(n, most_failures, needed=short)}
+                self._check(due, partial(self.offers.make, grid, due, timeout))
+                if doubted := {n for n in due & self.offers.ready if troubles.failures(n)}:
+                    self._check(doubted, partial(dry_run, doubted))
+            if len(self.offers.ready) < needed:
+                self._wait(len(self.offers.ready), needed, self._away(grid, members, most_failures))
+            elif self.offers.agreed():
+                return sorted(self.offers.ready)
+            else:
+                self._check(set(self.offers.ready), partial(self.offers.agree, grid, timeout))
 
     def note(self, answered: Collection[int], failed: Mapping[int, str]) -> None:
-        """A site that keeps failing rests for longer and longer, so it cannot burn the attempts."""
-        for node in self._resting.keys() & answered:
-            del self._resting[node]
-        for node, reason in failed.items():
-            self.offers.ready.discard(node)
-            rest = self._resting.get(node, (0, 0))[1]
-            self._resting[node] = time.monotonic() + rest, min(2 * rest or 0.25, _LONGEST_REST)
-            self._reasons[node] = reason
+        """Call it after each attempt."""
+        self.offers.ready -= failed.keys()
+        self._troubles.after_attempt(answered, failed)
+
+    def await_all(self, grid: Grid) -> None:
+        """At a run's end, give sites that are busy or reconnecting a moment to be there."""
+        until, sites = time.monotonic() + _GRACE_SECONDS, self._standing(grid)
+        while not sites <= set(grid.get_node_ids()) and time.monotonic() < until:
+            time.sleep(0.02)
+
+    def _standing(self, grid: Grid) -> set[int]:
+        """The run's sites that are not revoked."""
+        return self.names.keys() & self._known(grid).keys() if self._enrolled else set(self.names)
+
+    def _members(self, grid: Grid) -> tuple[set[int], int]:
+        """The sites that may yet answer, and how many of them an attempt needs."""
+        standing = self._standing(grid)
+        needed = self._least or max(len(standing), 1)
+        members = standing - self._troubles.caused_by(Failure.ENDED.reason)
+        if len(members) < needed:
+            raise Refused(
+                f"the run needs {needed} sites, and only {len(members)} are left:",
+                {
+                    name: Failure.ENDED.reason if node in standing else "revoked"
+                    for node, name in self.names.items()
+                    if node not in members
+                },
+            )
+        return members, needed
+
+    def _check(self, nodes: set[int], check: Callable[[], dict[int, str]]) -> None:
+        """An exchange that costs nothing, after which only the `nodes` that passed are ready."""
+        began, failed = time.monotonic(), check()
+        self.offers.ready -= failed.keys()
+        failed = dict.fromkeys(nodes - self.offers.ready, LATE) | failed
+        self._troubles.after_check(failed, time.monotonic() - began)
+
+    def _away(self, grid: Grid, members: set[int], most_failures: int) -> dict[str, str]:
+        found = {}
+        for node, where in _whereabouts(grid, members - self.offers.ready).items():
+            cause, failures = self._troubles.cause(node), self._troubles.failures(node)
+            if failures >= most_failures:
+                cause += (
+                    f", in {failures} attempts running. Once that is mended, restart its "
+                    "`hushfed join`; or revoke it, or cancel the run"
+                )
+            found[self.names[node]] = where if where == _OFFLINE else cause or where
+        return found
 
     def _known(self, grid: Grid) -> Mapping[int, str]:
         if self._enrolled:
@@ -143,3 +186,9 @@ class Attendance:
             log.warning("%s", reason)
             self._logged = reason
         self._pause(reason)
+
+
+def _whereabouts(grid: Grid, nodes: Collection[int]) -> dict[int, str]:
+    """Of sites that have not accepted the plan, and have not refused it."""
+    online, free = online_nodes(grid), set(grid.get_node_ids())
+    return {n: LATE if n in free else _BUSY if n in online else _OFFLINE for n in nodes}

@@ -43,6 +43,8 @@ def finished_run(
         releases=plan.releases,
         sites=sites,
         history=progress.history,
+        other_attempts=progress.other_attempts,
+        left_out=progress.left_out,
         stopped=stopped,
         seeded=seeded,
     )

@@ -27,7 +27,8 @@ class Offers:
 
     def make(self, grid: Grid, nodes: Collection[int], timeout: float) -> dict[int, str]:
         """Returns the refusals."""
-        self._agreed -= set(nodes)
+        if not self._agreed.isdisjoint(nodes):
+            self._agreed = set()
         return self._ask(grid, Request(self.plan.text), nodes, timeout)
 
     def trust(self) -> Trust:
@@ -39,7 +40,10 @@ class Offers:
         return not self._masked or self._agreed == self.ready
 
     def agree(self, grid: Grid, timeout: float) -> dict[int, str]:
-        """Show the ready sites their roster, so that one that objects does not waste an attempt."""
+        """Show the ready sites their roster, so that one that objects does not waste an attempt.
+
+        Returns the refusals. A site that gives no answer is no longer ready, and has not refused.
+        """
         nodes, honest = (
             sorted(self.ready),
             honest_counts(self._ready_terms(), self.plan.study.colluders),
@@ -51,7 +55,7 @@ class Offers:
         self.ready.clear()
         refusals = self._ask(grid, Request(self.plan.text, roster=self.roster.text), nodes, timeout)
         self._agreed = set(nodes) if len(self.ready) == len(nodes) else set()
-        return dict.fromkeys(set(nodes) - self.ready, "it did not answer in time") | refusals
+        return refusals
 
     def _ready_terms(self) -> dict[str, SiteTerms]:
         return {self._fingerprints[node]: self._terms[node] for node in self.ready}

@@ -13,13 +13,11 @@ from hushfed.task.protocol.receipt import Receipt
 
 
 def collect_receipts(
-    grid: Grid, plan: Plan, nodes: Collection[int], timeout: float, result: str = ""
+    grid: Grid, plan: Plan, nodes: Collection[int], timeout: float, result: str | None = None
 ) -> dict[int, Receipt]:
-    """With the hash of the run's `result`, these are the final ones."""
-    content, receipts = (
-        Request(plan.text, receipt=True, result=result, last=bool(result)).content(),
-        {},
-    )
+    """With `result`, these are the last ones. It is the result's hash, or "" if there is none."""
+    request = Request(plan.text, receipt=True, result=result or "", last=result is not None)
+    content, receipts = request.content(), {}
     requests = [Message(content, node, MessageType.QUERY, ttl=timeout) for node in nodes]
     for reply in grid.send_and_receive(requests, timeout=timeout):
         with suppress(ValueError):  # a run is still good without one, and `verify` says so

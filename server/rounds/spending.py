@@ -1,24 +1,36 @@
 """A run's ε so far, for its history and its progress."""
 
 import math
+from collections.abc import Sequence
+from typing import Any
 
 from hushfed.dp.gate import Gate
+from hushfed.task.jobs.job import Stage
 
 # Asking the accountant costs more than a small round, so it is asked this often in a stage.
 _UPDATES = 10
 
 
 class Spending:
-    """`epsilon` is an upper bound: it counts the attempts up to the next update as made."""
+    def __init__(self, gate: Gate, stages: Sequence[Stage[Any]]) -> None:
+        self._gate, self._epsilon = gate, 0.0
+        self._steps = {
+            s.name: math.ceil(s.attempts / _UPDATES) if s.has_rounds else s.attempts for s in stages
+        }
+        self._counted = dict.fromkeys(self._steps, 0)
 
-    def __init__(self) -> None:
-        self.epsilon = 0.0
-        self._covered = "", 0  # a stage, and how many of its attempts `epsilon` leaves out
+    @property
+    def epsilon(self) -> float:
+        """An upper bound: it counts a stage's attempts up to the next update as made.
 
-    def update(self, gate: Gate, stage: str, rounds: int | None) -> None:
-        """Call it after each attempt. `rounds` is the stage's number of rounds, if it has any."""
-        remaining = gate.remaining(stage)
-        if self._covered[0] != stage or remaining < self._covered[1]:
-            ahead = min(math.ceil(rounds / _UPDATES) - 1, remaining) if rounds else remaining
-            self.epsilon = gate.spent_epsilon({stage: ahead})
-            self._covered = stage, remaining - ahead
+        It follows from the ledger alone, so neither a restart nor an early end can lower it.
+        """
+        gate = self._gate
+        ahead = {
+            stage: min(-gate.used(stage) % step, gate.remaining(stage))
+            for stage, step in self._steps.items()
+        }
+        counted = {stage: gate.used(stage) + more for stage, more in ahead.items()}
+        if counted != self._counted:
+            self._counted, self._epsilon = counted, gate.spent_epsilon(ahead)
+        return self._epsilon

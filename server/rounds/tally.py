@@ -1,31 +1,36 @@
 """Checking the sites' replies to one attempt, and adding them up."""
 
 import logging
-from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 from flwr.app import Message, RecordDict
 
 from hushfed.dp.mechanisms.masks import Ring
 from hushfed.protos.messages import Failure, sum_in
+from hushfed.server.rounds.plausible import MAX_UNITS, is_possible, most_units
 from hushfed.task.model import Vector
+from hushfed.task.results.record import IMPOSSIBLE_SUM
 
 log = logging.getLogger("hushfed.coordinator")
-
-# No honest sum is larger than this many bounds, and none this small can overflow the total.
-MAX_UNITS = 1e10
 
 
 @dataclass(frozen=True)
 class Expected:
-    """What a reply to one attempt must be, and the type in which the replies add up."""
+    """What a reply to one attempt must be, and the type in which the replies add up.
+
+    `deviation` is that of the noise in one site's sum, and `units` has the most that can be in it.
+    """
 
     group: str
     size: int
     bound: float
     ring: Ring | None = None
     by_site: bool = False
+    deviation: float = 0.0
+    starts_with_count: bool = False
+    units: Mapping[int, float] = field(default_factory=dict)
 
     def zeros(self) -> Vector:
         return np.zeros(self.size, self.ring.dtype if self.ring else np.float64)
@@ -37,9 +42,14 @@ class Expected:
         typed = values.dtype == self.ring.dtype if self.ring else values.dtype.kind == "f"
         if len(values) != self.size or not typed:
             raise ValueError("the sum has the wrong size or type")
-        limit = MAX_UNITS * self.bound
-        if not self.ring and not (values.max() <= limit and values.min() >= -limit):
-            raise ValueError("the sum is not finite, or impossibly large")
+        if self.ring:
+            return values
+        if self.starts_with_count:
+            units = most_units(values[0], self.deviation)
+        else:
+            units = self.units.get(reply.metadata.src_node_id, MAX_UNITS)
+        if not is_possible(values, units, self.bound, self.deviation):
+            raise ValueError(IMPOSSIBLE_SUM)
         return values
 
 
@@ -56,6 +66,7 @@ class Tally:
         self.present: set[int] = set()
         self.failures: dict[int, str] = {}
         self.sums: dict[int, Vector] = {}  # kept only for a release site by site
+        self.counts: dict[int, float] = {}  # the most units at each site, if its sum tells
 
     def count(self, replies: Iterable[Message]) -> None:
         group = self.expected.group
@@ -74,6 +85,8 @@ class Tally:
                 self.present.add(node)
                 if self.expected.by_site:
                     self.sums[node] = values
+                elif self.expected.starts_with_count and not self.expected.ring:
+                    self.counts[node] = most_units(values[0], self.expected.deviation)
 
     def merge(self, part: "Tally") -> None:
         heard = part.present | part.failures.keys()
@@ -84,6 +97,7 @@ class Tally:
         self.present |= part.present
         self.failures |= part.failures
         self.sums |= part.sums
+        self.counts |= part.counts
 
 
 @dataclass(frozen=True)

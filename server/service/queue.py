@@ -6,109 +6,26 @@ import time
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal
 
 from hushfed.dp.errors import PrivacyBudgetExhausted
 from hushfed.dp.ledger import Ledger, LedgerError
-from hushfed.protos.admin_pb2 import RunStatus
 from hushfed.server.service.gateway import Gateway
+from hushfed.server.service.queued_run import Ending, Outcome, QueuedRun, SubmittedPlan
 from hushfed.server.strategy import PrivateStrategy, Progress
-from hushfed.task.errors import InputError, Refused
+from hushfed.task.errors import Blocked, InputError, Refused
 from hushfed.task.files import replace_file
 from hushfed.task.model import Model
 from hushfed.task.plugins import allowed_model
-from hushfed.task.protocol.plan import Plan, make_plan
-from hushfed.task.state import read_document, write_document
-from hushfed.task.validation import Document
+from hushfed.task.protocol.plan import Plan
+from hushfed.task.state import write_document
 
 log = logging.getLogger("hushfed.coordinator")
 
 _RETRY_SECONDS = 2.0
-Ending = Literal["finished", "cancelled", "refused", "failed"]
-
-
-class SubmittedPlan(Document):
-    """The content of `plan.json`."""
-
-    format: Literal[1] = 1
-    submitted: float
-    plan: Plan
-
-
-class Outcome(Document):
-    """The content of `outcome.json`, which a run has once it has ended."""
-
-    format: Literal[1] = 1
-    state: Ending
-    detail: str = ""
-    round: int = 0
-    epsilon: float = 0
 
 
 class Interrupted(Exception):
     """The run was cancelled, or the coordinator is stopping."""
-
-
-class QueuedRun:
-    """One run's folder and status."""
-
-    def __init__(self, folder: Path) -> None:
-        self.folder, self.result = folder, folder / "result"
-        submitted = read_document(SubmittedPlan, folder / "plan.json")
-        ended = (folder / "outcome.json").exists()
-        if not (ended or submitted.plan.is_current or _has_spent(folder)):
-            submitted = _planned_anew(folder, submitted)
-        self.submitted_at, plan = submitted.submitted, submitted.plan
-        self.plan = plan
-        self.status = RunStatus(
-            id=plan.run, title=plan.study.title or "", state="queued", rounds=plan.rounds
-        )
-        self.status.planned_epsilon, self.status.delta = plan.epsilon(), plan.study.delta
-        self.ended, self.cancelled = False, (folder / "cancel").exists()
-        if ended:
-            self.show_end(read_document(Outcome, folder / "outcome.json"))
-        elif (folder / "checkpoint.safetensors").exists():  # until its ledger says better
-            self.show(epsilon=self.status.planned_epsilon)
-
-    def show(self, **changes: Any) -> None:
-        """Readers get a whole status or the one before it, never one half changed."""
-        fields = {field.name: value for field, value in self.status.ListFields()}
-        self.status = RunStatus(**fields | changes)
-
-    def show_end(self, outcome: Outcome) -> None:
-        self.show(**outcome.model_dump(exclude={"format"}), has_result=self.result.exists())
-        self.ended = True
-
-
-def _has_spent(folder: Path) -> bool:
-    try:
-        with Ledger(folder / "ledger.sqlite", create=False) as ledger:
-            return ledger.head[0] > 0
-    except LedgerError:
-        return True  # the run is then blocked, and says why
-
-
-def _planned_anew(folder: Path, earlier: SubmittedPlan) -> SubmittedPlan:
-    """A run that an earlier release queued, and never began, gets today's stages for its study."""
-    plan = Plan(
-        run=earlier.plan.run,
-        study=earlier.plan.study,
-        releases=make_plan(earlier.plan.study).releases,
-    )
-    (folder / "checkpoint.safetensors").unlink(missing_ok=True)
-    write_document(
-        folder / "plan.json", submitted := SubmittedPlan(submitted=earlier.submitted, plan=plan)
-    )
-    return submitted
-
-
-def _opened(folder: Path) -> QueuedRun | None:
-    """One damaged run does not keep the coordinator from starting."""
-    try:
-        return QueuedRun(folder)
-    except InputError as error:
-        log.error("set run %s aside: %s", folder.name, error)
-        return None
 
 
 class RunQueue:
@@ -122,7 +39,13 @@ class RunQueue:
             models,
         )
         folder.mkdir(exist_ok=True)
-        found = filter(None, (_opened(path.parent) for path in folder.glob("*/plan.json")))
+        found, self._damaged = [], dict[str, str]()
+        for path in folder.glob("*/plan.json"):
+            try:
+                found.append(QueuedRun(path.parent))
+            except InputError as error:  # one damaged run does not keep the others from going on
+                log.error("set run %s aside: %s", path.parent.name, error)
+                self._damaged[path.parent.name] = f"{error}. Restore it, and restart"
         self.runs = {
             entry.status.id: entry for entry in sorted(found, key=lambda r: r.submitted_at)
         }
@@ -131,6 +54,8 @@ class RunQueue:
         self._active: QueuedRun | None = None
 
     def find(self, run: str) -> QueuedRun:
+        if run in self._damaged:
+            raise InputError(self._damaged[run])
         if run not in self.runs:
             raise InputError(f"there is no run {run!r}; `hushfed status` lists them")
         return self.runs[run]
@@ -183,19 +108,13 @@ class RunQueue:
                 continue
             try:
                 self._carry_out(entry)
-            except (LedgerError, OSError, PrivacyBudgetExhausted) as error:
+            except (Blocked, LedgerError, OSError, PrivacyBudgetExhausted) as error:
                 if entry.cancelled:
                     self._end(entry, "cancelled", str(error))
                 else:
                     self._block(entry, error)
-            except InputError as error:
-                spent = ". What the sites reserved stays spent" if entry.status.epsilon else ""
-                self._end(entry, "failed", f"{error}{spent}")
-            except Exception:
-                log.exception("run %s failed", entry.status.id)
-                self._end(
-                    entry, "failed", "an internal error; the coordinator's log has the details"
-                )
+            except Exception as error:
+                self._end(entry, "failed", _failure(entry, error))
 
     def _carry_out(self, entry: QueuedRun) -> None:
         def check() -> None:
@@ -216,7 +135,8 @@ class RunQueue:
             time.sleep(0.05)
 
         def progress(step: Progress) -> None:
-            entry.show(state="running", detail="", **vars(step))
+            entry.show_spent(step.round, step.epsilon)
+            entry.show(state="running", detail="", purpose=step.purpose)
             check()
 
         def finish() -> None:
@@ -230,11 +150,15 @@ class RunQueue:
                 except OSError as error:
                     self._block(entry, error)
 
+        try:
+            model = self._model(entry.plan)
+        except InputError as error:  # it was allowed when the run was submitted
+            raise Blocked(str(error)) from None
         with Ledger(entry.folder / "ledger.sqlite", create=False) as ledger:
             strategy = PrivateStrategy(
                 entry.plan,
                 ledger,
-                model=self._model(entry.plan),
+                model=model,
                 checkpoint=entry.folder / "checkpoint.safetensors",
                 enrolled=self._gateway.registry.names,
                 pause=pause,
@@ -242,26 +166,34 @@ class RunQueue:
                 on_receipts=self._gateway.receipts.keep,
                 on_progress=progress,
             )
-            entry.show(round=strategy.rounds_used, epsilon=strategy.gate.spent_epsilon())
+            entry.show_spent(strategy.rounds_used, strategy.epsilon)
             if entry.status.state == "queued":
                 entry.show(state="running", detail="")
             ending: Ending = "finished" if entry.plan.is_current else "cancelled"
+            reason = ""
             try:
                 finish()
             except Interrupted:
                 if not entry.cancelled:
                     strategy.save()
                     return
-                ending, strategy.stopped = "cancelled", "it was cancelled"
+                ending, reason = "cancelled", "it was cancelled"
             except Refused as refusal:
-                ending, strategy.stopped = "refused", str(refusal)
-            if (strategy.history or ending == "finished") and not entry.result.exists():
+                ending, reason = "refused", str(refusal)
+            except (Blocked, LedgerError, PrivacyBudgetExhausted):
+                raise
+            except Exception as error:
+                ending, reason = "failed", _failure(entry, error)
+            if reason:
+                strategy.end(self._grid, reason)
+            entry.show_spent(strategy.rounds_used, strategy.epsilon)
+            counted = any(not attempt.lost for attempt in strategy.history)
+            if (counted or ending == "finished") and not entry.result.exists():
                 strategy.run().save(entry.result)
-            entry.show(round=strategy.rounds_used, epsilon=strategy.gate.spent_epsilon())
             self._end(entry, ending, strategy.stopped or "")
 
     def _block(self, entry: QueuedRun, error: Exception) -> None:
-        """A full disk or a damaged ledger: release nothing, and try again until it is mended."""
+        """A full disk, a damaged file or a missing model: release nothing, and keep trying."""
         if entry.status.detail != str(error):
             log.error(
                 "run %s is blocked: %s", entry.status.id, error, extra={"run": entry.status.id}
@@ -286,3 +218,11 @@ class RunQueue:
             detail and f": {detail}",
             extra={"run": entry.status.id},
         )
+
+
+def _failure(entry: QueuedRun, error: Exception) -> str:
+    if not isinstance(error, InputError):
+        log.error("run %s failed", entry.status.id, exc_info=error)
+        return "an internal error; the coordinator's log has the details"
+    spent = ". The sites are charged only for what they answered" if entry.status.epsilon else ""
+    return f"{error}{spent}"

@@ -26,12 +26,15 @@ class Statistic(ABC):
     """A sum of `size` values, to which one row adds a vector no longer than `bound`.
 
     The site computes the sum and the noise is scaled by the same object's bound, so the two cannot
-    drift apart. `dtype` is the type in which an exact sum is sent.
+    drift apart. `dtype` is the type in which an exact sum is sent. With `starts_with_count`,
+    every row that adds anything adds 1 to the first value: the coordinator can then tell a sum that
+    is impossible, and from a count of all units, any later one.
     """
 
     size: int
     bound: float
     dtype: np.dtype[Any] = np.dtype(np.float64)
+    starts_with_count: bool = False
 
     @abstractmethod
     def total(self, sample: Records) -> Vector:

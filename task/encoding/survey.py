@@ -39,6 +39,8 @@ class Histograms:
 class Survey(Statistic):
     """Each unit adds 1 to one cell of each histogram, so its norm is √(histograms)."""
 
+    starts_with_count = True
+
     def __init__(self, study: Study) -> None:
         self.numbers = [i for i, c in enumerate(study.numbers.values()) if not c.range]
         if study.regression and not study.label_range:

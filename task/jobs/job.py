@@ -120,6 +120,10 @@ class Learner(ABC):
         """Take in the answer to the stage's latest question."""
         self.releases[stage].append(release)
 
+    def forget(self, stage: str, place: int) -> None:
+        """Drop one release of a stage that counts all units, as that stage ends: it was false."""
+        del self.releases[stage][place]
+
     def parameters(self) -> Vector | None:
         """The model so far, for Flower's `Result`."""
         return None

@@ -63,7 +63,13 @@ class Display:
 
 
 class JobResult(ABC):
-    """All of it comes from releases, so all of it is public."""
+    """All of it comes from releases, so all of it is public.
+
+    `figures_from` names the stage that its displayed table comes from, so that a reader can be told
+    if that stage lacked a site.
+    """
+
+    figures_from: str = ""
 
     @property
     @abstractmethod

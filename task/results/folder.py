@@ -18,6 +18,7 @@ from hushfed.task.plugins import allowed_model
 from hushfed.task.protocol.receipt import Seal
 from hushfed.task.results.record import FORMAT, RunRecord
 from hushfed.task.results.spreadsheet import as_text, write_csv
+from hushfed.task.results.turnout import turnout
 from hushfed.task.study.file import study_toml
 from hushfed.task.validation import explained
 
@@ -25,7 +26,7 @@ MAX_FILE_BYTES = 1 << 30
 RECORD, ARRAYS, LEDGER, STUDY, SEAL = (
     "run.json", "model.safetensors", "ledger.jsonl", "study.toml", "seal.json"
 )  # fmt: skip
-HISTORY, REPORTS = "history.csv", ("report.html", "report.json")
+HISTORY, STAGES, REPORTS = "history.csv", "stages.csv", ("report.html", "report.json")
 
 Files = Mapping[str, bytes]
 
@@ -43,14 +44,27 @@ def content_files(record: RunRecord, result: JobResult, ledger: bytes) -> dict[s
 
 
 def csv_files(record: RunRecord, result: JobResult) -> dict[str, bytes]:
-    sites = len(record.sites)
-    history = (
-        (r.number, r.epsilon, r.clip, sites - len(r.absent), "; ".join(r.absent))
-        for r in record.history
-    )
-    return {HISTORY: _csv(["round", "epsilon", "clip", "sites", "absent"], history)} | {
+    return _history_files(record) | {
         f"{name}.csv": _csv(list(rows[0]) if rows else [], (row.values() for row in rows))
         for name, rows in result.tables().items()
+    }
+
+
+def _history_files(record: RunRecord) -> dict[str, bytes]:
+    header, sites = ["round", "epsilon", "clip", "sites", "absent"], len(record.sites)
+    rounds = [
+        [r.number, r.epsilon, r.clip, sites - len(r.absent), "; ".join(r.absent)]
+        for r in record.history
+    ]
+    if record.format == 1:
+        return {HISTORY: _csv(header, rounds)}
+    for row, attempt in zip(rounds, record.history, strict=True):
+        faults = (f"{site}: {why}" for site, why in attempt.faults.items())
+        row += [int(not attempt.lost), "; ".join(filter(None, [attempt.lost, *faults]))]
+    stages = ((s.stage, s.planned, s.made, s.counted, s.epsilon, s.who) for s in turnout(record))
+    return {
+        HISTORY: _csv([*header, "counted", "why"], rounds),
+        STAGES: _csv(["stage", "planned", "made", "counted", "epsilon", "sites"], stages),
     }
 
 

@@ -1,7 +1,6 @@
 """The privacy report: a run's record, set out for the person who must approve its result."""
 
 import json
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import asdict
 from importlib.resources import files
@@ -18,6 +17,7 @@ from hushfed.task.results.epsilon_chart import epsilon_chart
 from hushfed.task.results.record import FORMAT, RunRecord
 from hushfed.task.results.small_charts import small_chart
 from hushfed.task.results.tradeoff import TradeOff, trade_off
+from hushfed.task.results.turnout import attendance, extent, run_warnings, turnout, turnout_warnings
 
 _FLAGGED = (0.001, 0.01, 0.1)  # the attacker's false-positive rates that the report lists
 
@@ -36,14 +36,25 @@ def report_files(
             **record.model_dump(include={"simulated", "seeded", "finished", "stopped"}),
             **figures,
             **result.facts.model_dump(mode="json"),
-            "warnings": result.warnings(),
-            "rounds": len(record.history),
-            "attendance": attendance(record),
+            "warnings": run_warnings(record, result),
+            "rounds": len(record.counted_rounds),
+            "attempts": record.attempts,
+            "attendance": attendance(record.sites, record.counted_rounds),
+            "left_out": record.left_out,
+            "stages": [asdict(stage) | {"who": stage.who} for stage in turnout(record)],
             **record.model_dump(include={"coordinator", "versions"}),
             "hashes": dict(sorted(hashes.items())),
         },
     }
-    return rendered(facts, "", charts=charts, display=result.display(), custom=record.study.custom)
+    return rendered(
+        facts,
+        "",
+        charts=charts,
+        display=result.display(),
+        custom=record.study.custom,
+        extent=extent(record),
+        events=dict(turnout_warnings(record, result.figures_from)),
+    )
 
 
 def accounting(record: RunRecord) -> tuple[dict[str, Any], dict[str, str]]:
@@ -68,12 +79,6 @@ def accounting(record: RunRecord) -> tuple[dict[str, Any], dict[str, str]]:
         "methods": {name: ceiling(epsilon_of(releases, delta, name)) for name in METHODS},
     }
     return figures, {"attack": _attack_chart(attack), "epsilon": epsilon_chart(record.planned())}
-
-
-def attendance(record: RunRecord) -> dict[str, int]:
-    """How many rounds each site answered."""
-    absences = Counter(site for entry in record.history for site in entry.absent)
-    return {site: len(record.history) - absences[site] for site in record.sites}
 
 
 def rendered(facts: dict[str, Any], folder: str, **extras: Any) -> dict[str, bytes]:

@@ -8,7 +8,8 @@ from collections.abc import Mapping
 
 from hushfed.task.figures import ceiling
 from hushfed.task.results.record import RunRecord
-from hushfed.task.results.report import accounting, attendance, rendered
+from hushfed.task.results.report import accounting, rendered
+from hushfed.task.results.turnout import attendance
 
 
 def report_files_1(
@@ -33,7 +34,7 @@ def report_files_1(
             **{key: found[key] or {} for key in ("private_metrics", "test_metrics")},
             **{key: found[key] for key in ("unlearned", "faint")},
             "rounds": len(record.history),
-            "attendance": attendance(record),
+            "attendance": attendance(record.sites, record.history),
             "coordinator": record.coordinator,
             "versions": record.versions,
             "hashes": dict(sorted(hashes.items())),

@@ -33,6 +33,7 @@ from hushfed.task.results.folder import (
     read_folder,
 )
 from hushfed.task.results.record import RunRecord
+from hushfed.task.results.turnout import run_warnings, turnout
 from hushfed.task.study import Study
 from hushfed.task.tables import DateOrder, DecimalMark, Table, category_key
 
@@ -160,7 +161,8 @@ class Run:
     @property
     def warnings(self) -> list[dict[str, str]]:
         """Each has a `code` and a `message`. There are none if all went as planned."""
-        return [{"code": code, "message": text} for code, text in self.result.warnings().items()]
+        found = run_warnings(self.record, self.result)
+        return [{"code": code, "message": text} for code, text in found.items()]
 
     def summary(self) -> dict[str, Any]:
         """Return what a command prints of the run with `--json`."""
@@ -174,8 +176,10 @@ class Run:
             "accounting": self.study.accounting,
             "trust": self.study.trust,
             "observers": record.observers,
-            "rounds": len(record.history),
+            "rounds": len(record.counted_rounds),
             "sites": list(record.sites),
+            "left_out": record.left_out,
+            "stages": [asdict(stage) for stage in turnout(record)],
             "releases": self.releases,
             "stopped": record.stopped,
             "warnings": self.warnings,

@@ -45,6 +45,8 @@ class CellCounts(Statistic):
         ValueError: If the query names a column or a code that the study does not have.
     """
 
+    starts_with_count = True
+
     def __init__(self, study: Study, asked: Mapping[int, tuple[int, ...]]) -> None:
         self._columns, self._asked = list(screened_columns(study).values()), asked
         self._numbers, self._label = len(study.numbers), len(study.columns)

@@ -15,6 +15,7 @@ from hushfed.task.jobs.train.additive.sections import sections
 from hushfed.task.jobs.train.additive.stored import stored_arrays
 from hushfed.task.jobs.train.metrics.estimate import Estimate
 from hushfed.task.jobs.train.metrics.exact import exact_metrics
+from hushfed.task.jobs.train.metrics.query import EVALUATION
 from hushfed.task.model import Model, Vector
 from hushfed.task.models.predictor import Predictor
 from hushfed.task.models.terms import Terms
@@ -50,6 +51,8 @@ class TrainingFacts(Document):
 
 
 class TrainedModel(JobResult):
+    figures_from = EVALUATION
+
     def __init__(
         self, study: Study, facts: TrainingFacts, parameters: Vector, custom: Model | None
     ) -> None:

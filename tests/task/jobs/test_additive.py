@@ -181,7 +181,7 @@ LOST = {
     ids=[*LOST, "all the scales, declared"],
 )
 def test_lost_attempts_still_leave_a_model(lost, columns, monkeypatch):
-    monkeypatch.setattr("hushfed.server.rounds.attendance._LONGEST_REST", 0)
+    monkeypatch.setattr("hushfed.server.rounds.troubles._LONGEST_REST", 0)
     (stage, numbers), seen = LOST[lost], []
 
     def lose(message, reply):

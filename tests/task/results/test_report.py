@@ -12,7 +12,7 @@ from hushfed.dp.release import Release
 from hushfed.task.jobs.train.result import TrainedModel
 from hushfed.task.protocol.plan import make_plan
 from hushfed.task.protocol.receipt import Receipt, TermsUsed
-from hushfed.task.results.record import Round
+from hushfed.task.results.record import PastAttempt
 from hushfed.task.results.report import report_files
 from hushfed.task.results.tradeoff import trade_off
 
@@ -46,7 +46,11 @@ def deployed(run, name="north", **fields):
         max_delta=1e-5,
         fingerprint="ab" * 32,
     )
-    history = (Round(1, 0.1, 1), Round(2, 0.2, 1, ("south",)), Round(3, 0.3, 1, ("south",)))
+    history = (
+        PastAttempt(1, 0.1, 1),
+        PastAttempt(2, 0.2, 1, ("south",)),
+        PastAttempt(3, 0.3, 1, ("south",)),
+    )
     return changed(
         run,
         simulated=False,

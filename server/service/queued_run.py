@@ -1,0 +1,106 @@
+"""One run's folder at the coordinator, and its status."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Literal
+
+from hushfed.dp.ledger import Ledger, LedgerError
+from hushfed.protos.admin_pb2 import RunStatus
+from hushfed.task.errors import InputError
+from hushfed.task.protocol.plan import Plan, make_plan
+from hushfed.task.state import read_document, write_document
+from hushfed.task.validation import Document
+
+Ending = Literal["finished", "cancelled", "refused", "failed"]
+
+
+class SubmittedPlan(Document):
+    """The content of `plan.json`."""
+
+    format: Literal[1] = 1
+    submitted: float
+    plan: Plan
+
+
+class Outcome(Document):
+    """The content of `outcome.json`, which a run has once it has ended."""
+
+    format: Literal[1] = 1
+    state: Ending
+    detail: str = ""
+    round: int = 0
+    epsilon: float = 0
+
+
+class SpentSoFar(Document):
+    """The content of `spent.json`: what was last shown, for while the ledger is not open."""
+
+    format: Literal[1] = 1
+    round: int
+    epsilon: float
+
+
+class QueuedRun:
+    """One run's folder and status."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.result = folder, folder / "result"
+        submitted = read_document(SubmittedPlan, folder / "plan.json")
+        ended = (folder / "outcome.json").exists()
+        if not (ended or submitted.plan.is_current or _has_spent(folder)):
+            submitted = _planned_anew(folder, submitted)
+        self.submitted_at, plan = submitted.submitted, submitted.plan
+        self.plan = plan
+        self.status = RunStatus(
+            id=plan.run, title=plan.study.title or "", state="queued", rounds=plan.rounds
+        )
+        self.status.planned_epsilon, self.status.delta = plan.epsilon(), plan.study.delta
+        self.ended, self.cancelled = False, (folder / "cancel").exists()
+        with suppress(InputError):  # without it, the run's ledger tells once its turn comes
+            spent = read_document(SpentSoFar, folder / "spent.json")
+            self.show(round=spent.round, epsilon=spent.epsilon)
+        if ended:
+            try:
+                self.show_end(read_document(Outcome, folder / "outcome.json"))
+            except InputError as error:
+                self.show(state="damaged", detail=str(error), has_result=self.result.exists())
+                self.ended = True
+
+    def show(self, **changes: Any) -> None:
+        """Readers get a whole status or the one before it, never one half changed."""
+        fields = {field.name: value for field, value in self.status.ListFields()}
+        self.status = RunStatus(**fields | changes)
+
+    def show_spent(self, rounds: int, epsilon: float) -> None:
+        if epsilon > self.status.epsilon:  # some fifteen times in a run
+            with suppress(OSError):
+                write_document(
+                    self.folder / "spent.json", SpentSoFar(round=rounds, epsilon=epsilon)
+                )
+        self.show(round=rounds, epsilon=max(epsilon, self.status.epsilon))
+
+    def show_end(self, outcome: Outcome) -> None:
+        self.show(**outcome.model_dump(exclude={"format"}), has_result=self.result.exists())
+        self.ended = True
+
+
+def _has_spent(folder: Path) -> bool:
+    try:
+        with Ledger(folder / "ledger.sqlite", create=False) as ledger:
+            return ledger.head[0] > 0
+    except LedgerError:
+        return True  # the run is then blocked, and says why
+
+
+def _planned_anew(folder: Path, earlier: SubmittedPlan) -> SubmittedPlan:
+    """A run that an earlier release queued, and never began, gets today's stages for its study."""
+    plan = Plan(
+        run=earlier.plan.run,
+        study=earlier.plan.study,
+        releases=make_plan(earlier.plan.study).releases,
+    )
+    (folder / "checkpoint.safetensors").unlink(missing_ok=True)
+    write_document(
+        folder / "plan.json", submitted := SubmittedPlan(submitted=earlier.submitted, plan=plan)
+    )
+    return submitted
