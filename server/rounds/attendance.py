@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
 
@@ -60,13 +61,17 @@ class Attendance:
         """Offer the plan until enough sites accept it, or too many refuse."""
         began = time.monotonic()
         refused: dict[int, str] = {}
-        ask_again = 0.0
+        ask_again, silences = 0.0, Counter[int]()
         while True:
             connected, known = set(grid.get_node_ids()), self._known(grid)
             needed = self._least or max(len(known), 1)
             unasked = (connected & known.keys()) - self.offers.ready - refused.keys()
+            # One that takes offers and keeps missing the roster must not hold the others up.
+            silent = {node for node, times in silences.items() if times > 1}
+            if len(self.offers.ready) >= needed:
+                unasked -= silent
             if time.monotonic() < ask_again:
-                unasked -= self.offers.undecided
+                unasked -= self.offers.undecided | silent
             else:
                 ask_again = time.monotonic() + _ASK_AGAIN_SECONDS
             refused |= self.offers.make(grid, unasked, timeout)
@@ -82,9 +87,10 @@ class Attendance:
                 raise Refused(
                     f"the run needs {needed} sites (min_sites), and too many refused:", reasons
                 )
-            self.offers.ready = accepted
+            self.offers.ready = set(accepted)
             if len(accepted) >= needed and not patient and not self.offers.agreed():
                 refused |= self.offers.agree(grid, timeout)
+                silences.update(accepted - self.offers.ready)
                 continue
             undecided = self.offers.undecided & connected
             away = {
