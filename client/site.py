@@ -12,7 +12,8 @@ from hushfed.client.source import Source
 from hushfed.client.state.policy import Policy
 from hushfed.dp.mechanisms.randomness import SecureRandom
 from hushfed.protos.keys import Key, derived_key
-from hushfed.task.data.memory import keep_freed_memory
+from hushfed.protos.messages import Failure, Refusal
+from hushfed.task.data.memory import TooLarge, check_memory, keep_freed_memory
 from hushfed.task.data.records import Records
 from hushfed.task.jobs.table import job_for
 from hushfed.task.model import Model
@@ -90,7 +91,10 @@ class Site:
         return allowed_model(study.model, self.policy.models if self.policy else ())
 
     def prepared(self, plan: Plan) -> tuple[SiteData, Schedule | None]:
-        """The data for an admitted plan, and its schedule unless the coordinator is trusted."""
+        """The data for an admitted plan, and its schedule unless the coordinator is trusted.
+
+        Before anything is charged, it refuses a model that is too large, or data that has changed.
+        """
         if self._held is None or self._held[0] != plan.key:
             self._held = plan.key, *self._prepare(plan)
         return self._held[1:]
@@ -99,6 +103,11 @@ class Site:
         keep_freed_memory()
         study, source = plan.study, self._source
         job = job_for(study, self.model_for(study))
+        if self.guard:  # a simulation checks once for all its sites
+            try:
+                check_memory(job)
+            except TooLarge as error:
+                raise Refusal(Failure.MEMORY, error) from None
         read = source.read if isinstance(source, Source) else source
 
         def fresh_data() -> SiteData:
@@ -110,6 +119,9 @@ class Site:
             job.rehearse(data.records)
             return data, None
         policy = self.guard.folder.policy()
+        if source.touched():
+            with self.clock.reading(reading_tick(plan, 0, 0)):
+                source.check_unchanged()
         units = self.guard.size_bound(plan, source.outline.units, source.digest, self.random)
         rows = policy.max_rows if policy.unit else units
         with self.clock.reading(reading_tick(plan, rows, len(source.outline.columns))):

@@ -3,6 +3,7 @@
 import hashlib
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,12 +11,14 @@ from typing import Any
 import numpy as np
 
 from hushfed.client.state.policy import Policy
+from hushfed.protos.messages import Failure, Refusal
 from hushfed.task.data.arrays import is_loader, is_npz, is_pair, loaded
 from hushfed.task.data.reader import Outline, TableFile, outline_of, read_apart
 from hushfed.task.data.readings import kept_for, slow_readings
 from hushfed.task.data.records import Records, check_raw_targets, labelled
 from hushfed.task.data.sources import source_reader
 from hushfed.task.errors import InputError
+from hushfed.task.given import check_text
 from hushfed.task.study import Study
 from hushfed.task.tables import read_table
 
@@ -24,11 +27,17 @@ log = logging.getLogger("hushfed.site")
 
 @dataclass(frozen=True)
 class Source:
-    """`read` gives the records for a study. `digest` changes whenever the number of units may."""
+    """`read` gives the records for a study. `digest` changes whenever the number of units may.
+
+    `check_unchanged` refuses if the data is no longer what the site checked, and takes a time that
+    depends on its size. `touched` says at once whether it may have changed.
+    """
 
     read: Callable[[Study], Records]
     outline: Outline
     digest: str
+    touched: Callable[[], bool] = lambda: False
+    check_unchanged: Callable[[], None] = lambda: None
 
 
 def open_source(
@@ -40,6 +49,7 @@ def open_source(
     """
     if pair is None and policy.data is None:
         raise InputError("name this site's data with --data")
+    check_text("the data's path, which the site's policy keeps,", str(policy.data))
     in_memory = pair or is_npz(policy.data) or is_loader(policy.data)
     source = (
         _from_memory(pair or loaded(policy.data), policy, custom)
@@ -73,26 +83,43 @@ def _from_memory(data: Any, policy: Policy, custom: bool) -> Source:
 def _from_file(policy: Policy) -> Source:
     file = TableFile(**policy.model_dump(include=set(TableFile.model_fields)))
     # Taken first, so that an edit made during the check counts as a change.
-    checked = _digest(file.data) if file.data.is_file() else ""
+    stamp, checked = _stamp(file.data), _digest(file.data)
     outline, _, kept = read_apart(file)
 
     def check_unchanged() -> None:
         # Any change gets the same answer, so the answer says nothing of what the change was.
         if _digest(file.data) != checked:
-            raise InputError(f"{file.data} has changed since it was checked; restart `join`")
+            raise Refusal(
+                Failure.DATA_CHANGED,
+                f"{file.data} has changed since it was checked, or cannot be read; restart `join`",
+            )
 
     def read(study: Study) -> Records:
         check_unchanged()
         needed = kept_for(kept, filter(None, [*study.columns_used, study.unit]))
-        records = read_apart(file.model_copy(update={"study": study}), needed)[1]
-        check_unchanged()
+        try:
+            records = read_apart(file.model_copy(update={"study": study}), needed)[1]
+        finally:
+            check_unchanged()
         if dropped := outline.rows - int(labelled(records, study).sum()):
             log.warning("%s rows have no usable label or unit in this study", dropped)
         return records
 
-    return Source(read, outline, checked)
+    return Source(read, outline, checked, lambda: _stamp(file.data) != stamp, check_unchanged)
 
 
 def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    """Empty if there is no such file to read."""
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return hashlib.file_digest(file, "sha256").hexdigest()
+    return ""
+
+
+def _stamp(path: Path) -> tuple[int, ...]:
+    try:
+        found = path.stat()
+    except OSError:
+        return ()
+    return found.st_dev, found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns

@@ -1,5 +1,6 @@
 """Writing that a crash cannot leave half done."""
 
+import errno
 import os
 import shutil
 import tempfile
@@ -9,14 +10,47 @@ from pathlib import Path
 
 from hushfed.task.errors import InputError
 
+_SCRATCH = ".hushfed-"
+_LONGEST_NAME = "x" * 64  # longer than that of any file in a folder that Hushfed writes
+_DISK_FAULTS = errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO
+
 
 def check_free(folder: Path) -> None:
-    """Raise unless `folder` is absent or empty, and can be made. Call it before any long work."""
-    if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
-        raise InputError(f"{folder} already exists and is never overwritten; choose another")
-    parent = next(parent for parent in folder.resolve().parents if parent.exists())
+    """Raise unless `folder` is absent or empty, and can be made. Call it before any long work.
+
+    A full or failing disk is no fault of the input, so it gives an `OSError`.
+    """
+    try:
+        for path in (folder, *folder.parents):
+            if path.is_symlink() and not path.exists():
+                raise InputError(f"cannot make {folder}: {path} is a link that leads nowhere")
+        if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
+            raise InputError(f"{folder} already exists and is never overwritten; choose another")
+        _try_making(folder)
+    except OSError as error:
+        if error.errno in _DISK_FAULTS:
+            raise OSError(error.errno, error.strerror, str(folder)) from None
+        raise InputError(f"cannot make {folder}: {error.strerror}") from None
+
+
+def _try_making(folder: Path) -> None:
+    """Permissions do not tell of a read-only disk, a name's length or a mount point."""
+    whole = folder.resolve()
+    parent = next(parent for parent in whole.parents if parent.exists())
     if not (parent.is_dir() and os.access(parent, os.W_OK)):
         raise InputError(f"cannot make {folder}: {parent} is not a writable folder")
+    with tempfile.TemporaryDirectory(prefix=_SCRATCH, dir=parent) as scratch:
+        (trial := scratch / whole.relative_to(parent)).mkdir(parents=True)
+        (trial / _LONGEST_NAME).write_bytes(b"x")
+        if whole.exists():
+            try:
+                whole.rename(aside := Path(scratch).with_name(f"{Path(scratch).name}-aside"))
+                aside.rename(whole)
+            except OSError as error:
+                if error.errno != errno.EXDEV:  # an overlay cannot move it, but can remove it
+                    raise InputError(
+                        f"{folder} cannot be replaced ({error.strerror}); name a new folder in it"
+                    ) from None
 
 
 def write_folder(folder: Path, files: Mapping[str, bytes]) -> None:
@@ -24,7 +58,7 @@ def write_folder(folder: Path, files: Mapping[str, bytes]) -> None:
     check_free(folder)
     folder = folder.resolve()
     folder.parent.mkdir(parents=True, exist_ok=True)
-    scratch = Path(tempfile.mkdtemp(prefix=f".{folder.name}.", dir=folder.parent))
+    scratch = Path(tempfile.mkdtemp(prefix=_SCRATCH, dir=folder.parent))
     try:
         draft = scratch / "draft"
         draft.mkdir()

@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from hushfed.task.errors import InputError
+from hushfed.task.given import shown
 
 _MOST_PROBLEMS = 5
 
@@ -20,7 +21,8 @@ class Document(BaseModel):
     def _only_known_keys(cls, given: Any) -> Any:
         for key in given if isinstance(given, dict) else ():
             if key not in cls.model_fields:
-                raise ValueError(f"unknown key {key!r}{suggestion(str(key), cls.model_fields)}")
+                hint = suggestion(key, cls.model_fields) if isinstance(key, str) else ""
+                raise ValueError(f"unknown key {shown(key)}{hint}")
         return given
 
     def same_as(self, other: "Document") -> bool:
@@ -47,7 +49,9 @@ def explained(source: str) -> Iterator[None]:
         for problem in error.errors()[:_MOST_PROBLEMS]:
             key = ".".join(str(part) for part in problem["loc"])
             text = problem["msg"].removeprefix("Value error, ").replace("Input should", "must")
+            if problem["type"] == "string_unicode":
+                text = "must be UTF-8 text"
             if problem["type"] != "value_error" and isinstance(problem["input"], int | float | str):
-                text += f", not {problem['input']!r:.60}"
+                text += f", not {shown(problem['input'])}"
             problems.append(f"{key}: {text}" if key else text)
         raise InputError(f"{source}: " + "; ".join(problems)) from None

@@ -1,86 +1,29 @@
-"""The `hushfed` command. Each command imports what it needs, so that `--help` answers at once."""
+"""The `hushfed` command. Each command imports what it needs, so that `--help` answers at once.
 
-import gc
-import inspect
-import os
-from typing import Annotated
+This file imports nothing until `main` can catch a Ctrl-C.
+"""
 
-import typer
-
-from hushfed.cli import (
-    accounting,
-    audit,
-    coordinator,
-    evidence,
-    predict,
-    simulate,
-    site,
-    steward,
-    studies,
-    train,
-)
-from hushfed.cli.output import reporting_errors, say
-
-app = typer.Typer(
-    help="Train one model across sites, with a differential privacy guarantee for each person.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,  # a traceback's local variables could show records
-    rich_markup_mode=None,
-)
-
-for command in (
-    simulate.simulate,
-    studies.init,
-    studies.check,
-    accounting.plan,
-    accounting.epsilon,
-    predict.predict,
-    studies.example,
-    coordinator.coordinator,
-    coordinator.invite,
-    site.join,
-    train.train,
-    train.cancel,
-    coordinator.sites,
-    coordinator.revoke,
-    coordinator.status,
-    steward.budget,
-    steward.peers,
-    steward.approve,
-    steward.decline,
-    evidence.report,
-    evidence.verify,
-    audit.audit,
-):
-    # Left to itself, Click cuts the summary short with "...".
-    summary = (inspect.getdoc(command) or "").partition(". ")[0].rstrip(".")
-    app.command(short_help=f"{summary}.")(reporting_errors(command))
-
-
-def _say_version(asked: bool) -> None:
-    if asked:
-        from importlib.metadata import version
-
-        say(f"hushfed {version('hushfed')}")
-        raise typer.Exit
-
-
-@app.callback()
-def _shared(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_say_version, help="Show the version and exit.")
-    ] = False,
-) -> None:
-    pass
+INTERRUPTED = 130
 
 
 def main() -> None:
-    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its lines would break the JSON logs
-    # Collecting among the libraries' long-lived objects, while they load and again at exit,
-    # would take a tenth of a small run.
-    gc.set_threshold(50_000)
     try:
-        app(prog_name="hushfed")
-    finally:
-        gc.freeze()
+        from hushfed.cli.interrupts import ending_on_interrupt
+
+        with ending_on_interrupt():
+            from hushfed.cli.streams import guarded_streams
+
+            with guarded_streams():
+                from hushfed.cli.commands import run
+
+                run()
+    except KeyboardInterrupt:
+        raise SystemExit(INTERRUPTED) from None
+
+
+def __getattr__(name: str) -> object:
+    if name != "app":
+        raise AttributeError(f"module 'hushfed.cli' has no attribute {name!r}")
+    from hushfed.cli.commands import app
+
+    return app

@@ -6,6 +6,7 @@ import sys
 from datetime import UTC, datetime
 
 from hushfed.cli.output import plain
+from hushfed.cli.streams import do_without_stdout
 
 
 class _Lines(logging.Formatter):
@@ -22,6 +23,7 @@ class _Lines(logging.Formatter):
 
 
 def start_logging() -> logging.Logger:
+    do_without_stdout()
     handler, logger = logging.StreamHandler(), logging.getLogger("hushfed")
     handler.setFormatter(_Lines())
     logger.handlers = [handler]

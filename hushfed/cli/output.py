@@ -10,8 +10,10 @@ from typing import Any
 
 import typer
 
+from hushfed.cli.arguments import check_arguments, unusable_path
+
 BAD_INPUT, REFUSED = 2, 3
-_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def plain(text: object) -> str:
@@ -50,10 +52,10 @@ def reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
         logger = logging.getLogger("hushfed")
         logger.handlers, logger.propagate = [_Notes()], False
         try:
+            check_arguments(arguments)
             command(**arguments)
-        except BrokenPipeError:
-            raise  # Click ends quietly when the reader has gone
-        except Exception as error:
+        except Exception as raised:
+            error = unusable_path(arguments, raised) or raised
             code = _exit_code(error)
             if code is None:
                 raise

@@ -55,6 +55,7 @@ def simulate(
     from hushfed.simulation.simulate import prepare
     from hushfed.task.files import check_free
 
+    check_free(out or Path("runs", "new run"))
     simulation = prepare(
         data or None,
         study,
@@ -82,7 +83,6 @@ def simulate(
         date_order=date_order,
     )
     folder = out or Path("runs", simulation.plan.run)
-    check_free(folder)
     with progress_display() as show:
         run = simulation.run(show)
     run.save(folder)

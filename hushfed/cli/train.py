@@ -39,13 +39,32 @@ def train(
 ) -> None:
     """Train across the enrolled sites. The run goes on if this command is closed."""
     from hushfed.administer import administration, sites_to_await, submit
+    from hushfed.server.service.registry import MAX_SITES
+    from hushfed.task.data.memory import check_memory
     from hushfed.task.errors import InputError
     from hushfed.task.files import check_free
+    from hushfed.task.jobs.table import job_for
     from hushfed.task.protocol.plan import make_plan
     from hushfed.task.study.file import read_study
 
     hub = options.state_folder(state)
+    settings = {
+        "min_sites": min_sites,
+        "label": label,
+        "unit": unit,
+        "model": model,
+        "epsilon": epsilon,
+        "delta": delta,
+        "rounds": rounds,
+        "sampling_rate": sampling_rate,
+        "accounting": accounting,
+        "trust": trust,
+        "screening": screening,
+    }
     if attach and not study:
+        others = settings | {"ignore": ignore or None, "detach": detach or None}
+        if given := [name.replace("_", "-") for name, value in others.items() if value is not None]:
+            raise InputError(f"--attach follows a run as it was submitted; leave out --{given[0]}")
         check_free(out or Path("runs", attach))
         with administration(hub):
             pass
@@ -53,26 +72,17 @@ def train(
         return
     if attach or not study:
         raise InputError("give a study, or --attach with a run's id")
-    declared = read_study(study).without(ignore or ())
-    if min_sites is None and declared.min_sites is None:
-        min_sites = sites_to_await(hub)
-    plan = make_plan(
-        declared.replace(
-            min_sites=min_sites,
-            label=label,
-            unit=unit,
-            model=model,
-            epsilon=epsilon,
-            delta=delta,
-            rounds=rounds,
-            sampling_rate=sampling_rate,
-            accounting=accounting,
-            trust=trust,
-            screening=screening,
-        )
-    )
+    if detach and out:
+        raise InputError("--detach writes no folder; give --out later, to `hushfed train --attach`")
     if not detach:
-        check_free(out or Path("runs", plan.run))
+        check_free(out or Path("runs", "new run"))
+    declared = read_study(study).without(ignore or ()).replace(**settings)
+    if (least := declared.min_sites or 0) > MAX_SITES:
+        raise InputError(
+            f"min_sites is {least:,}, and a coordinator takes at most {MAX_SITES:,} sites"
+        )
+    check_memory(job_for(declared))  # the coordinator runs on this machine
+    plan = make_plan(declared.replace(min_sites=least or sites_to_await(hub)))
     for advice in submit(hub, plan.text):
         note(advice)
     note(f"Run {plan.run} is submitted. To come back to it: hushfed train --attach {plan.run}")
@@ -89,7 +99,7 @@ def cancel(
     state: options.State = None,
     as_json: options.Json = False,
 ) -> None:
-    """Stop a run. Its model so far is kept, and its budget is not refunded."""
+    """Stop a run. Its model so far is kept, and sites are charged only for what they answered."""
     from hushfed.administer import administration
     from hushfed.protos.admin_pb2 import RunId
 
@@ -125,8 +135,14 @@ def _see_through(hub: Path, run_id: str, folder: Path, as_json: bool) -> None:
         last = follow(hub, run_id, show)
     if not last.has_result:
         raise (InputError if last.state == "failed" else Refused)(last.detail or "it was cancelled")
-    write_folder(folder, fetch(hub, run_id))
-    run = load(folder)
+    files, whole = fetch(hub, run_id), folder.absolute()  # it may replace the current folder
+    try:
+        write_folder(folder, files)
+    except (InputError, OSError) as error:
+        raise InputError(
+            f"{error}. The coordinator keeps the run: hushfed train --attach {run_id} --out DIR"
+        ) from None
+    run = load(whole)
     if as_json:
         say_json(run.summary() | {"folder": str(folder)})
     else:

@@ -19,8 +19,11 @@ from hushfed.server import LocalGrid, PrivateStrategy
 from hushfed.server.strategy import Progress
 from hushfed.simulation.sites import Reading, Split, check_distinct, gather, public_rows
 from hushfed.task.data.arrays import check_one_input, is_pair
+from hushfed.task.data.memory import check_memory
 from hushfed.task.data.records import Records
 from hushfed.task.errors import InputError
+from hushfed.task.given import check_length
+from hushfed.task.jobs.table import job_for
 from hushfed.task.model import Model
 from hushfed.task.plugins import allowed_model
 from hushfed.task.protocol.plan import Plan, make_plan
@@ -111,6 +114,9 @@ def prepare(
     **settings: Any,
 ) -> Simulation:
     """Read the data, complete the study and plan the run. Nothing is released yet."""
+    own = {"sites": sites, "skew": skew, "seed": seed, "engine": engine, "site_column": site_column}
+    for name, value in (own | {"decimal": decimal, "date_order": date_order}).items():
+        check_length(name, value)
     grid_of = _engine(engine)
     custom = model if isinstance(model, Model) else None
     if not (custom or model is None or isinstance(model, str)):
@@ -121,6 +127,8 @@ def prepare(
     declared = declared.replace(trust=declared.trust or "central")  # it holds all the data anyway
     if hold_some_out and declared.holdout == "auto":  # to compare models on
         declared = declared.replace(holdout=0.1)
+    elif hold_some_out and not declared.holdout:
+        raise InputError("with holdout = 0 there are no rows to compare models on; give --test")
     if data is None:
         data, declared = _example(declared)
     if seed is not None:
@@ -139,6 +147,7 @@ def prepare(
         raise InputError(f"min_sites is {complete.min_sites}, and there are only {len(records)}")
     if complete.custom:
         custom = custom or allowed_model(complete.model, [complete.model])
+    check_memory(job_for(complete, custom), roles=2)
     public = None if test is None else public_rows(test, complete, reading)
     members = {name: _site(held, custom, random.spawn()) for name, held in records.items()}
     tables = [source for source in sources if isinstance(source, Table)]

@@ -18,6 +18,7 @@ from hushfed.task.data.records import Records, array_records, labelled, table_re
 from hushfed.task.data.sources import open_table
 from hushfed.task.data.units import unit_draws
 from hushfed.task.errors import InputError
+from hushfed.task.given import as_utf8, check_length, check_text
 from hushfed.task.jobs.table import job_class
 from hushfed.task.study import Study
 from hushfed.task.tables import MANY_UNITS, DateOrder, DecimalMark, Sample, Table, read_table
@@ -125,15 +126,18 @@ def public_rows(test: Any, study: Study, reading: Reading) -> Records:
 
 def _named(data: Any) -> dict[str, Any]:
     if isinstance(data, Mapping) and data and all(map(_is_source, data.values())):
+        for name in data:
+            check_length("a site's name", name)
+            check_text("a site's name", str(name))
         return {str(name): source for name, source in data.items()}
     several = isinstance(data, list | tuple) and not is_pair(data) and all(map(_is_source, data))
     sources = list(data) if several else [data]
     if not sources:
         raise InputError("there is no data: give at least one file, data frame or pair of arrays")
     paths = [Path(source) for source in sources if isinstance(source, str | os.PathLike)]
-    stems = {path.stem for path in paths}
-    if len(stems) == len(sources):
-        return {path.stem: path for path in paths}
+    by_stem = {as_utf8(path.stem): path for path in paths}
+    if len(by_stem) == len(sources):
+        return by_stem
     return {f"site-{number}": source for number, source in enumerate(sources, 1)}
 
 

@@ -16,6 +16,7 @@ from hushfed.task.models.losses import logistic_gradient, softmax_gradient, squa
 # Adding and taking away this rounds to multiples of about 2^-40, so that no product is subnormal.
 # Some processors take a hundred times as long over those, which would show that a row has them.
 _FLUSH = 2.0**-16
+CHUNK_VALUES = 2**22  # of all layers' outputs for the rows that are computed at once
 _LOGIT_REACH = 60  # e^-60 is not subnormal in float32
 
 Tidy = Callable[[Array], Array]
@@ -31,6 +32,11 @@ def _flushed(values: Array) -> Array:
     flushed: Array = values + _FLUSH
     flushed -= _FLUSH
     return flushed
+
+
+def rows_at_once(values_per_row: int) -> int:
+    """A gradient keeps every layer's values until the end, so count them all."""
+    return max(2, CHUNK_VALUES // max(values_per_row, 256))
 
 
 class Network:
@@ -119,8 +125,8 @@ class Network:
         return parameters
 
     def batch_rows(self, inputs: Array, targets: Array) -> int:
-        """As `BatchModel` describes: about 32 MiB of values at the widest layer."""
-        return max(2, 2**22 // max(self.features, self.classes or 1, *self.hidden, 256))
+        """As `BatchModel` describes."""
+        return rows_at_once(max(self.features, sum(self.hidden) + (self.classes or 1)))
 
     def batch_sum(
         self, parameters: Vector, inputs: Array, targets: Array, clip: float, present: Array

@@ -1,18 +1,19 @@
 """A model together with its encoding: records in, gradients or scores out."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
 
+from hushfed.task.data.memory import TooLarge
 from hushfed.task.data.records import Records
 from hushfed.task.data.steady import chances_of
 from hushfed.task.encoding.encoder import Encoder, Encoding
 from hushfed.task.errors import InputError
 from hushfed.task.model import Array, BatchModel, CountingModel, Model, Vector
-from hushfed.task.models.network import Network
+from hushfed.task.models.network import Network, rows_at_once
 from hushfed.task.plugins import allowed_model
 from hushfed.task.study import Study
 
@@ -24,30 +25,46 @@ class Predictor:
         self.study = study
         self.encoder = Encoder(study, encoding)
         self.model = (
-            (custom or allowed_model(study.model, ())) if study.custom else self._built_in()
+            (custom or allowed_model(study.model, ()))
+            if study.custom
+            else built_in_network(study, self.encoder.width)
         )
 
     @cached_property
     def size(self) -> int:
         """How many parameters the model has."""
-        return len(self.model.initial_parameters())
+        model = self.model
+        return model.size if isinstance(model, Network) else len(model.initial_parameters())
+
+    @cached_property
+    def chunk_rows(self) -> int:
+        """How many rows to compute at once, so that memory does not grow with the sample."""
+        hidden = self.model.hidden if isinstance(self.model, Network) else ()
+        return min(self.encoder.chunk_rows, rows_at_once(sum(hidden) + self.study.scores))
+
+    def chunks(self, records: Records) -> Iterator[Records]:
+        step, rows = self.chunk_rows, len(records)
+        for start in range(0, rows, step):
+            yield (
+                records if rows <= step else records.take(np.arange(start, min(start + step, rows)))
+            )
 
     def batch_rows(self, like: Records) -> int:
         """As `Statistic.batch_rows`. A model that makes no such promise gets one row at a time."""
         if not isinstance(self.model, BatchModel):
             return 1
         if self.encoder.lookups:
-            return self.encoder.chunk_rows
+            return self.chunk_rows
         zeros = like.made_up(1)
         rows = self.model.batch_rows(self.encoder.inputs(zeros), self.encoder.targets(zeros))
-        return min(rows, self.encoder.chunk_rows)
+        return min(rows, self.chunk_rows)
 
     def clipped_sum(self, parameters: Vector, records: Records, clip: float) -> Vector:
         if records.present is not None:
             return self.clipped_sum_and_count(parameters, records, clip)[0]
         sums = (
             self._model_sum(parameters, self.encoder.inputs(part), self.encoder.targets(part), clip)
-            for part in self.encoder.chunks(records)
+            for part in self.chunks(records)
         )
         total = next(sums, None)
         if total is None:
@@ -64,7 +81,7 @@ class Predictor:
             batch = self.encoder.inputs(records), self.encoder.targets(records)
             return cast(BatchModel, self.model).batch_sum(parameters, *batch, clip, records.present)
         total, within = np.zeros(len(parameters)), 0
-        for part in self.encoder.chunks(records):
+        for part in self.chunks(records):
             inputs, targets = self.encoder.inputs(part), self.encoder.targets(part)
             if isinstance(self.model, CountingModel):
                 part_sum, count = self.model.clipped_sum_and_count(
@@ -86,7 +103,7 @@ class Predictor:
             return cast(BatchModel, self.model).batch_predict(parameters, batch)
         parts = [
             np.asarray(self.model.predict(parameters, self.encoder.inputs(part)))
-            for part in self.encoder.chunks(records)
+            for part in self.chunks(records)
         ]
         return np.concatenate(parts) if parts else np.empty((0, 1))
 
@@ -125,18 +142,22 @@ class Predictor:
             raise InputError("the model's clipped_sum must have the shape of its parameters")
         return total
 
-    def _built_in(self) -> Network:
-        study, deep = self.study, self.study.model == "mlp"
-        network = Network(
-            self.encoder.width,
-            len(study.classes) if study.classes else None,
-            study.hidden if deep else (),
-            by_worst_label=not study.adaptive_clipping,
-            dtype=np.float32 if deep else np.float64,
+
+def built_in_network(study: Study, inputs: int) -> Network:
+    deep = study.model == "mlp"
+    network = Network(
+        inputs,
+        len(study.classes) if study.classes else None,
+        study.hidden if deep else (),
+        by_worst_label=not study.adaptive_clipping,
+        dtype=np.float32 if deep else np.float64,
+    )
+    if network.size > MAX_PARAMETERS:
+        raise TooLarge(
+            f"the model may have over {MAX_PARAMETERS:,} parameters; shrink `hidden`, use fewer "
+            "columns, or declare their categories"
         )
-        if network.size > MAX_PARAMETERS:
-            raise InputError(f"the model has over {MAX_PARAMETERS:,} parameters; shrink `hidden`")
-        return network
+    return network
 
 
 class PredictorCache:

@@ -4,15 +4,20 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from hushfed.task.data.records import Records
-from hushfed.task.encoding.encoder import Encoding, Scale
+from hushfed.task.data.records import BUCKETS, Records
+from hushfed.task.encoding.encoder import MAX_FEATURES, Encoding, Scale
 from hushfed.task.errors import InputError
 from hushfed.task.model import Array, Model, Vector
-from hushfed.task.models.predictor import Predictor
+from hushfed.task.models.network import CHUNK_VALUES
+from hushfed.task.models.predictor import Predictor, built_in_network
 from hushfed.task.study import Study
 from hushfed.task.tables import category_key
 
 _USUAL_CATEGORIES = 6
+_INPUTS_PER_NUMBER = 3  # its value, and flags for missing and for unusual
+# At the peak of a masked reply: the request, a batch's sum, the total, its noise and the masks.
+_BYTES_PER_PARAMETER = 64
+_BYTES_PER_VALUE = 48  # a chunk's activations and gradients, in both precisions
 _TRIAL_RECORDS = 4
 _TRIAL_SCALES = (0.1, 1.0, 10.0, 100.0)  # of made-up weights; a logit leaves [0, 1] at some
 
@@ -54,10 +59,23 @@ def stand_in_predictor(study: Study) -> Predictor:
     return Predictor(built_in, encoding.model_copy(update={"categories": categories}))
 
 
+def most_parameters(study: Study) -> int:
+    """Of a linear model or an MLP, if the survey finds every flag and every category in use."""
+    undeclared = sum(not column.categories for column in study.categories.values())
+    learned = (_INPUTS_PER_NUMBER - 1) * len(study.numbers) + (BUCKETS + 1) * undeclared
+    declared = declared_predictor(study).encoder.width
+    return built_in_network(study, max(declared, min(declared + learned, MAX_FEATURES))).size
+
+
+def memory_for(parameters: int) -> int:
+    """The most bytes that an attempt takes, beside the records."""
+    return _BYTES_PER_PARAMETER * parameters + _BYTES_PER_VALUE * CHUNK_VALUES
+
+
 def check_size(study: Study) -> None:
-    """Refuse a model that cannot fit, whatever the survey finds."""
+    """Refuse a model that could prove too large once the survey has been paid for."""
     if not study.custom:
-        declared_predictor(study)
+        most_parameters(study)
     elif unlisted := [name for name, c in study.categories.items() if not c.categories]:
         raise InputError(
             f"a custom model's inputs are fixed, so declare the categories of {', '.join(unlisted)}"

@@ -9,6 +9,7 @@ from typing import Any
 import tomli_w
 
 from hushfed.task.errors import InputError
+from hushfed.task.given import LONG_NUMBER
 from hushfed.task.study import Study
 from hushfed.task.validation import explained
 
@@ -31,14 +32,17 @@ def read_study(path: str | os.PathLike[str]) -> Study:
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
-        if len(content) > MAX_BYTES:
-            raise InputError(f"{path} is over {MAX_BYTES >> 20} MiB, too large for a study")
-        settings = tomllib.loads(content.decode("utf-8-sig"))
     except OSError as error:
         raise InputError(f"cannot read the study {path}: {error.strerror}") from None
+    if len(content) > MAX_BYTES:
+        raise InputError(f"{path} is over {MAX_BYTES >> 20} MiB, too large for a study")
+    try:
+        settings = tomllib.loads(content.decode("utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
         hint = "; to train on a table, give it as --data" if path.suffix != ".toml" else ""
         raise InputError(f"{path} is not a study in UTF-8 TOML ({error}){hint}") from None
+    except ValueError:  # from `int`, which tomllib does not catch
+        raise InputError(f"{path} has {LONG_NUMBER}") from None
     with explained(str(path)):
         return Study.model_validate(settings)
 

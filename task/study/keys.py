@@ -12,6 +12,7 @@ from hushfed.dp.accounting.method_names import Method
 from hushfed.dp.mechanisms.clipping import MAX_CLIP, MIN_CLIP
 from hushfed.dp.mechanisms.trust import Trust
 from hushfed.task.errors import InputError
+from hushfed.task.given import LONG_NUMBER, is_too_long
 from hushfed.task.plugins import is_function_name
 from hushfed.task.tables import Kind, category_key, fold
 from hushfed.task.validation import Document, explained, suggestion
@@ -26,8 +27,14 @@ _ADDITIVE_ROUNDS = 60
 _STEP_KEYS = "optimizer", "learning_rate", "momentum"
 
 
+def _not_too_long(value: Any) -> Any:
+    if is_too_long(value):
+        raise ValueError(f"cannot be {LONG_NUMBER}")
+    return value
+
+
 def _as_text(value: Any) -> Any:
-    return str(value) if isinstance(value, int | float) else value
+    return str(_not_too_long(value)) if isinstance(value, int | float) else value
 
 
 def _date_as_text(value: Any) -> Any:
@@ -75,7 +82,7 @@ Value = Annotated[Name, BeforeValidator(_as_text)]
 Values = Annotated[tuple[Value, ...], AfterValidator(_distinct)]
 MissingCode = Annotated[Value, BeforeValidator(_date_as_text)]
 Real = Annotated[float, BeforeValidator(_no_truth_value)]
-Whole = Annotated[int, BeforeValidator(_no_truth_value)]
+Whole = Annotated[int, BeforeValidator(_no_truth_value), BeforeValidator(_not_too_long)]
 Epsilon = Annotated[Real, Field(ge=1e-3, le=1000)]
 Delta = Annotated[Real, Field(ge=1e-30, le=0.1)]
 End = Annotated[float, BeforeValidator(_as_days)]

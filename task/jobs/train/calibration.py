@@ -58,7 +58,7 @@ class ScoreHistogram(Scores):
         self._query, self.size = query, len(query.knots) + 1
         self._base = _base_logits(predictor, query.class_shares)
 
-    def total(self, sample: Records) -> Floats:
+    def _of_chunk(self, sample: Records) -> Floats:
         scores = self._predictor.scores(self._parameters, sample)
         if scores.shape[1] > 1:
             chances, gaps = _chances_and_gaps(scores, self._base)
@@ -74,7 +74,7 @@ class Residuals(Scores):
         self._query, self._base = query, _base_logits(predictor, query.class_shares)
         self.size, self.bound = len(self._base) + 1, math.sqrt(2 if len(self._base) == 1 else 3)
 
-    def total(self, sample: Records) -> Floats:
+    def _of_chunk(self, sample: Records) -> Floats:
         query, scores = self._query, self._predictor.scores(self._parameters, sample)
         if scores.shape[1] > 1:
             chances, gaps = _chances_and_gaps(scores, self._base)

@@ -1,6 +1,7 @@
 """The training job's stages, and the statistic that each of its queries stands for."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,8 @@ from hushfed.task.models.rehearsal import (
     check_size,
     declared_encoding,
     declared_predictor,
+    memory_for,
+    most_parameters,
     rehearse,
 )
 from hushfed.task.study import Study
@@ -145,6 +148,18 @@ class TrainJob(Job):
             Predictor(self.study, trial_encoding(self.study))
         else:
             check_size(self.study)
+
+    def memory_needed(self) -> int:
+        """As `SizedJob` describes. What a custom model takes for its own layers is not known."""
+        study, parameters = self.study, 0
+        if study.model == "additive":  # it has tables of cells beside its coefficients
+            parameters = 2 * Predictor(study, trial_encoding(study)).size
+        elif not study.custom:
+            parameters = most_parameters(study)
+        elif self.model:
+            with suppress(Exception):  # `rehearse` says what is wrong with it
+                parameters = len(self.model.initial_parameters())
+        return memory_for(parameters)
 
     def rehearse(self, like: Records) -> None:
         if self.model and self.study.custom:

@@ -37,7 +37,7 @@ class ErrorHistograms(Scores):
 
     size, bound = 2 * len(_SIZES), 1.0
 
-    def total(self, sample: Records) -> Floats:
+    def _of_chunk(self, sample: Records) -> Floats:
         standardised = self._predictor.encoder.standardised
         labels = standardised(sample.labels)
         errors = standardised(self._predictor.values(self._parameters, sample)) - labels

@@ -1,6 +1,7 @@
 """A metric with its interval, from plausible alternatives to the released values."""
 
 import math
+from abc import abstractmethod
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -69,6 +70,15 @@ class Scores(Statistic):
 
     def batch_rows(self, like: Records) -> int:
         return self._predictor.batch_rows(like)
+
+    def total(self, sample: Records) -> Floats:
+        if sample.present is not None:
+            return self._of_chunk(sample)
+        return sum(map(self._of_chunk, self._predictor.chunks(sample)), np.zeros(self.size))
+
+    @abstractmethod
+    def _of_chunk(self, sample: Records) -> Floats:
+        """The total of a few rows, since each row has a score for each class."""
 
 
 def draws(values: Floats, deviations: Floats) -> Floats:

@@ -54,7 +54,7 @@ class ClassHistograms(Scores):
         self._weights = np.append(weights, np.ones(4))
         self.size = len(self._weights)
 
-    def total(self, sample: Records) -> Floats:
+    def _of_chunk(self, sample: Records) -> Floats:
         chances = self._predictor.probabilities(self._parameters, sample)
         bins = np.column_stack(
             [edges_below(e, p) for e, p in zip(self._edges, chances.T, strict=True)]

@@ -50,7 +50,7 @@ class RiskHistogram(Scores):
         self._bins = len(self._edges) + 1
         self.size = 2 * self._bins + 2
 
-    def total(self, sample: Records) -> Floats:
+    def _of_chunk(self, sample: Records) -> Floats:
         risks, yes = (
             self._predictor.probabilities(self._parameters, sample)[:, 1],
             sample.labels == 1,
