@@ -8,6 +8,11 @@ LONG_NUMBER = f"a number of over {_MOST_DIGITS} digits"
 
 
 def is_too_long(value: object) -> bool:
+    """Whether it is, or holds, a whole number that no setting has a use for."""
+    if isinstance(value, dict):
+        value = list(value.items())
+    if isinstance(value, list | tuple):
+        return any(map(is_too_long, value))
     return isinstance(value, int) and abs(value) >= _TOO_LONG
 
 

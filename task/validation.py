@@ -11,6 +11,7 @@ from hushfed.task.errors import InputError
 from hushfed.task.given import shown
 
 _MOST_PROBLEMS = 5
+_BRANCHES = "literal[", "dict[", "function-"  # how pydantic names the members of a union
 
 
 class Document(BaseModel):
@@ -47,7 +48,9 @@ def explained(source: str) -> Iterator[None]:
     except ValidationError as error:
         problems = []
         for problem in error.errors()[:_MOST_PROBLEMS]:
-            key = ".".join(str(part) for part in problem["loc"])
+            key = ".".join(
+                part for part in map(str, problem["loc"]) if not part.startswith(_BRANCHES)
+            )
             text = problem["msg"].removeprefix("Value error, ").replace("Input should", "must")
             if problem["type"] == "string_unicode":
                 text = "must be UTF-8 text"

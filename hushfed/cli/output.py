@@ -10,7 +10,7 @@ from typing import Any
 
 import typer
 
-from hushfed.cli.arguments import check_arguments, unusable_path
+from hushfed.cli.arguments import check_arguments
 
 BAD_INPUT, REFUSED = 2, 3
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -54,8 +54,7 @@ def reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
         try:
             check_arguments(arguments)
             command(**arguments)
-        except Exception as raised:
-            error = unusable_path(arguments, raised) or raised
+        except Exception as error:
             code = _exit_code(error)
             if code is None:
                 raise

@@ -115,7 +115,9 @@ def prepare(
 ) -> Simulation:
     """Read the data, complete the study and plan the run. Nothing is released yet."""
     own = {"sites": sites, "skew": skew, "seed": seed, "engine": engine, "site_column": site_column}
-    for name, value in (own | {"decimal": decimal, "date_order": date_order}).items():
+    for name, value in (
+        own | {"decimal": decimal, "date_order": date_order, "ignore": ignore}
+    ).items():
         check_length(name, value)
     grid_of = _engine(engine)
     custom = model if isinstance(model, Model) else None

@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -63,7 +64,9 @@ class Split:
             isinstance(sites, int | np.integer) and 1 <= sites <= MAX_SITES
         ):
             raise InputError(f"sites must be a whole number from 1 to {MAX_SITES:,}, not {sites}")
-        if self.skew is not None and not 1e-3 <= self.skew <= 1e6:
+        if self.skew is not None and not (
+            isinstance(self.skew, Real) and 1e-3 <= float(self.skew) <= 1e6
+        ):
             raise InputError(f"skew must be between 0.001 and 1e6, not {self.skew}")
 
 

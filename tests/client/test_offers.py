@@ -1,0 +1,94 @@
+"""A site refuses what it cannot do before anything is charged, even the count of its size."""
+
+import os
+import tracemalloc
+
+import pytest
+from harness.hostile import Target, plan_with, write_table
+from support import people, study
+
+from hushfed.protos.messages import Failure
+from hushfed.task.data import memory
+from hushfed.task.jobs.table import job_for
+
+pytestmark = pytest.mark.usefixtures("quick_reading")
+TRUSTS = "central", "local", "distributed"
+
+
+def ledger_is_empty(target):
+    with target.site.guard.folder.ledger() as ledger:
+        return not list(ledger.entries())
+
+
+def as_a_pipe(path):
+    path.unlink()
+    os.mkfifo(path)
+
+
+@pytest.mark.parametrize("trust", TRUSTS)
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda path: write_table(path, people(101)),
+        lambda path: path.write_text(path.read_text().replace("red", "RED", 1)),
+        lambda path: path.unlink(),
+        lambda path: (path.unlink(), path.mkdir()),
+        as_a_pipe,
+    ],
+    ids=["longer", "as long", "deleted", "a folder", "a pipe"],
+)
+def test_a_table_that_has_changed(tmp_path, trust, change):
+    target = Target(tmp_path / "site", people(100), trust="central")
+    change(tmp_path / "site.csv")
+    assert target.offer(plan_with(study(trust=trust), 5)) is Failure.DATA_CHANGED
+    assert ledger_is_empty(target)
+
+
+def test_a_table_that_was_saved_again_as_it_was_has_not_changed(tmp_path):
+    target = Target(tmp_path / "site", people(100))
+    (tmp_path / "site.csv").unlink()
+    write_table(tmp_path / "site.csv", people(100))
+    assert not isinstance(target.offer(plan_with(study(trust="local"), 5)), Failure)
+    assert not ledger_is_empty(target)
+
+
+@pytest.mark.parametrize("trust", TRUSTS)
+def test_a_model_that_does_not_fit(tmp_path, monkeypatch, trust):
+    monkeypatch.setattr(memory, "memory_limit", lambda: 2**30)
+    target = Target(tmp_path / "site", people(100), trust="central")
+    for hidden in ([4096, 4096], [8192] * 16):
+        plan = plan_with(study(trust=trust, model="mlp", hidden=hidden), 5)
+        assert target.offer(plan) is Failure.MEMORY
+    assert ledger_is_empty(target)
+    assert not isinstance(target.offer(plan_with(study(trust=trust, model="mlp"), 5)), Failure)
+
+
+def test_a_reply_takes_no_more_than_its_job_said(tmp_path):
+    declared = study(trust="local", model="mlp", hidden=[3000, 3000])
+    target, job = Target(tmp_path / "site", people(20)), job_for(declared)
+    question = job.trials()["training"]
+    tracemalloc.start()
+    try:
+        reply = target.ask(plan_with(declared, 5), "training", question.query, question.parameters)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert len(reply) == len(question.parameters)
+    assert peak < job.memory_needed() < 3 * peak
+
+
+@pytest.mark.parametrize(
+    ("own", "files"),
+    [
+        ("0::/a/b", {"a/b/memory.max": "max\n", "a/memory.max": "123456\n"}),
+        ("0::/", {"memory.max": "123456\n"}),
+        ("5:cpu:/\n4:memory:/docker/1", {"memory/memory.limit_in_bytes": "123456\n"}),
+    ],
+)
+def test_a_container_s_limit_counts(tmp_path, monkeypatch, own, files):
+    for name, text in (files | {"own": own}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(memory, "_OWN_GROUPS", tmp_path / "own")
+    monkeypatch.setattr(memory, "_GROUPS", tmp_path)
+    assert memory.memory_limit() == 123456
