@@ -8,8 +8,10 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from hushfed.task.errors import InputError
+from hushfed.task.given import shown
 
 _MOST_PROBLEMS = 5
+_BRANCHES = "literal[", "dict[", "function-"  # how pydantic names the members of a union
 
 
 class Document(BaseModel):
@@ -20,7 +22,8 @@ class Document(BaseModel):
     def _only_known_keys(cls, given: Any) -> Any:
         for key in given if isinstance(given, dict) else ():
             if key not in cls.model_fields:
-                raise ValueError(f"unknown key {key!r}{suggestion(str(key), cls.model_fields)}")
+                hint = suggestion(key, cls.model_fields) if isinstance(key, str) else ""
+                raise ValueError(f"unknown key {shown(key)}{hint}")
         return given
 
     def same_as(self, other: "Document") -> bool:
@@ -45,9 +48,13 @@ def explained(source: str) -> Iterator[None]:
     except ValidationError as error:
         problems = []
         for problem in error.errors()[:_MOST_PROBLEMS]:
-            key = ".".join(str(part) for part in problem["loc"])
+            key = ".".join(
+                part for part in map(str, problem["loc"]) if not part.startswith(_BRANCHES)
+            )
             text = problem["msg"].removeprefix("Value error, ").replace("Input should", "must")
+            if problem["type"] == "string_unicode":
+                text = "must be UTF-8 text"
             if problem["type"] != "value_error" and isinstance(problem["input"], int | float | str):
-                text += f", not {problem['input']!r:.60}"
+                text += f", not {shown(problem['input'])}"
             problems.append(f"{key}: {text}" if key else text)
         raise InputError(f"{source}: " + "; ".join(problems)) from None
