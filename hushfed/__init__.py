@@ -1,14 +1,16 @@
 """Federated training with a differential privacy guarantee for each person."""
 
 import os
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+
+TYPE_CHECKING = False  # nothing is imported here, as the command cannot yet catch a Ctrl-C
 
 # Flower reads these when it is imported. Hushfed makes no connection that was not asked for.
 os.environ.setdefault("FLWR_TELEMETRY_ENABLED", "0")
 os.environ.setdefault("FLWR_DISABLE_UPDATE_CHECK", "1")
 
 if TYPE_CHECKING:
+    from typing import Any
+
     from hushfed.simulation.simulate import simulate
     from hushfed.task.errors import InputError
     from hushfed.task.models.terms import Term
@@ -28,7 +30,9 @@ _HOMES = {
 }
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> "Any":
     if name not in _HOMES:
         raise AttributeError(f"module 'hushfed' has no attribute {name!r}")
+    from importlib import import_module
+
     return getattr(import_module(_HOMES[name]), name)

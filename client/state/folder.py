@@ -18,6 +18,7 @@ from hushfed.dp.cap import best_order
 from hushfed.dp.ledger import Ledger
 from hushfed.task.data.reader import Outline
 from hushfed.task.errors import InputError, Refused
+from hushfed.task.given import check_text
 from hushfed.task.protocol.roster import SiteTerms
 from hushfed.task.state import SITE_FILE, read_document, write_document
 from hushfed.task.tables import fold
@@ -46,6 +47,7 @@ class Claim(Document):
 class SiteFolder:
     def __init__(self, path: Path) -> None:
         self.path = path.resolve()
+        check_text("the path of a site's state folder", str(self.path))
         self._policy, self._identity = self.path / SITE_FILE, self.path / _FILES[Identity]
         self.studies = StudyLog(self.path)
 

@@ -68,11 +68,11 @@ def join(
     from hushfed.task.data.arrays import is_loader
 
     def announce(folder: "SiteFolder", identity: "Identity") -> None:
+        signal.signal(signal.SIGINT, lambda *_: sys.exit(0))  # start-up is over
         say_json(_facts(folder, identity)) if as_json else _say_terms(folder, identity)
 
     start_logging()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: sys.exit(0))
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     serve(
         options.state_folder(state),
         token,

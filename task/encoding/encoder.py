@@ -1,7 +1,6 @@
 """The encoding: public rules that turn a record into a model's inputs and target."""
 
 import math
-from collections.abc import Iterator
 from typing import Annotated, Any
 
 import numpy as np
@@ -116,12 +115,6 @@ class Encoder:
         if self.lookups:  # its many steps are faster on a chunk that stays in the cache
             return max(256, _CHUNK_VALUES // 16 // max(self.lookups.stored, self.study.scores, 32))
         return max(256, _CHUNK_VALUES // max(self.width, 256))
-
-    def chunks(self, records: Records) -> Iterator[Records]:
-        step = self.chunk_rows
-        for start in range(0, len(records), step):
-            stop = min(start + step, len(records))
-            yield records if len(records) <= step else records.take(np.arange(start, stop))
 
     def inputs(self, records: Records) -> Any:
         """An array; for a built-in model on many categories, a SciPy CSR array."""

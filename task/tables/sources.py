@@ -1,10 +1,13 @@
 """From whatever the user has to a table."""
 
 import os
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from hushfed.task.errors import InputError
+from hushfed.task.given import is_text
 from hushfed.task.tables.columns import Sheet
 from hushfed.task.tables.dates import DateOrder
 from hushfed.task.tables.delimited import read_delimited
@@ -64,6 +67,17 @@ def read_table(
     return table
 
 
+@contextmanager
+def _under_a_utf8_name(path: Path) -> Iterator[Path]:
+    """DuckDB opens no other."""
+    if is_text(str(path.absolute())):
+        yield path
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        (link := Path(folder, "table")).symlink_to(path.absolute())
+        yield link
+
+
 def _read_file(path: Path, name: str, expect: Sequence[str]) -> Sheet:
     import duckdb
 
@@ -80,9 +94,10 @@ def _read_file(path: Path, name: str, expect: Sequence[str]) -> Sheet:
             raise InputError(
                 f"{name} is a workbook or an archive. Save the sheet as CSV UTF-8, or unpack it."
             )
-        if magic.startswith(b"PAR1") and not magic.decode("latin-1").isprintable():
-            return read_parquet(path, name)
-        return read_delimited(path, name, expect)
+        with _under_a_utf8_name(path) as usable:
+            if magic.startswith(b"PAR1") and not magic.decode("latin-1").isprintable():
+                return read_parquet(usable, name)
+            return read_delimited(usable, name, expect)
     except FileNotFoundError as error:
         raise InputError(f"{name} does not exist. Check the path.") from error
     except OSError as error:

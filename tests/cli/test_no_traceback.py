@@ -6,6 +6,7 @@ import subprocess
 import sys
 from contextlib import contextmanager
 
+import pandas as pd
 import pytest
 from harness.cluster import HUB
 from harness.hostile import write_table
@@ -186,3 +187,38 @@ def test_a_long_number_in_python(key):
             simulate(people(50), **{"label": "y", key: value})
         assert len(str(raised.value)) < 400
         assert "set_int_max_str_digits" not in str(raised.value)
+
+
+@pytest.mark.parametrize("kind", ["csv", "parquet"])
+def test_a_table_may_have_any_name(tmp_path, kind):
+    (folder := tmp_path / ODD).mkdir()
+    names = f"{ODD}.{kind}", f"north.{kind}"
+    for seed, name in enumerate(names):
+        getattr(pd.DataFrame(people(600, seed)), f"to_{kind}")(tmp_path / "table", index=False)
+        (tmp_path / "table").rename(folder / name)
+    arguments = "--data", names[0], "--data", names[1], "--label", "y", "--epsilon", 8
+    hushfed("simulate", *arguments, "--rounds", 1, "--out", "run", cwd=folder)
+    assert set(load(folder / "run").record.sites) == {"caf\ufffd", "north"}
+    assert len(hushfed("predict", "run", names[0], cwd=folder).stdout.splitlines()) == 601
+
+
+def test_a_site_s_state_folder_may_not(tmp_path):
+    assert "is not UTF-8 text" in hushfed("join", "--state", ODD, cwd=tmp_path, expect=2).stderr
+
+
+def test_ctrl_c_while_a_site_starts(tmp_path):
+    set_up = (
+        "import hushfed.client.agent as agent\n"
+        "agent.join = lambda *_, **__: signal.raise_signal(signal.SIGINT)"
+    )
+    assert interrupted("script", set_up, "join", "--state", "site", cwd=tmp_path) == (130, "")
+
+
+def test_nothing_is_imported_before_ctrl_c_can_be_caught():
+    script = (
+        "import os, sys; before = set(sys.modules); import hushfed.cli; "
+        "print(*sorted(set(sys.modules) - before))"
+    )
+    root = os.path.dirname(sys.modules["hushfed"].__path__[0])  # noqa: PTH120
+    found = subprocess.check_output([sys.executable, "-S", "-E", "-c", script], cwd=root)
+    assert found.split() == [b"hushfed", b"hushfed.cli"]

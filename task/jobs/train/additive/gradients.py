@@ -44,6 +44,7 @@ class WeightedGradients(Statistic):
         self, predictor: Predictor, parameters: Vector | None, query: TrainingQuery
     ) -> None:
         self._encoder, self._basis = predictor.encoder, basis_for(predictor.encoder.encoding)
+        self._predictor = predictor
         self._classes, scores = len(predictor.study.classes or ()), predictor.study.scores
         if parameters is None or len(parameters) != (scores + 1) * self._basis.size:
             raise ValueError("the parameters do not fit the model")
@@ -54,11 +55,11 @@ class WeightedGradients(Statistic):
         self.bound = self._adaptive.bound if self._adaptive else query.clip
 
     def batch_rows(self, like: Records) -> int:
-        return self._encoder.chunk_rows
+        return self._predictor.chunk_rows
 
     def total(self, sample: Records) -> Floats:
         by_cell, within = np.zeros((len(self._tables), self._tables.shape[1] - 1)), 0.0
-        for part in self._encoder.chunks(sample):
+        for part in self._predictor.chunks(sample):
             lookups = self._encoder.inputs(part)
             found = self._looked_up(lookups) + self._tables[-1]
             residuals, worst = residuals_and_worst(
