@@ -125,7 +125,7 @@ def _see_through(hub: Path, run_id: str, folder: Path, as_json: bool) -> None:
                 raise Refused(
                     f"{status.detail}. Run {run_id} resumes by itself once that is mended"
                 )
-            wait = status.detail if status.state in ("queued", "waiting") else ""
+            wait = status.detail if status.state in ("queued", "waiting", "damaged") else ""
             for line in {*status.notes, wait} - said:
                 note(line)
                 said.add(line)
