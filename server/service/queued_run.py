@@ -56,7 +56,7 @@ class QueuedRun:
         )
         self.status.planned_epsilon, self.status.delta = plan.epsilon(), plan.study.delta
         self.ended, self.cancelled = False, (folder / "cancel").exists()
-        with suppress(InputError):  # without it, the run's ledger tells once its turn comes
+        with suppress(InputError, OSError):  # without it, the ledger tells once its turn comes
             spent = read_document(SpentSoFar, folder / "spent.json")
             self.show(round=spent.round, epsilon=spent.epsilon)
         if ended:

@@ -185,7 +185,7 @@ def test_lost_attempts_still_leave_a_model(lost, columns, monkeypatch):
     (stage, numbers), seen = LOST[lost], []
 
     def lose(message, reply):
-        if Request.of(message).stage != stage:
+        if Request.of(message).stage != stage or Request.of(message).dry:
             return [reply]
         seen.append(message)
         return [] if len(seen) - 1 in numbers else [reply]

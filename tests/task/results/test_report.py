@@ -39,6 +39,7 @@ def deployed(run, name="north", **fields):
         plan=run.record.plan,
         releases=run.record.releases,
         answered=14,
+        ended=True,
         share_left=0.62599,
         room_for=3,
         terms=TermsUsed(trust="distributed", honest=3, colluders=1),
@@ -159,7 +160,7 @@ def test_a_deployment_shows_attendance_and_receipts(run, show):
     page = show(deployed(run))
     north, south = page.locator("#sites tbody tr").all_inner_texts()
     assert re.fullmatch(
-        r"north\s+(ab){32}\s+3 of 3\s+14\s+Added 1/3 of the noise, .* all but 1, for the rest\s+"
+        r"north\s+(ab){32}\s+3 of 3\s+14 of \d+\s+Added 1/3 of the noise, .* all but 1, for the rest\s+"
         r"62.5% of the budget is left: room for 3 more like this run. The cap is ε = 4, δ = 1e-05.",
         north,
     )
