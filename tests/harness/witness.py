@@ -2,9 +2,9 @@
 
 FILE gains a byte for each sum that a site computes, or each total that a coordinator noises.
 While FILE.hold holds a number that this count has reached, the process keeps that result back.
-FILE.answers gains a line for each attempt that a site answers. FILE.fault holds a stage and what
-to do, once, with an answer in it: "flap" drops the link, "lie" spoils the sum, and "wait" keeps it
-back until FILE.waiting is removed.
+FILE.answers gains a line for each attempt that a site answers. FILE.fault names a stage and an act.
+One answer in that stage is kept back until FILE.waiting is removed; then "flap" drops the link, and
+"lie" spoils the sum.
 MORE_JOBS is JSON that names jobs to add to the table.
 A site reads its table without starting a process for that, unless READ_APART is set.
 """
@@ -56,7 +56,7 @@ def add_faults(tally):
         stage, _, act = (fault.read_text() if fault.exists() else "").partition(" ")
         if stage != request.stage:
             return values
-        fault.rename(waiting) if act == "wait" else fault.unlink()
+        fault.rename(waiting)
         while waiting.exists():
             time.sleep(0.01)
         flapping.extend([act] * (act == "flap"))

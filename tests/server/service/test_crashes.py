@@ -71,11 +71,10 @@ def test_every_run_ends_and_no_ledger_shows_less_than_was_released(cluster):
 
 
 def inject(cluster, run, name, stage, fault):
-    """Returns once the fault has struck an answer in that stage, with the site still at rest."""
-    order, waiting = (cluster.root / f"{name}.{suffix}" for suffix in ("fault", "waiting"))
-    cluster.until(lambda: waiting.exists() or not order.exists())
+    """Wait for the site to keep an answer back, and strike."""
+    cluster.until((waiting := cluster.root / f"{name}.waiting").exists)
     if fault == "slow":
-        cluster.reaches(run, "waiting", saying=name)
+        cluster.reaches(run, "waiting", saying=f"{name}: it did not answer in time")
     elif fault == "cancel":
         hushfed("cancel", run, "--state", HUB, cwd=cluster.root)
     elif fault.startswith("kill"):
@@ -83,7 +82,8 @@ def inject(cluster, run, name, stage, fault):
         assert set(answers(cluster, name)) <= set(cluster.entries(victim)), stage
         waiting.unlink()
         cluster.restart(victim)
-    waiting.unlink(missing_ok=True)
+        return
+    waiting.unlink()
 
 
 def answers(cluster, name):
@@ -98,7 +98,7 @@ def disturbed(cluster, faults, **settings):
         if turn < len(faults):
             stage, fault = faults[turn]
             draft = cluster.root / "draft"
-            draft.write_text(f"{stage} {fault if fault in ('flap', 'lie') else 'wait'}")
+            draft.write_text(f"{stage} {fault}")
             draft.rename(cluster.root / f"{SITES[turn % 2]}.fault")
 
     order(0)

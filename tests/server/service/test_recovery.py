@@ -121,14 +121,11 @@ def test_a_site_that_is_always_late_pauses_a_masked_run_until_it_is_restarted(cl
     order, waiting = (cluster.root / f"north.{suffix}" for suffix in ("fault", "waiting"))
     order.write_text("training wait")
     run = cluster.submit(trust="distributed", round_deadline=3)
-    for more in (True, True, False):
-        cluster.until(waiting.exists)
-        cluster.reaches(run, "waiting", saying="north: it did not answer in time")
-        if more:
+    for number in (1, 2, 3):
+        cluster.until(lambda number=number: cluster.status(run).round == number)
+        if number < 3:
             order.write_text("training wait")
         waiting.unlink()
-        if more:
-            cluster.until(lambda: not order.exists())
     cluster.reaches(run, "waiting", saying="in 3 attempts running")
     time.sleep(1)  # a chance to go wrong
     assert cluster.status(run).round == 3
