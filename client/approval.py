@@ -1,7 +1,6 @@
 """At a site that joined with `--ask`: a study waits until the operator has decided on it."""
 
 import logging
-from collections.abc import Collection
 
 from hushfed.client.state.studies import OfferedRun, StudyLog, now
 from hushfed.protos.messages import Failure, Refusal
@@ -12,8 +11,8 @@ log = logging.getLogger("hushfed.site")
 MOST_WAITING = 100  # so that a coordinator cannot fill the disk
 
 
-def check_approved(plan: Plan, studies: StudyLog, reserved: Collection[str]) -> None:
-    """Raise a `Refusal` unless the operator has approved this plan, and it has not run before."""
+def check_approved(plan: Plan, studies: StudyLog, *, begun: bool) -> None:
+    """Raise a `Refusal` unless the operator has approved this plan, and its run has not `begun`."""
     offer = studies.offer(plan.run)
     if offer is None:
         if len(studies.undecided()) >= MOST_WAITING:
@@ -24,7 +23,7 @@ def check_approved(plan: Plan, studies: StudyLog, reserved: Collection[str]) -> 
             "`hushfed decline %s`",
             *[plan.run] * 3,
         )
-    if not offer.covers(plan) or any(key.startswith(f"{plan.run}:") for key in reserved):
+    if not offer.covers(plan) or begun:
         raise Refusal(Failure.DECLINED, f"run {plan.run} is not the study that was first offered")
     if offer.decision == "waiting":
         studies.note_asked(plan.run)

@@ -5,18 +5,19 @@ import math
 import secrets
 
 from hushfed.client.approval import check_approved
+from hushfed.client.state.accounts import Account, SiteLedger
 from hushfed.client.state.folder import SiteFolder
 from hushfed.client.state.head import HeadFile
 from hushfed.client.state.policy import Policy
 from hushfed.client.state.size import COUNT, NoisedSize, count_release
 from hushfed.client.state.studies import AnsweredRun, now
-from hushfed.dp.cap import Verdict
+from hushfed.dp.cap import RenyiFilter, Verdict
 from hushfed.dp.errors import PrivacyBudgetExhausted
 from hushfed.dp.gate import Charge, Gate
-from hushfed.dp.ledger import Entry, Ledger
+from hushfed.dp.ledger import Entry, EntryKind
 from hushfed.dp.mechanisms.randomness import SecureRandom
-from hushfed.dp.mechanisms.trust import TRUSTS, Trust
-from hushfed.dp.release import Release, epsilon_of
+from hushfed.dp.mechanisms.trust import TRUSTS
+from hushfed.dp.release import epsilon_of
 from hushfed.protos.keys import Key, fingerprint, signed, signed_by
 from hushfed.protos.messages import Failure, Refusal
 from hushfed.task.protocol.plan import Plan
@@ -27,55 +28,25 @@ from hushfed.task.tables import fold
 log = logging.getLogger("hushfed.site")
 
 
-def reservations(ledger: Ledger) -> dict[str, list[Release]]:
-    """The releases of each accepted plan, by its key, and of each count of the site's size."""
-    plans: dict[str, list[Release]] = {}
-    for entry in ledger.entries():
-        if entry.kind == "reserve":
-            plans.setdefault(entry.run, []).append(entry.release)
-    return plans
-
-
-def trust_by_run(folder: SiteFolder) -> dict[str, Trust | None]:
-    """The trust of each run that the site has answered; `None` where 0.1.0 kept no record."""
-    with folder.ledger() as ledger:
-        keys = [key for key in reservations(ledger) if not key.startswith(COUNT)]
-    runs = {key: folder.studies.answered(key) for key in keys}
-    return {key: run.plan.study.trust if run else None for key, run in runs.items()}
-
-
 class Guard:
-    """It reads the folder anew for each plan, so that a change applies without a restart."""
+    """It reads the policy anew for each plan, so that a change applies without a restart.
 
-    def __init__(self, folder: SiteFolder, ledger: Ledger) -> None:
+    Each decision is one transaction on the ledger, which other processes may share.
+    """
+
+    def __init__(self, folder: SiteFolder, ledger: SiteLedger) -> None:
         self.folder, self._ledger = folder, ledger
         self._head = HeadFile(folder.policy().secret)
         self._current: tuple[Gate, AnsweredRun] | None = None
 
     def admit(self, plan: Plan, *, offer: bool) -> Verdict:
-        """Refuse the plan, or say how it fits. This spends nothing, and comes before all else."""
-        if not offer and self._current and self._current[1].plan.key == plan.key:
-            return Verdict.FITS
-        self._ledger.probe()  # or the others would spend attempts that this site then fails
-        policy, earlier = self.folder.policy(), reservations(self._ledger)
-        _check_terms(plan.study, policy)
-        if plan.key in earlier:
-            return Verdict.FITS
-        verdict = policy.cap.verdict(list(earlier.values()), plan.releases)
-        if verdict is Verdict.TOO_COSTLY:
-            cost = epsilon_of(plan.releases, policy.max_delta)
-            raise Refusal(
-                Failure.BUDGET,
-                f"run {plan.run} costs ε = {cost:.3g} at δ = {policy.max_delta:g}, which does not "
-                f"fit in what is left of the cap of {policy.max_epsilon:g}; see `hushfed budget`",
-            )
-        if policy.ask:
-            check_approved(plan, self.folder.studies, earlier)
-        if verdict is Verdict.FITS_ALONE and plan.study.trust:
-            log.warning(
-                "run %s fits only as the first and last: it will close the ledger", plan.run
-            )
-        return verdict
+        """Refuse the plan, or say how it fits. This comes first, and holds and frees nothing."""
+        with self._head.writing(self._ledger):
+            account = self._unended(plan)
+            if not offer and self._resumed(plan, account):
+                return Verdict.FITS
+            self._ledger.probe()  # or the others would spend attempts that this site then fails
+            return self._judge(plan, account)
 
     def size_bound(self, plan: Plan, units: int, data: str, random: SecureRandom) -> int:
         """A public bound on the number of `units`. `data` is the digest of what holds them.
@@ -85,28 +56,33 @@ class Guard:
         """
         policy, size = self.folder.policy(), self.folder.size()
         if not (size and size.data == data):
-            plans = reservations(self._ledger) | {plan.key: list(plan.releases)}
-            count = count_release(policy.cap)
-            if not count or policy.cap.verdict(list(plans.values()), [count]) is not Verdict.FITS:
+            if not (charge := self._charge_count(plan, policy.cap)):
                 return policy.max_rows
-            self._reserve(f"{COUNT}:{secrets.token_hex(8)}", [count])
-            noised = Charge(count, 1).release([units], 1, random)
+            noised = charge.release([units], 1, random)
             size = NoisedSize(data=data, count=noised.total[0], deviation=noised.deviation)
             self.folder.keep(size)
         return min(size.bound(policy.cap), policy.max_rows)
 
     def charge(self, plan: Plan, stage: str, attempt: int, terms: TermsUsed) -> Charge:
-        """A plan's first query reserves all of it, for good. Then each query uses one attempt."""
-        if self._current is None or self._current[1].plan.key != plan.key:
-            self._current = self._begin(plan, terms)
-        gate, run = self._current
-        if run.terms and (used := run.terms.after(terms)) != run.terms:
-            self._keep(run.model_copy(update={"terms": used}))
-        try:
-            charge = gate.charge(stage, attempt)
-        except PrivacyBudgetExhausted as error:
-            raise Refusal(Failure.BAD_QUERY, error) from None
-        self._head.write(self._ledger)
+        """Use one attempt. A plan's first also ends the run before, and holds the rest."""
+        with self._head.writing(self._ledger):
+            account = self._unended(plan)
+            gate, run = self._resumed(plan, account) or self._begin(plan, account, terms)
+            self._current = None  # until the charge is durable
+            try:
+                charge = gate.charge(stage, attempt)
+            except PrivacyBudgetExhausted as error:
+                raise Refusal(Failure.BAD_QUERY, error) from None
+            if not account:
+                self.folder.studies.keep(run)
+            elif run.terms and run.terms.after(terms) != run.terms:
+                run = self._recorded(plan)  # another process may have added to it
+                used = run.terms and run.terms.after(terms)
+                self.folder.studies.keep(run := run.model_copy(update={"terms": used}))
+        self._current = gate, run
+        if not account:
+            self._ledger.settle()
+            log.info("accepted run %s, and holds the budget for its plan", plan.run)
         return charge
 
     def receipt(
@@ -114,28 +90,39 @@ class Guard:
     ) -> Receipt:
         """From the site's own ledger. Nothing in it depends on a record.
 
-        A final receipt has the hash of the `result`. The site signs only one result for a plan.
+        The `last` ends the run. A final receipt has the hash of the `result`, and the site signs
+        only one result for a plan.
         """
-        policy, plans = self.folder.policy(), reservations(self._ledger)
-        if plan.key not in plans:
-            raise Refusal(Failure.BAD_QUERY, f"there is no receipt for run {plan.run}")
-        run = self.folder.studies.answered(plan.key) or _unrecorded(plan)
-        if result and not run.result:
-            self._keep(run := run.model_copy(update={"result": result}))
+        policy = self.folder.policy()
+        with self._head.writing(self._ledger):
+            if not (account := self._ledger.account(plan.key)):
+                raise Refusal(Failure.BAD_QUERY, f"there is no receipt for run {plan.run}")
+            if ending := last and not account.ended:
+                self._ledger.append(*account.freeing())
+                account.ended = True
+            run = self._recorded(plan)
+            if result and not run.result:
+                self.folder.studies.keep(run := run.model_copy(update={"result": result}))
+            committed, head = self._ledger.balance().committed, self._head.of(self._ledger)
+        if ending:
+            self._ledger.settle()
+            log.info("run %s has ended, after %d attempts here", plan.run, account.answered)
         receipt = Receipt(
             plan=plan.key,
-            releases=tuple(plans[plan.key]),
-            answered=sum((e.run, e.kind) == (plan.key, "charge") for e in self._ledger.entries()),
-            share_left=policy.cap.share_left(list(plans.values())),
-            room_for=policy.cap.room_for(list(plans.values()), plan.releases),
+            releases=tuple(account.releases),
+            answered=account.answered,
+            share_left=policy.cap.share_left(committed),
+            share_charged=policy.cap.share_of(account.charged),
+            share_held=policy.cap.share_of(account.held),
+            room_for=policy.cap.room_for(committed, plan.releases),
             max_epsilon=policy.max_epsilon,
             max_delta=policy.max_delta,
             fingerprint=fingerprint(identity.public_key()),
             terms=run.terms,
-            head=self._head.of(self._ledger),
+            head=head,
             coordinator=coordinator,
             result=run.result,
-            ended=last or None,
+            ended=account.ended or None,
         )
         signature = Signature(**signed(identity, receipt.statement()))
         return receipt.model_copy(update={"signature": signature})
@@ -147,28 +134,79 @@ class Guard:
             ours = signed_by(last.signature, last.statement()) == own_fingerprint
         except ValueError:
             return
-        self._head.check(self._ledger, last.head if ours else None, "this site's last receipt")
+        with self._ledger.transaction(write=True):
+            self._head.check(self._ledger, last.head if ours else None, "this site's last receipt")
 
-    def _begin(self, plan: Plan, terms: TermsUsed) -> tuple[Gate, AnsweredRun]:
-        self.admit(plan, offer=False)
+    def _unended(self, plan: Plan) -> Account | None:
+        """The plan's account, or `None` if it is new here."""
+        account = self._ledger.account(plan.key)
+        if account and account.ended:
+            raise Refusal(Failure.ENDED, f"run {plan.run} has ended here")
+        return account
+
+    def _judge(self, plan: Plan, account: Account | None) -> Verdict:
+        policy = self.folder.policy()
+        _check_terms(plan.study, policy)
+        if account:
+            return Verdict.FITS
+        verdict = policy.cap.verdict(self._ledger.balance().charged, plan.releases)
+        if verdict is Verdict.TOO_COSTLY:
+            cost = epsilon_of(plan.releases, policy.max_delta)
+            raise Refusal(
+                Failure.BUDGET,
+                f"run {plan.run} costs ε = {cost:.3g} at δ = {policy.max_delta:g}, which does not "
+                f"fit in what is left of the cap of {policy.max_epsilon:g}; see `hushfed budget`",
+            )
+        if policy.ask:
+            check_approved(plan, self.folder.studies, begun=self._ledger.has_begun(plan.run))
+        if verdict is Verdict.FITS_ALONE and plan.study.trust:
+            log.warning(
+                "run %s fits only as the first and last: it will close the ledger", plan.run
+            )
+        return verdict
+
+    def _resumed(self, plan: Plan, account: Account | None) -> tuple[Gate, AnsweredRun] | None:
+        """The run in memory, if it is this plan's and at the attempt that the ledger shows."""
+        if self._current and account:
+            gate, run = self._current
+            if (run.plan.key, gate.attempt) == (plan.key, account.attempt):
+                return self._current
+        return None
+
+    def _recorded(self, plan: Plan) -> AnsweredRun:
+        return self.folder.studies.answered(plan.key) or _unrecorded(plan)
+
+    def _begin(
+        self, plan: Plan, account: Account | None, terms: TermsUsed
+    ) -> tuple[Gate, AnsweredRun]:
+        verdict = self._judge(plan, account)
         # The cap is what binds a site. The study's own ε is the coordinator's concern.
         gate = plan.gate(self._ledger, math.inf)
-        if plan.key in reservations(self._ledger):
-            return gate, self.folder.studies.answered(plan.key) or _unrecorded(plan)
-        self.folder.studies.keep(run := AnsweredRun(began=now(), plan=plan, terms=terms))
-        self._reserve(plan.key, list(plan.releases))
-        log.info("accepted run %s, and reserved its whole plan", plan.run)
-        return gate, run
+        if account:
+            return gate, self._recorded(plan)
+        # PLD bounds a fixed plan as a whole, so a plan that only it admits is spent as a whole.
+        kind: EntryKind = "reserve" if verdict is Verdict.FITS_ALONE else "hold"
+        earlier = self._ledger.balance().current
+        self._ledger.append(
+            *(earlier.freeing() if earlier else ()),
+            *(Entry(plan.key, kind, release) for release in plan.releases),
+        )
+        return gate, AnsweredRun(began=now(), plan=plan, terms=terms)
 
-    def _reserve(self, name: str, releases: list[Release]) -> None:
-        self._ledger.append(*(Entry(name, "reserve", release) for release in releases))
+    def _charge_count(self, plan: Plan, cap: RenyiFilter) -> Charge | None:
+        """The count must fit whichever goes on: the run under way, or the plan on offer."""
+        if not (count := count_release(cap)):
+            return None
+        with self._head.writing(self._ledger):
+            balance = self._ledger.balance()
+            futures = [balance.committed]
+            if not self._unended(plan):
+                futures.append(balance.charged.plus(plan.releases, cap.order))
+            if any(cap.verdict(spent, [count]) is not Verdict.FITS for spent in futures):
+                return None
+            self._ledger.append(Entry(f"{COUNT}:{secrets.token_hex(8)}", "reserve", count))
         self._ledger.settle()
-        self._head.write(self._ledger)
-
-    def _keep(self, run: AnsweredRun) -> None:
-        self.folder.studies.keep(run)
-        if self._current and self._current[1].plan.key == run.plan.key:
-            self._current = self._current[0], run
+        return Charge(count, 1)
 
 
 def _check_terms(study: Study, policy: Policy) -> None:

@@ -2,10 +2,11 @@
 
 Later runs depend on earlier results, so neither PLD nor a best order is valid across them. Rényi
 divergences at one order, fixed beforehand, still add up (Feldman and Zrnic, NeurIPS 2021).
+Each release may be chosen after the last, so a run that stops early costs only what it released.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -14,7 +15,6 @@ import numpy as np
 from hushfed.dp.accounting.rdp import renyi_budget, renyi_divergence, renyi_epsilon
 from hushfed.dp.release import Release, composed, epsilon_of
 
-Plans = Sequence[Sequence[Release]]
 _ORDERS = [1.1, 1.25, 1.5, 1.75, 2.5, *np.unique(np.geomspace(2, 16_384, 120).round()).tolist()]
 
 # PLD alone would admit almost no noise at a rate below δ, which now and then shows a whole record.
@@ -32,35 +32,48 @@ class Verdict(Enum):
 
 
 @dataclass(frozen=True)
+class Spent:
+    """What a plan is judged against: a divergence at the cap's order, and whether it is first."""
+
+    divergence: float = 0.0
+    untouched: bool = True
+
+    def plus(self, releases: Iterable[Release], order: float) -> "Spent":
+        return Spent(self.divergence + renyi_divergence(composed(releases), order), untouched=False)
+
+
+@dataclass(frozen=True)
 class RenyiFilter:
     epsilon: float
     delta: float
     order: float
 
-    def verdict(self, earlier: Plans, plan: Sequence[Release]) -> Verdict:
-        if self._filtered([*earlier, plan]) <= self.epsilon:
+    def verdict(self, spent: Spent, plan: Sequence[Release]) -> Verdict:
+        if self._filtered(spent.plus(plan, self.order)) <= self.epsilon:
             return Verdict.FITS
         noised = all(release.noise_multiplier >= _LEAST_NOISE for release in plan)
-        if not earlier and noised and epsilon_of(plan, self._noise_delta) <= self.epsilon:
+        if spent.untouched and noised and epsilon_of(plan, self._noise_delta) <= self.epsilon:
             return Verdict.FITS_ALONE
         return Verdict.TOO_COSTLY
 
-    def spent(self, runs: Plans) -> float:
-        """The ε that counts against the cap."""
-        if not runs:
-            return 0.0
-        filtered = self._filtered(runs)
-        alone = len(runs) == 1 and filtered > self.epsilon
-        return epsilon_of(runs[0], self.delta) if alone else filtered
+    def spent_epsilon(self, spent: Spent, alone: Sequence[Release] = ()) -> float:
+        """The ε that counts against the cap. `alone` is all that was spent, if one fixed plan."""
+        filtered = 0.0 if spent.untouched else self._filtered(spent)
+        return epsilon_of(alone, self.delta) if alone and filtered > self.epsilon else filtered
 
-    def share_left(self, runs: Plans) -> float:
+    def share_left(self, spent: Spent) -> float:
         """How much of the divergence that the cap allows is still free."""
         allowed = self.divergence_allowed
-        return max(0.0, 1 - self._divergence(runs) / allowed) if allowed > 0 else 0.0
+        return max(0.0, 1 - spent.divergence / allowed) if allowed > 0 else 0.0
 
-    def room_for(self, runs: Plans, plan: Sequence[Release]) -> int:
-        """How many more runs like `plan` would be admitted."""
-        left, each = self.divergence_allowed - self._divergence(runs), self._divergence([plan])
+    def share_of(self, releases: Sequence[Release]) -> float:
+        """How much of the divergence that the cap allows these take, up to all of it."""
+        return 1 - self.share_left(Spent().plus(releases, self.order)) if releases else 0.0
+
+    def room_for(self, spent: Spent, plan: Sequence[Release]) -> int:
+        """How many more runs like `plan` would be admitted, if each ran to its end."""
+        left = self.divergence_allowed - spent.divergence
+        each = Spent().plus(plan, self.order).divergence
         return int(min(left / max(each, 1e-300), 1e9)) if left > 0 else 0
 
     @property
@@ -76,11 +89,8 @@ class RenyiFilter:
     def _noise_delta(self) -> float:
         return self.delta * (1 - OVERFLOW_SHARE)
 
-    def _filtered(self, runs: Plans) -> float:
-        return renyi_epsilon(self._divergence(runs), self._noise_delta, self.order)
-
-    def _divergence(self, runs: Plans) -> float:
-        return renyi_divergence(composed(release for run in runs for release in run), self.order)
+    def _filtered(self, spent: Spent) -> float:
+        return renyi_epsilon(spent.divergence, self._noise_delta, self.order)
 
 
 def best_order(epsilon: float, delta: float) -> float:

@@ -69,12 +69,11 @@ class Gate:
                 f"the plan costs ε = {self.planned_epsilon:.4g}, over the budget of {epsilon:g}"
             )
         self._used: Counter[str] = Counter()
-        self.attempt = 0  # the latest one's number
-        for entry in self.entries():
-            if entry.release != self._single(entry.release.purpose):
+        charged, self.attempt = ledger.charged(run)  # the latest attempt's number
+        for release, count in charged.items():
+            if release != self._single(release.purpose):
                 raise PrivacyBudgetExhausted(f"run {run} was charged under another plan")
-            self._used[entry.release.purpose] += 1
-            self.attempt = entry.attempt
+            self._used[release.purpose] = count
 
     def used(self, purpose: str) -> int:
         return self._used[purpose]
@@ -84,7 +83,7 @@ class Gate:
         return planned.count - self._used[purpose] if planned else 0
 
     def entries(self) -> list[Entry]:
-        return [e for e in self._ledger.entries() if e.run == self._run and e.kind == "charge"]
+        return [entry for entry in self._ledger.entries(self._run) if entry.kind == "charge"]
 
     def spent_epsilon(self, ahead: Mapping[str, int] | None = None) -> float:
         """ε so far, or once the charges counted in `ahead` are made too."""

@@ -8,13 +8,14 @@ from typing import Any, Literal, TypeVar
 
 from filelock import FileLock
 
+from hushfed.client.state.accounts import SiteLedger
 from hushfed.client.state.head import HeadFile, LedgerBehind, data_folder, site_id
 from hushfed.client.state.identity import Identity
 from hushfed.client.state.peers import Peers
 from hushfed.client.state.policy import Policy, revised
 from hushfed.client.state.size import NoisedSize
 from hushfed.client.state.studies import StudyLog
-from hushfed.dp.cap import best_order
+from hushfed.dp.cap import Spent, best_order
 from hushfed.dp.ledger import Ledger
 from hushfed.task.data.reader import Outline
 from hushfed.task.errors import InputError, Refused
@@ -80,17 +81,23 @@ class SiteFolder:
     def keep(self, document: Identity | Policy | Peers | NoisedSize) -> None:
         write_document(self.path / _FILES[type(document)], document)
 
-    def ledger(self) -> Ledger:
-        """The ledger, unless it has gone back."""
-        head = HeadFile(self.policy().secret)
+    def ledger(self) -> SiteLedger:
+        """The ledger, unless it has gone back. Opening it takes no longer as it grows."""
+        policy = self.policy()
+        head = HeadFile(policy.secret)
         known = head.read()  # first, as a running site may add to both
-        ledger = Ledger(self.path / LEDGER_FILE, create=False)
+        ledger = SiteLedger(self.path / LEDGER_FILE, policy.order)
         try:
             head.check(ledger, known)
         except LedgerBehind:
             ledger.close()
             raise
         return ledger
+
+    def spent(self) -> Spent:
+        """What a new plan would be judged against: all that is charged, with any hold freed."""
+        with self.ledger() as ledger:
+            return ledger.balance().charged
 
     def propose(self, **given: Any) -> Policy:
         """The stored policy with the operator's settings, or a first one. Nothing is written."""
@@ -113,7 +120,7 @@ class SiteFolder:
                 f"this site's cap is ε = {stored.max_epsilon:g}, δ = {stored.max_delta:g}; "
                 "change it with `hushfed budget --max-epsilon`"
             )
-        if fold(policy.unit or "") != fold(stored.unit or "") and self._has_spent():
+        if fold(policy.unit or "") != fold(stored.unit or "") and not self.spent().untouched:
             raise InputError(
                 f"the ledger's spending is for the unit {stored.unit or 'each row'}, and says "
                 "nothing of another. If one person has several such units, treat this data's "
@@ -135,7 +142,7 @@ class SiteFolder:
             dict(policy) | {"columns": [c for c in outline.columns if fold(c) not in hidden]}
         )
 
-    def establish(self, policy: Policy, *, new_ledger: bool = False) -> Ledger:
+    def establish(self, policy: Policy, *, new_ledger: bool = False) -> SiteLedger:
         """Store the policy and open the ledger, unless that would forget the data's spending."""
         exists = (self.path / LEDGER_FILE).exists()
         if not new_ledger:
@@ -146,10 +153,12 @@ class SiteFolder:
             # Attempt numbers start again, so masks must too.
             policy = policy.model_copy(update={"secret": secrets.token_hex(16)})
             self.keep(policy)
-        Ledger(self.path / LEDGER_FILE, create=not (self._policy.exists() and exists)).close()
+        if not (self._policy.exists() and exists):
+            Ledger(self.path / LEDGER_FILE).close()
         self.keep(policy)
         ledger = self.ledger()
-        HeadFile(policy.secret).write(ledger)
+        with HeadFile(policy.secret).writing(ledger):
+            ledger.carry_forward()
         return ledger
 
     def claim(self, *, new_ledger: bool = False) -> None:
@@ -182,10 +191,6 @@ class SiteFolder:
         except LedgerBehind:
             return False
         return True
-
-    def _has_spent(self) -> bool:
-        with self.ledger() as ledger:
-            return bool(ledger.entries())
 
 
 def _file(claim: Claim) -> Path:

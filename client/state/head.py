@@ -2,10 +2,13 @@
 
 import hashlib
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from platformdirs import user_data_path
 
+from hushfed.client.state.accounts import SiteLedger
 from hushfed.dp.ledger import Ledger, LedgerError
 from hushfed.task.files import replace_file
 from hushfed.task.protocol.receipt import LedgerHead
@@ -58,11 +61,28 @@ class HeadFile:
             self._write((head.entries, head.hash))  # so that every later command stops too
             raise LedgerBehind(ledger, head.entries, source or str(self._path))
 
-    def write(self, ledger: Ledger) -> None:
-        """Not synced, which would double a charge's cost: a power cut can only leave it older."""
-        self._write(ledger.head)
+    @contextmanager
+    def writing(self, ledger: SiteLedger) -> Iterator[None]:
+        """A transaction on a ledger that has not gone back, after which this file has its head.
+
+        The head vouches for the ledger's totals. Where it is missing or older, as after a crash,
+        they are first checked against every entry.
+        """
+        with ledger.transaction(write=True):
+            self.check(ledger, known := self.read())
+            if known != self.of(ledger):
+                ledger.check()
+                self._write(ledger.head)
+            before = ledger.head
+            yield
+            after = ledger.head
+        if after != before:
+            with ledger.transaction(write=True):
+                if ledger.head == after:  # or another process has since written a later one
+                    self._write(after)
 
     def _write(self, head: tuple[int, str]) -> None:
+        """Not synced, which would double a charge's cost: a power cut can only leave it older."""
         content = json.dumps(head).encode().ljust(_WIDTH)
         try:
             try:

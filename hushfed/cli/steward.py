@@ -12,8 +12,10 @@ from hushfed.cli.studies import say_reading
 from hushfed.task.figures import budget_left, rounded_up
 
 if TYPE_CHECKING:
+    from hushfed.client.state.accounts import Account
     from hushfed.client.state.folder import SiteFolder
     from hushfed.client.state.studies import OfferedRun
+    from hushfed.dp.cap import RenyiFilter
     from hushfed.task.study import Study
 
 OfferedId = Annotated[str, Argument(metavar="RUN", help="A run's id, from `hushfed status`.")]
@@ -26,75 +28,99 @@ def budget(
     as_json: options.Json = False,
 ) -> None:
     """At a site: show what is left and what each run cost, or change the cap."""
-    from hushfed.client.guard import reservations, trust_by_run
     from hushfed.client.state.folder import SiteFolder
     from hushfed.client.state.policy import revised
-    from hushfed.client.state.size import COUNT
-    from hushfed.dp.release import epsilon_of
 
     folder = SiteFolder(options.state_folder(state))
     policy = folder.policy()
     with folder.ledger() as ledger:
-        reserved = reservations(ledger)
+        balance, accounts = ledger.check()
     changes = {"max_epsilon": max_epsilon, "max_delta": max_delta}
     if changes := {key: value for key, value in changes.items() if value is not None}:
         policy = revised(dict(policy) | changes)
         folder.keep(policy)
-    cap, spent = policy.cap, list(reserved.values())
-    plans = {key: releases for key, releases in reserved.items() if not key.startswith(COUNT)}
-    runs: list[dict[str, Any]] = []
-    trusts = trust_by_run(folder)
-    for key, releases in plans.items():
-        seen = folder.studies.answered(key)
-        facts = (
-            _study_facts(seen.plan.study)
-            if seen
-            else dict.fromkeys(("title", "job", "label", "columns"))
-        )
-        cost = {
-            "trust": trusts.get(key),
-            "epsilon": epsilon_of(releases, cap.delta),
-            "share": 1 - cap.share_left([releases]),
-        }
-        runs.append(
-            {"run": key.partition(":")[0], "date": (seen and seen.began) or None} | facts | cost
-        )
-    left, counts = cap.share_left(spent), len(reserved) - len(plans)
-    room = cap.room_for(spent, list(plans.values())[-1]) if plans else None
+    cap, counts = policy.cap, balance.counts
+    runs = [_run_facts(folder, cap, account) for account in accounts]
+    left, uncharged = cap.share_left(balance.committed), cap.share_left(balance.charged)
+    room = cap.room_for(balance.committed, accounts[-1].releases) if accounts else None
     if as_json:
+        alone = accounts[0].releases if len(accounts) == 1 and accounts[0].whole else []
+        totals = {
+            "share_left": left,
+            "share_charged": 1 - uncharged,
+            "share_held": uncharged - left,
+            "room_for": room,
+            "spent_epsilon": cap.spent_epsilon(balance.charged, [] if counts else alone),
+        }
         limits = policy.model_dump(include={"max_epsilon", "max_delta", "order"})
-        totals = {"share_left": left, "room_for": room, "spent_epsilon": cap.spent(spent)}
-        say_json(totals | limits | {"closed": not left, "counts": counts, "runs": runs})
+        say_json(totals | limits | {"closed": not uncharged, "counts": counts, "runs": runs})
         return
-    if left:
+    if uncharged:
         say(f"{budget_left(left, room, 'the last')}.")
     else:
         say("The ledger is closed: no run fits until you raise the cap with --max-epsilon.")
+    if uncharged > left:
+        say(
+            f"{1 - uncharged:.1%} is charged, and {uncharged - left:.1%} is held for run "
+            f"{runs[-1]['run']}. What it does not use is freed when it ends, or another begins."
+        )
+    elif not balance.charged.untouched:
+        say(f"{1 - uncharged:.1%} is charged, and nothing is held.")
     say(f"The cap is ε = {cap.epsilon:g}, δ = {cap.delta:g}, for all runs together.")
     if policy.trust == "central":
         say("This site accepts central trust, so the cap does not bind the coordinator.")
-    elif exact := exact_runs(folder):
+    elif exact := _exact_sums([run["trust"] for run in runs]):
         say(exact)
     if runs:
-        say_table(
-            ["run", "date", "title", "job", "label", "columns", "trust", "ε on its own", "share"],
-            (
-                [
-                    run["run"],
-                    (run["date"] or "")[:10],
-                    *(run[key] or "" for key in ("title", "job", "label")),
-                    ", ".join(run["columns"] or ()),
-                    run["trust"] or "",
-                    rounded_up(run["epsilon"]),
-                    f"{run['share']:.1%}",
-                ]
-                for run in runs
-            ),
-        )
-        say("A run's share grows about as the square of its ε.")
+        _say_runs(runs)
     if counts:
         times = "once" if counts == 1 else f"{counts} times"
         say(f"The site has also counted its units, with noise, {times}: that sets its reply time.")
+
+
+def _run_facts(folder: "SiteFolder", cap: "RenyiFilter", account: "Account") -> dict[str, Any]:
+    from hushfed.dp.release import epsilon_of
+
+    seen = folder.studies.answered(account.key)
+    unknown = dict.fromkeys(("title", "job", "label", "columns"))
+    return (
+        {"run": account.run, "date": (seen and seen.began) or None}
+        | (_study_facts(seen.plan.study) if seen else unknown)
+        | {
+            "trust": seen.plan.study.trust if seen else None,
+            "epsilon": epsilon_of(account.releases, cap.delta),
+            "answered": account.answered,
+            "planned": sum(release.count for release in account.releases),
+            "share": cap.share_of(account.charged),
+            "share_held": cap.share_of(account.held),
+            "charged_in_full": account.whole,
+            "ended": account.ended,
+        }
+    )
+
+
+def _say_runs(runs: list[dict[str, Any]]) -> None:
+    study = ["run", "date", "title", "job", "label", "columns", "trust"]
+    say_table(
+        [*study, "planned ε", "attempts answered", "charged", "held"],
+        (
+            [
+                run["run"],
+                (run["date"] or "")[:10],
+                *(run[key] or "" for key in ("title", "job", "label")),
+                ", ".join(run["columns"] or ()),
+                run["trust"] or "",
+                rounded_up(run["epsilon"]),
+                f"{run['answered']:,} of {run['planned']:,}",
+                f"{run['share']:.1%}" + "*" * run["charged_in_full"],
+                f"{run['share_held']:.1%}" if run["share_held"] else "",
+            ]
+            for run in runs
+        ),
+    )
+    say("A whole run's share of the budget grows about as the square of its ε.")
+    if any(run["charged_in_full"] for run in runs):
+        say("* In full: the run fitted only as the first and last, or began before an upgrade.")
 
 
 def peers(
@@ -170,23 +196,26 @@ def approve(run: OfferedId, state: options.State = None, as_json: options.Json =
 
 def decline(run: OfferedId, state: options.State = None, as_json: options.Json = False) -> None:
     """At a site that joined with --ask: refuse a waiting study."""
-    from hushfed.client.guard import reservations
     from hushfed.client.state.folder import SiteFolder
     from hushfed.task.errors import Refused
 
     folder = SiteFolder(options.state_folder(state))
     with folder.ledger() as ledger:
-        if any(key.startswith(f"{run}:") for key in reservations(ledger)):
+        if ledger.has_begun(run):
             raise Refused(f"run {run} has already begun here; stop `join` to stop answering it")
     folder.studies.decide(run, "declined")
     say_json({"declined": run}) if as_json else say(f"Declined {run}.")
 
 
 def exact_runs(folder: "SiteFolder") -> str:
-    """A sentence on the earlier runs that the cap did not bind, if there were any."""
-    from hushfed.client.guard import trust_by_run
+    """Check the whole ledger, and give a sentence on any runs that the cap did not bind."""
+    with folder.ledger() as ledger:
+        runs = [folder.studies.answered(account.key) for account in ledger.check()[1]]
+    return _exact_sums([run.plan.study.trust if run else None for run in runs])
 
-    trusts = list(trust_by_run(folder).values())
+
+def _exact_sums(trusts: list[str | None]) -> str:
+    """A trust is `None` where 0.1.0 kept no record of it."""
     if not (count := trusts.count("central") + trusts.count(None)):
         return ""
     gave = "may have given" if None in trusts else "gave"
@@ -219,7 +248,7 @@ def offer_facts(folder: "SiteFolder", offer: "OfferedRun") -> dict[str, Any]:
         | {
             "trust": plan.study.trust,
             "epsilon": epsilon_of(plan.releases, policy.max_delta),
-            "share": 1 - policy.cap.share_left([plan.releases]),
+            "share": policy.cap.share_of(plan.releases),
             "study": plan.study.model_dump(mode="json", exclude_none=True),
             "check": check,
         }

@@ -51,7 +51,7 @@ class LedgerHead(Document):
 
 
 class Receipt(Document):
-    """A site's own account, at the time of signing, of a plan that it reserved.
+    """A site's own account, at the time of signing, of a plan that it admitted.
 
     A receipt from 0.1.0 has `lifetime_epsilon`, and none of the keys after it.
     """
@@ -65,6 +65,8 @@ class Receipt(Document):
     signature: Signature | None = None
     lifetime_epsilon: float | None = None
     share_left: Annotated[float, Field(ge=0, le=1)] | None = None
+    share_charged: Annotated[float, Field(ge=0, le=1)] | None = None  # for this run
+    share_held: Annotated[float, Field(ge=0, le=1)] | None = None  # for the rest of this run
     room_for: int | None = None  # more runs like this one
     terms: TermsUsed | None = None
     head: LedgerHead | None = None

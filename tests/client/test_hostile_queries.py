@@ -530,7 +530,9 @@ def test_the_size_is_counted_once_for_each_table_and_charged_first(tmp_path):
             charged = [entry.release for entry in ledger.entries()]
         assert folder.size().deviation == charged[-1].noise_multiplier > 20
         assert 0 < folder.size().bound(folder.policy().cap) - len(columns["y"]) < 500
-        assert folder.policy().cap.share_left([charged]) == pytest.approx(1 - 0.004 * len(charged))
+        assert folder.policy().cap.share_left(folder.spent()) == pytest.approx(
+            1 - 0.004 * len(charged)
+        )
         return len(charged)
 
     assert [counts(columns), counts(columns), counts(table(np.random.default_rng(0), 900))] == [

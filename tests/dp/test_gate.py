@@ -73,6 +73,7 @@ def test_an_accountant_that_returns_nan_stops_the_run():
     [
         "DELETE FROM entries WHERE number = 1",
         "UPDATE entries SET noise_multiplier = 9 WHERE number = 2",
+        "UPDATE entries SET noise_multiplier = 'text', purpose = x'00' WHERE number = 2",
         "DROP TABLE entries",
         "PRAGMA user_version = 99",
     ],
@@ -85,6 +86,22 @@ def test_a_damaged_or_newer_ledger_is_refused(tmp_path, damage):
         database.execute(damage)
     with pytest.raises(LedgerError):
         Ledger(tmp_path / "ledger")
+
+
+def test_a_gate_reads_its_own_run_alone_and_checks_it(tmp_path, monkeypatch):
+    with Ledger(tmp_path / "ledger") as ledger:
+        for _ in range(2):
+            ledger.append(*[Entry("b", "charge", PLAN[0])] * 100)
+            gate(ledger).charge("training")
+        runs, hash_of = [], Entry.hash
+        monkeypatch.setattr(Entry, "hash", lambda e, *rest: runs.append(e.run) or hash_of(e, *rest))
+        reopened = gate(ledger)
+        assert [entry.attempt for entry in reopened.entries()] == [1, 2]
+        assert set(runs) == {"a"}
+        with sqlite3.connect(tmp_path / "ledger") as database:
+            database.execute("UPDATE entries SET attempt = 0 WHERE number = 101")
+        with pytest.raises(LedgerError, match="entry 101"):
+            reopened.entries()
 
 
 def test_a_second_writer_fails_instead_of_forking_the_ledger(tmp_path):

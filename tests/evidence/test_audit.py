@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 from hushfed.cli import app
 from hushfed.client import guard
 from hushfed.dp.accounting.gaussian import gaussian_epsilon
-from hushfed.dp.cap import RenyiFilter, Verdict
+from hushfed.dp.cap import RenyiFilter, Spent, Verdict
 from hushfed.dp.gate import Charge, Gate
 from hushfed.dp.mechanisms.noise import add_noise
 from hushfed.dp.mechanisms.randomness import SecureRandom
@@ -238,7 +238,7 @@ def renumber_attempts(monkeypatch):
 
 def forget_earlier_runs(monkeypatch):
     verdict = RenyiFilter.verdict
-    monkeypatch.setattr(RenyiFilter, "verdict", lambda cap, _, plan: verdict(cap, [], plan))
+    monkeypatch.setattr(RenyiFilter, "verdict", lambda cap, _, plan: verdict(cap, Spent(), plan))
 
 
 def admit_any_plan(monkeypatch):

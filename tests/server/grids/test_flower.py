@@ -71,7 +71,8 @@ def check_run_and_ledgers(folder):
     assert planned["training"] == ROUNDS
     assert counts(folder / "ledger.sqlite", "charge") == planned
     for site in ("site-0", "site-1"):
-        assert counts(folder / site / "ledger.sqlite", "reserve") == planned | {"count": 1}
+        assert counts(folder / site / "ledger.sqlite", "reserve") == {"count": 1}
+        assert counts(folder / site / "ledger.sqlite", "hold") == planned
         assert counts(folder / site / "ledger.sqlite", "charge") == planned
 
 

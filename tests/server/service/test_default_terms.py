@@ -107,7 +107,7 @@ def test_with_ask_a_study_waits_for_the_operator(cluster):
         shown = at(cluster, "north", "status", run=hushfed).stdout
         for words in (run, "Who gets sick", "x, colour", "300 of 300 rows are usable"):
             assert words in shown
-        assert cluster.entries("north", "reserve") == []
+        assert cluster.entries("north", "hold") == []
         at(cluster, "north", decision, run)
         status = cluster.reaches(run, ending)
         assert ("declined" in status.detail) == (decision == "decline")

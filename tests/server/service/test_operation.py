@@ -166,7 +166,7 @@ def test_cancelling_keeps_the_model_and_the_spending(cluster):
 def test_a_site_keeps_to_its_cap_after_a_restart_and_its_refusal_charges_nobody(cluster):
     def accounts():
         return [
-            (cluster.entries(name), cluster.entries(name, "reserve"), cluster.made(name))
+            (cluster.entries(name), cluster.entries(name, "hold"), cluster.made(name))
             for name in (HUB, "north", "south")
         ]
 
