@@ -2,6 +2,7 @@
 
 import csv
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ from scipy.stats import chi2
 
 from hushfed.client.masking import Masker
 from hushfed.dp.mechanisms.randomness import SecureRandom
-from hushfed.evidence.audit.guarded import GuardedSite
+from hushfed.evidence.audit.guarded import GuardedSite, plan_with_noise
 from hushfed.evidence.audit.outcomes import GuardFinding
 from hushfed.protos.keys import new_key
 from hushfed.protos.messages import Failure, Request, text_in
@@ -40,7 +41,12 @@ def plans_and_rosters(scratch: Path, error: float) -> Iterator[GuardFinding]:
     """Each trick differs in one thing from a plan that the site answers."""
     table = _write_table(scratch / "table.csv")
     site = GuardedSite(scratch, table, max_epsilon=_CAP)
-    plan = make_plan(_STUDY)
+    # A site is charged only for what it answers, so the survey has nearly all of this plan's cost.
+    cheap = plan_with_noise(_STUDY, 1000)
+    releases = [
+        replace(r, noise_multiplier=3.0) if r.purpose == SURVEY else r for r in cheap.releases
+    ]
+    plan = Plan(run=cheap.run, study=_STUDY, releases=tuple(releases))
 
     def local_plan(**changes: object) -> Plan:
         return make_plan(_STUDY.replace(**{"trust": "local", **changes}))
