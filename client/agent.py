@@ -9,6 +9,7 @@ from typing import Any
 from hushfed.client.app import client_app
 from hushfed.client.connection import serve
 from hushfed.client.guard import Guard
+from hushfed.client.publishing import Publisher
 from hushfed.client.site import Site
 from hushfed.client.source import open_source
 from hushfed.client.state.folder import SiteFolder
@@ -82,6 +83,7 @@ def join(
                 client_app(lambda _: site),
                 identity,
                 terms=lambda: folder.terms().model_dump_json(),
+                publisher=Publisher(folder, ledger),
                 on_welcome=welcomed,
                 after_reply=stop_on_a_fault,
             )

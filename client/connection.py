@@ -5,19 +5,21 @@ import queue
 import random
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from itertools import chain
 
 import grpc
-from flwr.app import Context, RecordDict
+from flwr.app import Context, Message, RecordDict
 from flwr.clientapp import ClientApp
 
+from hushfed.client.publishing import Publisher
 from hushfed.client.state.identity import Identity, refusal_in
 from hushfed.client.state.peers import Peers
 from hushfed.protos.channel import PROTOCOL
 from hushfed.protos.flower import COORDINATOR_NODE, FIRST_SITE_NODE
 from hushfed.protos.frames import FrameError, chunks, to_frames, to_message
-from hushfed.protos.site_pb2 import Frame, Hello
+from hushfed.protos.site_pb2 import Budget, Frame, Hello
 from hushfed.protos.site_pb2_grpc import SitesStub
 from hushfed.task.errors import InputError, Refused
 from hushfed.task.validation import explained
@@ -33,19 +35,24 @@ def serve(
     identity: Identity,
     *,
     terms: Callable[[], str] = str,
+    publisher: Publisher | None = None,
     on_welcome: Callable[[Identity, str], None] = lambda *_: None,
     after_reply: Callable[[], None] = lambda: None,
 ) -> None:
     """Answer the coordinator until it turns this site away, or a callback raises.
 
-    `terms` are told at each connection. `on_welcome` gets the renewed identity, and the site's last
-    receipt as the coordinator has it.
+    `terms` are told at each connection, and so is the budget if there is a `publisher`.
+    `on_welcome` gets the renewed identity, and the site's last receipt as the coordinator has it.
     """
     context = Context(0, FIRST_SITE_NODE, {}, RecordDict(), {})
     wait, complaint = _FIRST_WAIT, ""
+
+    def answer(message: Message) -> Message:
+        return app(message, context)
+
     while True:
         try:
-            with _stream(identity, terms()) as (incoming, send):
+            with _stream(identity, terms(), publisher) as (incoming, send):
                 for frame in incoming:
                     if frame.HasField("welcome"):
                         identity = identity.welcomed(frame.welcome)
@@ -55,7 +62,9 @@ def serve(
                         continue
                     body = chunks(frame, incoming)
                     message = to_message(frame.header, body, COORDINATOR_NODE, FIRST_SITE_NODE)
-                    send(to_frames(app(message, context)))
+                    reply = publisher.around(answer, message) if publisher else answer(message)
+                    send(to_frames(reply))
+                    del reply  # or an idle site would keep its last sum alive
                     after_reply()
             problem = "it closed the stream"
         except grpc.RpcError as error:
@@ -72,18 +81,31 @@ def serve(
 
 @contextmanager
 def _stream(
-    identity: Identity, terms: str
+    identity: Identity, terms: str, publisher: Publisher | None
 ) -> Iterator[tuple[Iterator[Frame], Callable[[Iterator[Frame] | None], None]]]:
     outgoing: queue.SimpleQueue[Iterator[Frame] | None] = queue.SimpleQueue()
+    budget = Budget(text=publisher.budget() if publisher else "")
     frames = chain(
-        [Frame(hello=Hello(protocol=PROTOCOL, terms=terms))],
+        [Frame(hello=Hello(protocol=PROTOCOL, terms=terms, budget=budget))],
         chain.from_iterable(iter(outgoing.get, None)),
     )
-    with identity.channel() as channel:
+    # The channel closes first, so that a site that is stopping does not wait on a dead link.
+    with ExitStack() as stack, identity.channel() as channel:
+        stub = SitesStub(channel)
+        if publisher:
+            stack.enter_context(publisher.telling(partial(_publish, stub)))
         try:
-            yield SitesStub(channel).Connect(frames), outgoing.put
+            yield stub.Connect(frames), outgoing.put
         finally:
             outgoing.put(None)
+
+
+def _publish(stub: SitesStub, budget: str) -> bool:
+    try:
+        stub.Publish(Budget(text=budget), timeout=_ASK_SECONDS)
+    except (grpc.RpcError, ValueError):  # the latter if the channel has just closed
+        return False
+    return True
 
 
 def enrolled_sites(identity: Identity, terms: str) -> Peers:

@@ -4,9 +4,10 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import grpc
+from google.protobuf.json_format import MessageToDict
 
 from hushfed.protos.admin_pb2 import Nothing, RunId, RunStatus, Submission
 from hushfed.protos.admin_pb2_grpc import AdministrationStub
@@ -46,15 +47,41 @@ def administration(state: Path, wait: float = 10) -> Iterator[AdministrationStub
             raise (Refused if refused else InputError)(str(error.details())) from None
 
 
+def overview(state: Path, plan_text: str | None = None, wait: float = 10) -> dict[str, Any]:
+    """The sites and runs, as for JSON. With a plan, each site has whether that `fits`."""
+    with administration(state, wait) as stub:
+        if plan_text is None:
+            told = stub.Describe(Nothing(), timeout=10)
+        else:
+            told = stub.Preview(Submission(plan=plan_text), timeout=120)
+    found = MessageToDict(
+        told, always_print_fields_with_no_presence=True, preserving_proto_field_name=True
+    )
+    for site in found["sites"]:
+        site.setdefault("share_left", None)
+        if plan_text is not None:
+            site.setdefault("fits", None)
+    return found
+
+
+def is_running(state: Path) -> bool:
+    """Whether a coordinator listens in this folder. It does not wait for one to start."""
+    try:
+        with grpc.insecure_channel(admin_target(state), _QUICK_RETRY) as channel:
+            AdministrationStub(channel).Describe(Nothing(), timeout=2)
+    except (grpc.RpcError, ValueError):
+        return False
+    return True
+
+
 def sites_to_await(state: Path) -> int | None:
     """`min_sites` for a study without one; None stands for all that are enrolled.
 
     Before any has enrolled, that would start the run on the first to do so, and spend its budget.
     """
-    with administration(state) as stub:
-        sites = stub.Describe(Nothing(), timeout=10).sites
-    invited = [site.name for site in sites if site.state == "invited"]
-    if any(site.state in ("connected", "offline") for site in sites):
+    found = overview(state)
+    invited = [site["name"] for site in found["sites"] if site["state"] == "invited"]
+    if found["enrolled"]:
         if invited:
             log.warning("Not yet enrolled, so the run will not wait for: %s", ", ".join(invited))
         return None

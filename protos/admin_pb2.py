@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ahushfed/protos/admin.proto\x12\nhushfed.v1\"\t\n\x07Nothing\"=\n\rInviteRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05hours\x18\x02 \x01(\x01\x12\x0f\n\x07\x61\x64\x64ress\x18\x03 \x01(\t\"\x15\n\x05Token\x12\x0c\n\x04text\x18\x01 \x01(\t\"\x18\n\x08SiteName\x12\x0c\n\x04name\x18\x01 \x01(\t\"`\n\nSiteStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05state\x18\x02 \x01(\t\x12\x13\n\x0b\x66ingerprint\x18\x03 \x01(\t\x12\r\n\x05trust\x18\x04 \x01(\t\x12\x11\n\tconfirmed\x18\x05 \x01(\t\"\x9a\x01\n\x08Overview\x12\x0e\n\x06listen\x18\x01 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\x13\n\x0b\x66ingerprint\x18\x03 \x01(\t\x12%\n\x05sites\x18\x04 \x03(\x0b\x32\x16.hushfed.v1.SiteStatus\x12#\n\x04runs\x18\x05 \x03(\x0b\x32\x15.hushfed.v1.RunStatus\x12\x0c\n\x04page\x18\x06 \x01(\t\"\x1a\n\nSubmission\x12\x0c\n\x04plan\x18\x01 \x01(\t\"\x17\n\x06\x41\x64vice\x12\r\n\x05notes\x18\x01 \x03(\t\"\x13\n\x05RunId\x12\n\n\x02id\x18\x01 \x01(\t\"\xd1\x01\n\tRunStatus\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05state\x18\x02 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x03 \x01(\t\x12\x0f\n\x07purpose\x18\x04 \x01(\t\x12\r\n\x05round\x18\x05 \x01(\r\x12\x0e\n\x06rounds\x18\x06 \x01(\r\x12\x0f\n\x07\x65psilon\x18\x07 \x01(\x01\x12\x17\n\x0fplanned_epsilon\x18\x08 \x01(\x01\x12\r\n\x05\x64\x65lta\x18\t \x01(\x01\x12\x12\n\nhas_result\x18\n \x01(\x08\x12\r\n\x05notes\x18\x0b \x03(\t\x12\r\n\x05title\x18\x0c \x01(\t\")\n\x08\x46ilePart\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07\x63ontent\x18\x02 \x01(\x0c\x32\x85\x03\n\x0e\x41\x64ministration\x12\x36\n\x06Invite\x12\x19.hushfed.v1.InviteRequest\x1a\x11.hushfed.v1.Token\x12\x33\n\x06Revoke\x12\x14.hushfed.v1.SiteName\x1a\x13.hushfed.v1.Nothing\x12\x35\n\x08\x44\x65scribe\x12\x13.hushfed.v1.Nothing\x1a\x14.hushfed.v1.Overview\x12\x34\n\x06Submit\x12\x16.hushfed.v1.Submission\x1a\x12.hushfed.v1.Advice\x12\x33\n\x05Watch\x12\x11.hushfed.v1.RunId\x1a\x15.hushfed.v1.RunStatus0\x01\x12\x30\n\x06\x43\x61ncel\x12\x11.hushfed.v1.RunId\x1a\x13.hushfed.v1.Nothing\x12\x32\n\x05\x46\x65tch\x12\x11.hushfed.v1.RunId\x1a\x14.hushfed.v1.FilePart0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ahushfed/protos/admin.proto\x12\nhushfed.v1\"\t\n\x07Nothing\"=\n\rInviteRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05hours\x18\x02 \x01(\x01\x12\x0f\n\x07\x61\x64\x64ress\x18\x03 \x01(\t\"\x15\n\x05Token\x12\x0c\n\x04text\x18\x01 \x01(\t\"\x18\n\x08SiteName\x12\x0c\n\x04name\x18\x01 \x01(\t\"\xa4\x01\n\nSiteStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05state\x18\x02 \x01(\t\x12\x13\n\x0b\x66ingerprint\x18\x03 \x01(\t\x12\r\n\x05trust\x18\x04 \x01(\t\x12\x11\n\tconfirmed\x18\x05 \x01(\t\x12\x17\n\nshare_left\x18\x06 \x01(\x01H\x00\x88\x01\x01\x12\x11\n\x04\x66its\x18\x07 \x01(\tH\x01\x88\x01\x01\x42\r\n\x0b_share_leftB\x07\n\x05_fits\"\xd0\x01\n\x08Overview\x12\x0e\n\x06listen\x18\x01 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\x13\n\x0b\x66ingerprint\x18\x03 \x01(\t\x12%\n\x05sites\x18\x04 \x03(\x0b\x32\x16.hushfed.v1.SiteStatus\x12#\n\x04runs\x18\x05 \x03(\x0b\x32\x15.hushfed.v1.RunStatus\x12\x0c\n\x04page\x18\x06 \x01(\t\x12\x11\n\tconnected\x18\x07 \x01(\r\x12\x10\n\x08\x65nrolled\x18\x08 \x01(\r\x12\x0f\n\x07invited\x18\t \x01(\r\"\x1a\n\nSubmission\x12\x0c\n\x04plan\x18\x01 \x01(\t\"\x17\n\x06\x41\x64vice\x12\r\n\x05notes\x18\x01 \x03(\t\"\x13\n\x05RunId\x12\n\n\x02id\x18\x01 \x01(\t\"\xd1\x01\n\tRunStatus\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05state\x18\x02 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x03 \x01(\t\x12\x0f\n\x07purpose\x18\x04 \x01(\t\x12\r\n\x05round\x18\x05 \x01(\r\x12\x0e\n\x06rounds\x18\x06 \x01(\r\x12\x0f\n\x07\x65psilon\x18\x07 \x01(\x01\x12\x17\n\x0fplanned_epsilon\x18\x08 \x01(\x01\x12\r\n\x05\x64\x65lta\x18\t \x01(\x01\x12\x12\n\nhas_result\x18\n \x01(\x08\x12\r\n\x05notes\x18\x0b \x03(\t\x12\r\n\x05title\x18\x0c \x01(\t\")\n\x08\x46ilePart\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07\x63ontent\x18\x02 \x01(\x0c\x32\xbe\x03\n\x0e\x41\x64ministration\x12\x36\n\x06Invite\x12\x19.hushfed.v1.InviteRequest\x1a\x11.hushfed.v1.Token\x12\x33\n\x06Revoke\x12\x14.hushfed.v1.SiteName\x1a\x13.hushfed.v1.Nothing\x12\x35\n\x08\x44\x65scribe\x12\x13.hushfed.v1.Nothing\x1a\x14.hushfed.v1.Overview\x12\x37\n\x07Preview\x12\x16.hushfed.v1.Submission\x1a\x14.hushfed.v1.Overview\x12\x34\n\x06Submit\x12\x16.hushfed.v1.Submission\x1a\x12.hushfed.v1.Advice\x12\x33\n\x05Watch\x12\x11.hushfed.v1.RunId\x1a\x15.hushfed.v1.RunStatus0\x01\x12\x30\n\x06\x43\x61ncel\x12\x11.hushfed.v1.RunId\x1a\x13.hushfed.v1.Nothing\x12\x32\n\x05\x46\x65tch\x12\x11.hushfed.v1.RunId\x1a\x14.hushfed.v1.FilePart0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -39,20 +39,20 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_TOKEN']._serialized_end=137
   _globals['_SITENAME']._serialized_start=139
   _globals['_SITENAME']._serialized_end=163
-  _globals['_SITESTATUS']._serialized_start=165
-  _globals['_SITESTATUS']._serialized_end=261
-  _globals['_OVERVIEW']._serialized_start=264
-  _globals['_OVERVIEW']._serialized_end=418
-  _globals['_SUBMISSION']._serialized_start=420
-  _globals['_SUBMISSION']._serialized_end=446
-  _globals['_ADVICE']._serialized_start=448
-  _globals['_ADVICE']._serialized_end=471
-  _globals['_RUNID']._serialized_start=473
-  _globals['_RUNID']._serialized_end=492
-  _globals['_RUNSTATUS']._serialized_start=495
-  _globals['_RUNSTATUS']._serialized_end=704
-  _globals['_FILEPART']._serialized_start=706
-  _globals['_FILEPART']._serialized_end=747
-  _globals['_ADMINISTRATION']._serialized_start=750
-  _globals['_ADMINISTRATION']._serialized_end=1139
+  _globals['_SITESTATUS']._serialized_start=166
+  _globals['_SITESTATUS']._serialized_end=330
+  _globals['_OVERVIEW']._serialized_start=333
+  _globals['_OVERVIEW']._serialized_end=541
+  _globals['_SUBMISSION']._serialized_start=543
+  _globals['_SUBMISSION']._serialized_end=569
+  _globals['_ADVICE']._serialized_start=571
+  _globals['_ADVICE']._serialized_end=594
+  _globals['_RUNID']._serialized_start=596
+  _globals['_RUNID']._serialized_end=615
+  _globals['_RUNSTATUS']._serialized_start=618
+  _globals['_RUNSTATUS']._serialized_end=827
+  _globals['_FILEPART']._serialized_start=829
+  _globals['_FILEPART']._serialized_end=870
+  _globals['_ADMINISTRATION']._serialized_start=873
+  _globals['_ADMINISTRATION']._serialized_end=1319
 # @@protoc_insertion_point(module_scope)

@@ -106,6 +106,8 @@ class SiteStatus(_message.Message):
     FINGERPRINT_FIELD_NUMBER: _builtins.int
     TRUST_FIELD_NUMBER: _builtins.int
     CONFIRMED_FIELD_NUMBER: _builtins.int
+    SHARE_LEFT_FIELD_NUMBER: _builtins.int
+    FITS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     state: _builtins.str
     """invited, connected, offline or revoked"""
@@ -116,6 +118,10 @@ class SiteStatus(_message.Message):
     """
     confirmed: _builtins.str
     """which roster it has pinned: current, earlier or none"""
+    share_left: _builtins.float
+    """These two are set while the site is connected, if it publishes its budget."""
+    fits: _builtins.str
+    """in a preview: yes, no, or alone if no run could follow"""
     def __init__(
         self,
         *,
@@ -124,12 +130,21 @@ class SiteStatus(_message.Message):
         fingerprint: _builtins.str = ...,
         trust: _builtins.str = ...,
         confirmed: _builtins.str = ...,
+        share_left: _builtins.float | None = ...,
+        fits: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_fits", b"_fits", "_share_left", b"_share_left", "fits", b"fits", "share_left", b"share_left"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["confirmed", b"confirmed", "fingerprint", b"fingerprint", "name", b"name", "state", b"state", "trust", b"trust"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_fits", b"_fits", "_share_left", b"_share_left", "confirmed", b"confirmed", "fingerprint", b"fingerprint", "fits", b"fits", "name", b"name", "share_left", b"share_left", "state", b"state", "trust", b"trust"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__fits: _TypeAlias = _typing.Literal["fits"]  # noqa: Y015
+    _WhichOneofArgType__fits: _TypeAlias = _typing.Literal["_fits", b"_fits"]  # noqa: Y015
+    _WhichOneofReturnType__share_left: _TypeAlias = _typing.Literal["share_left"]  # noqa: Y015
+    _WhichOneofArgType__share_left: _TypeAlias = _typing.Literal["_share_left", b"_share_left"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__fits) -> _WhichOneofReturnType__fits | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__share_left) -> _WhichOneofReturnType__share_left | None: ...
 
 Global___SiteStatus: _TypeAlias = SiteStatus  # noqa: Y015
 
@@ -143,11 +158,18 @@ class Overview(_message.Message):
     SITES_FIELD_NUMBER: _builtins.int
     RUNS_FIELD_NUMBER: _builtins.int
     PAGE_FIELD_NUMBER: _builtins.int
+    CONNECTED_FIELD_NUMBER: _builtins.int
+    ENROLLED_FIELD_NUMBER: _builtins.int
+    INVITED_FIELD_NUMBER: _builtins.int
     listen: _builtins.str
     address: _builtins.str
     fingerprint: _builtins.str
     page: _builtins.str
     """the live page's URL, or empty if it is off"""
+    connected: _builtins.int
+    enrolled: _builtins.int
+    """connected or offline"""
+    invited: _builtins.int
     @_builtins.property
     def sites(self) -> _containers.RepeatedCompositeFieldContainer[Global___SiteStatus]: ...
     @_builtins.property
@@ -161,10 +183,13 @@ class Overview(_message.Message):
         sites: _abc.Iterable[Global___SiteStatus] | None = ...,
         runs: _abc.Iterable[Global___RunStatus] | None = ...,
         page: _builtins.str = ...,
+        connected: _builtins.int = ...,
+        enrolled: _builtins.int = ...,
+        invited: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "fingerprint", b"fingerprint", "listen", b"listen", "page", b"page", "runs", b"runs", "sites", b"sites"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "connected", b"connected", "enrolled", b"enrolled", "fingerprint", b"fingerprint", "invited", b"invited", "listen", b"listen", "page", b"page", "runs", b"runs", "sites", b"sites"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -247,7 +272,7 @@ class RunStatus(_message.Message):
     TITLE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     state: _builtins.str
-    """queued, waiting, running or blocked; then finished, cancelled, refused or failed"""
+    """queued, waiting, running or blocked; then finished, cancelled, refused, failed or damaged"""
     detail: _builtins.str
     purpose: _builtins.str
     round: _builtins.int

@@ -49,6 +49,11 @@ class AdministrationStub:
                 request_serializer=hushfed_dot_protos_dot_admin__pb2.Nothing.SerializeToString,
                 response_deserializer=hushfed_dot_protos_dot_admin__pb2.Overview.FromString,
                 _registered_method=True)
+        self.Preview = channel.unary_unary(
+                '/hushfed.v1.Administration/Preview',
+                request_serializer=hushfed_dot_protos_dot_admin__pb2.Submission.SerializeToString,
+                response_deserializer=hushfed_dot_protos_dot_admin__pb2.Overview.FromString,
+                _registered_method=True)
         self.Submit = channel.unary_unary(
                 '/hushfed.v1.Administration/Submit',
                 request_serializer=hushfed_dot_protos_dot_admin__pb2.Submission.SerializeToString,
@@ -88,6 +93,13 @@ class AdministrationServicer:
 
     def Describe(self, request, context):
         """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Preview(self, request, context):
+        """The same, with whether the plan would fit each site's budget. Nothing is submitted.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
@@ -133,6 +145,11 @@ def add_AdministrationServicer_to_server(servicer, server):
             'Describe': grpc.unary_unary_rpc_method_handler(
                     servicer.Describe,
                     request_deserializer=hushfed_dot_protos_dot_admin__pb2.Nothing.FromString,
+                    response_serializer=hushfed_dot_protos_dot_admin__pb2.Overview.SerializeToString,
+            ),
+            'Preview': grpc.unary_unary_rpc_method_handler(
+                    servicer.Preview,
+                    request_deserializer=hushfed_dot_protos_dot_admin__pb2.Submission.FromString,
                     response_serializer=hushfed_dot_protos_dot_admin__pb2.Overview.SerializeToString,
             ),
             'Submit': grpc.unary_unary_rpc_method_handler(
@@ -236,6 +253,33 @@ class Administration:
             target,
             '/hushfed.v1.Administration/Describe',
             hushfed_dot_protos_dot_admin__pb2.Nothing.SerializeToString,
+            hushfed_dot_protos_dot_admin__pb2.Overview.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Preview(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hushfed.v1.Administration/Preview',
+            hushfed_dot_protos_dot_admin__pb2.Submission.SerializeToString,
             hushfed_dot_protos_dot_admin__pb2.Overview.FromString,
             options,
             channel_credentials,

@@ -34,6 +34,8 @@ class AdministrationStub:
     Invite: _grpc.UnaryUnaryMultiCallable[_admin_pb2.InviteRequest, _admin_pb2.Token]
     Revoke: _grpc.UnaryUnaryMultiCallable[_admin_pb2.SiteName, _admin_pb2.Nothing]
     Describe: _grpc.UnaryUnaryMultiCallable[_admin_pb2.Nothing, _admin_pb2.Overview]
+    Preview: _grpc.UnaryUnaryMultiCallable[_admin_pb2.Submission, _admin_pb2.Overview]
+    """The same, with whether the plan would fit each site's budget. Nothing is submitted."""
     Submit: _grpc.UnaryUnaryMultiCallable[_admin_pb2.Submission, _admin_pb2.Advice]
     """Submitting one plan twice makes one run, so a caller can safely retry."""
     Watch: _grpc.UnaryStreamMultiCallable[_admin_pb2.RunId, _admin_pb2.RunStatus]
@@ -46,6 +48,8 @@ class AdministrationAsyncStub(AdministrationStub):
     Invite: _aio.UnaryUnaryMultiCallable[_admin_pb2.InviteRequest, _admin_pb2.Token]  # type: ignore[assignment]
     Revoke: _aio.UnaryUnaryMultiCallable[_admin_pb2.SiteName, _admin_pb2.Nothing]  # type: ignore[assignment]
     Describe: _aio.UnaryUnaryMultiCallable[_admin_pb2.Nothing, _admin_pb2.Overview]  # type: ignore[assignment]
+    Preview: _aio.UnaryUnaryMultiCallable[_admin_pb2.Submission, _admin_pb2.Overview]  # type: ignore[assignment]
+    """The same, with whether the plan would fit each site's budget. Nothing is submitted."""
     Submit: _aio.UnaryUnaryMultiCallable[_admin_pb2.Submission, _admin_pb2.Advice]  # type: ignore[assignment]
     """Submitting one plan twice makes one run, so a caller can safely retry."""
     Watch: _aio.UnaryStreamMultiCallable[_admin_pb2.RunId, _admin_pb2.RunStatus]  # type: ignore[assignment]
@@ -73,6 +77,14 @@ class AdministrationServicer(metaclass=_abc_1.ABCMeta):
         request: _admin_pb2.Nothing,
         context: _ServicerContext,
     ) -> _typing.Union[_admin_pb2.Overview, _abc.Awaitable[_admin_pb2.Overview]]: ...
+
+    @_abc_1.abstractmethod
+    def Preview(
+        self,
+        request: _admin_pb2.Submission,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_pb2.Overview, _abc.Awaitable[_admin_pb2.Overview]]:
+        """The same, with whether the plan would fit each site's budget. Nothing is submitted."""
 
     @_abc_1.abstractmethod
     def Submit(

@@ -21,11 +21,15 @@ _LONGEST_SOCKET_PATH = 103
 
 Options = list[tuple[str, int | str]]
 
-# A silent link is given up within about eight seconds.
+# A ping waits behind all that was sent before it. A fixed window bounds that, whatever the size of
+# the message or of the buffers on the path, so a slow link answers in time. A silent one is given
+# up after the timeout and at most two intervals.
 _KEEPALIVE: Options = [
-    ("grpc.keepalive_time_ms", 3000),
-    ("grpc.keepalive_timeout_ms", 5000),
-    ("grpc.http2.ping_timeout_ms", 5000),
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.http2.lookahead_bytes", SMALL_BODY_BYTES),
+    ("grpc.keepalive_time_ms", 5000),
+    ("grpc.keepalive_timeout_ms", 40_000),
+    ("grpc.http2.ping_timeout_ms", 40_000),
     ("grpc.keepalive_permit_without_calls", 1),
     ("grpc.http2.max_pings_without_data", 0),
 ]
@@ -45,9 +49,6 @@ COORDINATOR_OPTIONS: Options = [
     ("grpc.max_receive_message_length", MAX_REPLY_FRAME),
     ("grpc.max_concurrent_streams", 4),
     ("grpc.so_reuseport", 0),  # or a second coordinator could share the port unnoticed
-    # A fixed window bounds what each site can have in flight, whatever the model's size.
-    ("grpc.http2.bdp_probe", 0),
-    ("grpc.http2.lookahead_bytes", SMALL_BODY_BYTES),
     # No compression: it could inflate a frame, and a size would tell of the content.
     ("grpc.compression_enabled_algorithms_bitset", 1),
 ]

@@ -49,6 +49,11 @@ class SitesStub:
                 request_serializer=hushfed_dot_protos_dot_site__pb2.Hello.SerializeToString,
                 response_deserializer=hushfed_dot_protos_dot_site__pb2.EnrolledSites.FromString,
                 _registered_method=True)
+        self.Publish = channel.unary_unary(
+                '/hushfed.v1.Sites/Publish',
+                request_serializer=hushfed_dot_protos_dot_site__pb2.Budget.SerializeToString,
+                response_deserializer=hushfed_dot_protos_dot_site__pb2.Heard.FromString,
+                _registered_method=True)
 
 
 class SitesServicer:
@@ -75,6 +80,13 @@ class SitesServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Publish(self, request, context):
+        """A connected site tells of its budget again, whenever that changes.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_SitesServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -92,6 +104,11 @@ def add_SitesServicer_to_server(servicer, server):
                     servicer.Roster,
                     request_deserializer=hushfed_dot_protos_dot_site__pb2.Hello.FromString,
                     response_serializer=hushfed_dot_protos_dot_site__pb2.EnrolledSites.SerializeToString,
+            ),
+            'Publish': grpc.unary_unary_rpc_method_handler(
+                    servicer.Publish,
+                    request_deserializer=hushfed_dot_protos_dot_site__pb2.Budget.FromString,
+                    response_serializer=hushfed_dot_protos_dot_site__pb2.Heard.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -175,6 +192,33 @@ class Sites:
             '/hushfed.v1.Sites/Roster',
             hushfed_dot_protos_dot_site__pb2.Hello.SerializeToString,
             hushfed_dot_protos_dot_site__pb2.EnrolledSites.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Publish(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hushfed.v1.Sites/Publish',
+            hushfed_dot_protos_dot_site__pb2.Budget.SerializeToString,
+            hushfed_dot_protos_dot_site__pb2.Heard.FromString,
             options,
             channel_credentials,
             insecure,

@@ -37,6 +37,8 @@ class SitesStub:
     """The site says Hello and is welcomed. After that it answers each message with one message."""
     Roster: _grpc.UnaryUnaryMultiCallable[_site_pb2.Hello, _site_pb2.EnrolledSites]
     """An enrolled site tells its terms, and is shown the sites that its operator may pin."""
+    Publish: _grpc.UnaryUnaryMultiCallable[_site_pb2.Budget, _site_pb2.Heard]
+    """A connected site tells of its budget again, whenever that changes."""
 
 @_typing.type_check_only
 class SitesAsyncStub(SitesStub):
@@ -47,6 +49,8 @@ class SitesAsyncStub(SitesStub):
     """The site says Hello and is welcomed. After that it answers each message with one message."""
     Roster: _aio.UnaryUnaryMultiCallable[_site_pb2.Hello, _site_pb2.EnrolledSites]  # type: ignore[assignment]
     """An enrolled site tells its terms, and is shown the sites that its operator may pin."""
+    Publish: _aio.UnaryUnaryMultiCallable[_site_pb2.Budget, _site_pb2.Heard]  # type: ignore[assignment]
+    """A connected site tells of its budget again, whenever that changes."""
 
 class SitesServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -72,5 +76,13 @@ class SitesServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_site_pb2.EnrolledSites, _abc.Awaitable[_site_pb2.EnrolledSites]]:
         """An enrolled site tells its terms, and is shown the sites that its operator may pin."""
+
+    @_abc_1.abstractmethod
+    def Publish(
+        self,
+        request: _site_pb2.Budget,
+        context: _ServicerContext,
+    ) -> _typing.Union[_site_pb2.Heard, _abc.Awaitable[_site_pb2.Heard]]:
+        """A connected site tells of its budget again, whenever that changes."""
 
 def add_SitesServicer_to_server(servicer: SitesServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

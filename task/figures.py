@@ -22,7 +22,12 @@ def figure(value: float | None) -> str:
     return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:#.3g}".rstrip(".")
 
 
+def percent_left(share: float) -> str:
+    """Rounded down: the safe side for a budget."""
+    return f"{math.floor(1000 * share) / 10:g}%"
+
+
 def budget_left(share: float, room: int | None, like: str) -> str:
     """A site's budget, rounded down. `room` is how many more runs `like` a given one would fit."""
-    left = f"{math.floor(1000 * share) / 10:g}% of the budget is left"
+    left = f"{percent_left(share)} of the budget is left"
     return left if room is None else f"{left}: room for {room:,} more like {like}"

@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 
 from hushfed.dp.cap import RenyiFilter
 from hushfed.dp.mechanisms.trust import Trust
+from hushfed.task.protocol.budget import Order
 from hushfed.task.protocol.roster import Fingerprint, MaxRows
 from hushfed.task.study.keys import Delta, Epsilon
 from hushfed.task.tables import DateOrder, DecimalMark
@@ -19,7 +20,7 @@ class Policy(Document):
     format: Literal[2] = 2
     max_epsilon: Epsilon
     max_delta: Delta = 1e-6
-    order: Annotated[float, Field(gt=1, le=16_384)]
+    order: Order
     first_cap: tuple[float, float] | None = None  # what a service's command line may still say
     unit: str | None = None
     rows_are_people: bool = False
@@ -29,6 +30,7 @@ class Policy(Document):
     min_roster: Annotated[int, Field(ge=1)] = 1
     peers: tuple[Fingerprint, ...] = ()  # pinned one by one, beside any confirmed roster
     ask: bool = False
+    publish_budget: bool = True  # whether the coordinator is told how much is left
     max_rows: MaxRows = 100_000
     models: tuple[str, ...] = ()
     data: Path | None = None

@@ -1,16 +1,22 @@
 """Commands that work out noise and ε. They read no data."""
 
 import math
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 from hushfed.cli import options
-from hushfed.cli.output import say, say_json, say_table
+from hushfed.cli.coordinator import BUDGET_HEADER, budget_cells
+from hushfed.cli.output import note, say, say_json, say_table
 from hushfed.cli.results import observers_text
+from hushfed.dp.accounting.method_names import Method
 from hushfed.task.figures import rounded_up
+
+if TYPE_CHECKING:
+    from hushfed.task.protocol.plan import Plan
 
 
 def plan(
@@ -31,12 +37,12 @@ def plan(
     plot: Annotated[
         Path | None, Option(metavar="FILE.svg", help="Draw ε against rounds to a new file.")
     ] = None,
+    state: options.State = None,
     as_json: options.Json = False,
 ) -> None:
     """Show a study's noise and ε under every method, before spending any."""
     from hushfed.dp.accounting.method_names import METHODS
     from hushfed.dp.mechanisms.trust import TRUSTS, noise_factor
-    from hushfed.dp.release import epsilon_of
     from hushfed.task.errors import InputError
     from hushfed.task.files import write_new
     from hushfed.task.jobs.job import Outlook
@@ -54,15 +60,9 @@ def plan(
         accounting=accounting,
         trust=trust,
     )
-    plans = {method: make_plan(declared.replace(accounting=method)) for method in METHODS}
-    chosen = plans[declared.accounting]
-    methods = {
-        method: {
-            "noise_multiplier": other.round_releases[0].noise_multiplier,
-            "epsilon": epsilon_of(chosen.releases, declared.delta, method),
-        }
-        for method, other in plans.items()
-    }
+    chosen = make_plan(declared)
+    methods = {method: _by_method(chosen, method) for method in METHODS}
+    budgets = _site_budgets(state, chosen)
     most = sites or declared.min_sites or 3
     fewest = min(declared.min_sites or most, most)
     observers = observer_epsilons(chosen, [most] * most, fewest)
@@ -83,6 +83,7 @@ def plan(
             "observers": observers,
             "sites": most,
             "noise_by_trust": modes,
+            "site_budgets": budgets,
         } | ({"precision": {row[0]: row[1] for row in precision.rows}} if precision else {})
         releases = [asdict(release) for release in chosen.releases]
         say_json(
@@ -109,12 +110,54 @@ def plan(
     )
     say_table(
         ["method", f"a round's noise for ε = {declared.epsilon:g}", "ε of the plan above"],
-        ([method, *map(rounded_up, found.values())] for method, found in methods.items()),
+        (
+            [method, *("no bound" if x is None else rounded_up(x) for x in found.values())]
+            for method, found in methods.items()
+        ),
     )
     if precision:
         say(f"{precision.action}, expect:")
         say_table(precision.header, precision.rows)
         say(precision.explanation)
+    if budgets:
+        say_table(
+            ["site", "state", *BUDGET_HEADER],
+            ([site["name"], site["state"], *budget_cells(site)] for site in budgets),
+        )
+
+
+def _by_method(chosen: "Plan", method: Method) -> dict[str, float | None]:
+    """The noise that a method would need, and its ε for the plan. None where it has no bound."""
+    from hushfed.dp.release import epsilon_of
+    from hushfed.task.protocol.plan import OutOfReach, make_plan
+
+    study, noise = chosen.study, None
+    with suppress(OutOfReach):
+        same = method == study.accounting
+        other = chosen if same else make_plan(study.replace(accounting=method))
+        noise = other.round_releases[0].noise_multiplier
+    cost = epsilon_of(chosen.releases, study.delta, method)
+    return {"noise_multiplier": noise, "epsilon": cost if math.isfinite(cost) else None}
+
+
+def _site_budgets(given: Path | None, chosen: "Plan") -> list[dict[str, Any]] | None:
+    """Whether the plan fits at each enrolled site. None unless a coordinator is running here."""
+    from hushfed.task.state import COORDINATOR_FILE, SITE_FILE
+
+    state = options.state_folder(given)
+    if (state / COORDINATOR_FILE).exists():
+        from hushfed.administer import is_running, overview
+
+        if is_running(state):
+            return [
+                {key: site[key] for key in ("name", "state", "share_left", "fits")}
+                for site in overview(state, chosen.text)["sites"]
+                if site["state"] in ("connected", "offline")
+            ]
+    elif not given or (state / SITE_FILE).exists():
+        return None
+    note(f"No coordinator is running in {state}, so the sites' budgets are not shown.")
+    return None
 
 
 def epsilon(

@@ -1,6 +1,7 @@
 """Commands that run and administer a coordinator."""
 
 import signal
+from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -9,9 +10,11 @@ from hushfed.cli import options
 from hushfed.cli.logs import start_logging
 from hushfed.cli.output import say, say_json, say_table
 from hushfed.cli.site import site_status
-from hushfed.task.figures import rounded_up
+from hushfed.task.figures import percent_left, rounded_up
 
 Name = Annotated[str, Argument(help="The site's name. It is public.")]
+BUDGET_HEADER = "budget left", "the study fits"
+_FITS = {"yes": "yes", "alone": "yes, as its only run", "no": "no"}
 
 
 def coordinator(
@@ -95,30 +98,59 @@ def revoke(name: Name, state: options.State = None, as_json: options.Json = Fals
         say(f"Revoked {name}.")
 
 
-def sites(state: options.State = None, as_json: options.Json = False) -> None:
-    """List the sites, and who has confirmed the roster."""
-    found = _overview(state)["sites"]
+def sites(
+    study: Annotated[
+        Path | None, Argument(help="Also show whether this study would fit each site's budget.")
+    ] = None,
+    state: options.State = None,
+    as_json: options.Json = False,
+) -> None:
+    """List the sites, their budgets, and who has confirmed the roster."""
+    from hushfed.administer import overview
+
+    plan_text = None
+    if study:
+        from hushfed.task.protocol.plan import make_plan
+        from hushfed.task.study.file import read_study
+
+        plan_text = make_plan(read_study(study)).text
+    found = overview(options.state_folder(state), plan_text)["sites"]
     if as_json:
         say_json({"sites": found})
-    else:
-        keys = ["name", "state", "trust", "confirmed", "fingerprint"]
-        header = ["name", "state", "accepts", "roster confirmed", "fingerprint"]
-        say_table(header, ([site[key] for key in keys] for site in found))
+        return
+    budget = BUDGET_HEADER if study else BUDGET_HEADER[:1]
+    say_table(
+        ["name", "state", *budget, "accepts", "roster confirmed", "fingerprint"],
+        (
+            [s["name"], s["state"], *budget_cells(s), s["trust"], s["confirmed"], s["fingerprint"]]
+            for s in found
+        ),
+    )
+
+
+def budget_cells(site: dict[str, Any]) -> list[str]:
+    """The share that is left and, if a study was given, whether it fits."""
+    left = site["share_left"]
+    unknown = {"connected": "not published", "offline": "unknown"}.get(site["state"], "")
+    fits = [_FITS.get(site["fits"], unknown and "unknown")] if "fits" in site else []
+    return [unknown if left is None else percent_left(left), *fits]
 
 
 def status(state: options.State = None, as_json: options.Json = False) -> None:
     """At a coordinator, list the runs. At a site, show its terms and any study that waits."""
+    from hushfed.administer import overview
     from hushfed.task.state import SITE_FILE
 
     if (options.state_folder(state) / SITE_FILE).exists():
         site_status(options.state_folder(state), as_json)
         return
-    found = _overview(state, wait=2)
+    found = overview(options.state_folder(state), wait=2)
     if as_json:
         say_json(found)
         return
-    connected = sum(site["state"] == "connected" for site in found["sites"])
-    say(f"Coordinator at {found['address']}: {connected} of {len(found['sites'])} sites connected.")
+    connected = f"{found['connected']} of {found['enrolled']} sites connected"
+    invited = f", and {found['invited']} yet to enrol" if found["invited"] else ""
+    say(f"Coordinator at {found['address']}: {connected}{invited}.")
     say(f"Its fingerprint is {found['fingerprint']}")
     if found["page"]:
         say(f"Its page is at {found['page']}")
@@ -136,17 +168,4 @@ def status(state: options.State = None, as_json: options.Json = False) -> None:
             ]
             for run in found["runs"]
         ),
-    )
-
-
-def _overview(state: options.State, wait: float = 10) -> dict[str, Any]:
-    from google.protobuf.json_format import MessageToDict
-
-    from hushfed.administer import administration
-    from hushfed.protos.admin_pb2 import Nothing
-
-    with administration(options.state_folder(state), wait) as hub:
-        overview = hub.Describe(Nothing(), timeout=10)
-    return MessageToDict(
-        overview, always_print_fields_with_no_presence=True, preserving_proto_field_name=True
     )

@@ -37,6 +37,13 @@ def join(
     ask: Annotated[
         bool | None, Option("--ask/--no-ask", help="Hold each study until you approve it.")
     ] = None,
+    publish_budget: Annotated[
+        bool | None,
+        Option(
+            "--publish-budget/--no-publish-budget",
+            help="Tell the coordinator how much budget is left. [default: publish]",
+        ),
+    ] = None,
     trust: Annotated[
         Trust | None, Option(help="Refuse modes that need more trust. [default: distributed]")
     ] = None,
@@ -87,6 +94,7 @@ def join(
         rows_are_people=rows_are_people or None,
         columns=column,
         ask=ask,
+        publish_budget=publish_budget,
         trust=trust,
         colluders=colluders,
         min_roster=min_roster,
@@ -165,5 +173,7 @@ def _say_terms(folder: "SiteFolder", identity: "Identity") -> None:
         say(f"  Columns that studies may use: {', '.join(policy.columns)}")
     if policy.models:
         say(f"  Code that a study may load: {', '.join(policy.models)}")
+    if policy.publish_budget:
+        say("  The coordinator is told the cap and what is left. To stop: --no-publish-budget")
     if policy.ask:
         say("  Each study waits until you approve it; `hushfed status` shows those waiting.")

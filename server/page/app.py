@@ -80,11 +80,11 @@ def page_app(overview: Callable[[], Overview], queue: RunQueue, names: Collectio
     @app.get("/")
     async def index() -> Response:
         now = overview()
-        entries = [entry(run.id) for run in now.runs]
         # Runs go oldest first, so the first that has not ended is the one under way.
-        current = next((e for e in entries if not e.ended), entries[-1] if entries else None)
+        last = now.runs[-1] if now.runs else None
+        current = next((run for run in now.runs if not entry(run.id).ended), last)
         page = _templates.get_template("page.html")
-        return HTMLResponse(page.render(overview=now, entries=entries, current=current))
+        return HTMLResponse(page.render(overview=now, current=current, entry=entry))
 
     @app.get("/page.css")
     async def style() -> Response:

@@ -1,6 +1,7 @@
 """Administration, on a socket that only the state folder's owner can reach."""
 
 import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -13,6 +14,7 @@ from hushfed.protos.admin_pb2_grpc import AdministrationServicer
 from hushfed.protos.channel import CHUNK_BYTES
 from hushfed.server.service.gateway import Gateway
 from hushfed.server.service.queue import RunQueue
+from hushfed.server.service.terms import budget_advice
 from hushfed.task.protocol.plan import Plan
 from hushfed.task.validation import explained
 
@@ -26,34 +28,50 @@ class Administration(AdministrationServicer):
         self._gateway, self._queue = gateway, runs
         self._listen, self._address, self._page = listen, address, page
 
-    def overview(self) -> admin.Overview:
-        known, links = self._gateway.registry.sites, dict(self._gateway.grid.links)
-        terms, sites = self._gateway.terms, {}
-        confirmed = terms.confirmations()
-        for member in known.members:
-            connected = member.node in links and not links[member.node].closed
-            state = "revoked" if member.revoked else "connected" if connected else "offline"
-            sites[member.name] = admin.SiteStatus(
-                name=member.name,
-                state=state,
-                fingerprint=member.fingerprint,
-                trust=terms.told[member.node].trust if member.node in confirmed else "",
-                confirmed=confirmed.get(member.node, ""),
-            )
-        for name, invitation in known.invitations.items():
-            if invitation.expires > time.time():
-                sites[name] = admin.SiteStatus(name=name, state="invited")
+    def overview(self, plan: Plan | None = None) -> admin.Overview:
+        """The one source of what the page, the metrics, `status` and `sites` show."""
+        sites = self._sites(plan)
+        states = Counter(site.state for site in sites)
         return admin.Overview(
             listen=self._listen,
             address=self._address,
             page=self._page,
             fingerprint=self._gateway.authority.fingerprint,
-            sites=sites.values(),
+            sites=sites,
+            connected=states["connected"],
+            enrolled=states["connected"] + states["offline"],
+            invited=states["invited"],
             runs=[entry.status for entry in self._queue.runs.values()],
         )
 
+    def _sites(self, plan: Plan | None) -> list[admin.SiteStatus]:
+        """One for each name: its open invite, or else its latest enrolment."""
+        gateway, sites = self._gateway, {}
+        known, confirmed = gateway.registry.sites, gateway.terms.confirmations()
+        connected = gateway.connected() - {m.node for m in known.members if m.revoked}
+        # An offline site's cap may have changed since it last told of it.
+        budgets = gateway.budgets.figures(connected, plan)
+        for member in known.members:
+            away = "revoked" if member.revoked else "offline"
+            sites[member.name] = admin.SiteStatus(
+                name=member.name,
+                state="connected" if member.node in connected else away,
+                fingerprint=member.fingerprint,
+                trust=gateway.terms.told[member.node].trust if member.node in confirmed else "",
+                confirmed=confirmed.get(member.node, ""),
+                **budgets.get(member.node, {}),
+            )
+        for name, invitation in known.invitations.items():
+            if invitation.expires > time.time():
+                sites[name] = admin.SiteStatus(name=name, state="invited")
+        return list(sites.values())
+
     def Describe(self, request: admin.Nothing, context: Context) -> admin.Overview:
         return self.overview()
+
+    def Preview(self, request: admin.Submission, context: Context) -> admin.Overview:
+        with _reported(context), explained("the plan"):
+            return self.overview(Plan.model_validate_json(request.plan))
 
     def Invite(self, request: admin.InviteRequest, context: Context) -> admin.Token:
         with _reported(context):
@@ -67,8 +85,11 @@ class Administration(AdministrationServicer):
 
     def Submit(self, request: admin.Submission, context: Context) -> admin.Advice:
         with _reported(context), explained("the plan"):
-            self._queue.submit(plan := Plan.model_validate_json(request.plan))
-        return admin.Advice(notes=self._gateway.terms.advice(plan.study))
+            plan = Plan.model_validate_json(request.plan)
+            # Before the run can begin, or it would be counted against itself.
+            refusals = [] if plan.run in self._queue.runs else budget_advice(self._sites(plan))
+            self._queue.submit(plan)
+        return admin.Advice(notes=refusals + self._gateway.terms.advice(plan.study))
 
     def Cancel(self, request: admin.RunId, context: Context) -> admin.Nothing:
         with _reported(context):

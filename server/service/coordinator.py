@@ -16,8 +16,9 @@ from hushfed.server.page.port import open_port, served
 from hushfed.server.service.admin import Administration
 from hushfed.server.service.authority import Authority
 from hushfed.server.service.gateway import Gateway
+from hushfed.server.service.open_files import make_room, shortage
 from hushfed.server.service.queue import RunQueue
-from hushfed.server.service.registry import Registry
+from hushfed.server.service.registry import MAX_SITES, Registry
 from hushfed.server.service.terms import LatestReceipts
 from hushfed.task.errors import InputError
 from hushfed.task.state import COORDINATOR_FILE, SITE_FILE, occupied
@@ -60,6 +61,9 @@ def coordinator(
             raise InputError(
                 f"{state / COORDINATOR_FILE} is missing, and the sites need it: restore it"
             )
+        make_room(MAX_SITES)
+        if problem := shortage(len(registry.members())):
+            log.error("%s", problem)  # it still starts, so that sites can be revoked
         gateway = Gateway(
             Authority(state / COORDINATOR_FILE), registry, LatestReceipts(state / "receipts.json")
         )

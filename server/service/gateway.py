@@ -17,13 +17,21 @@ from cryptography.hazmat.primitives.asymmetric.types import CertificatePublicKey
 from hushfed.protos.channel import COORDINATOR_OPTIONS, PROTOCOL, split_address
 from hushfed.protos.frames import FrameError
 from hushfed.protos.keys import CURVE, certificate_pem, fingerprint, key_pem, new_key
-from hushfed.protos.site_pb2 import EnrolledSites, EnrolRequest, Frame, Hello, Welcome
+from hushfed.protos.site_pb2 import (
+    Budget,
+    EnrolledSites,
+    EnrolRequest,
+    Frame,
+    Heard,
+    Hello,
+    Welcome,
+)
 from hushfed.protos.site_pb2_grpc import SitesServicer, add_SitesServicer_to_server
 from hushfed.protos.token import Token
 from hushfed.server.grids.network import GrpcGrid, Link
 from hushfed.server.service.authority import Authority
 from hushfed.server.service.registry import MAX_SITES, Member, Registry
-from hushfed.server.service.terms import LatestReceipts, PublishedTerms
+from hushfed.server.service.terms import LatestReceipts, PublishedBudgets, PublishedTerms
 from hushfed.task.errors import InputError, Refused
 
 log = logging.getLogger("hushfed.coordinator")
@@ -37,6 +45,7 @@ class Gateway(SitesServicer):
     def __init__(self, authority: Authority, registry: Registry, receipts: LatestReceipts) -> None:
         self.terms, self.receipts = PublishedTerms(registry), receipts
         self.authority, self.registry, self.grid = authority, registry, GrpcGrid()
+        self.budgets = PublishedBudgets()
         self._server = grpc.server(
             ThreadPoolExecutor(_MOST_CALLS),
             options=COORDINATOR_OPTIONS,
@@ -79,6 +88,10 @@ class Gateway(SitesServicer):
             self.grid.detach(node)
         log.info("revoked %s", name, extra={"site": name})
 
+    def connected(self) -> set[int]:
+        """The nodes that have a stream, whether or not they are busy."""
+        return {node for node, link in dict(self.grid.links).items() if not link.closed}
+
     def Enrol(self, request: EnrolRequest, context: grpc.ServicerContext) -> Welcome:
         _check_protocol(request.protocol, context)
         try:
@@ -93,7 +106,8 @@ class Gateway(SitesServicer):
     def Connect(self, incoming: Iterator[Frame], context: grpc.ServicerContext) -> Iterator[Frame]:
         key = _caller(context)
         member = self._member(key, context)
-        self._hear(member, next(incoming, Frame()).hello, context)
+        self._hear(member, hello := next(incoming, Frame()).hello, context)
+        self.budgets.note(member.node, hello.budget.text)
         link, site = Link(member.node, context.cancel), {"site": member.name}
         context.add_callback(link.close)
         try:
@@ -114,6 +128,13 @@ class Gateway(SitesServicer):
     def Roster(self, hello: Hello, context: grpc.ServicerContext) -> EnrolledSites:
         self._hear(self._member(_caller(context), context), hello, context)
         return EnrolledSites(fingerprints={m.name: m.fingerprint for m in self.registry.members()})
+
+    def Publish(self, budget: Budget, context: grpc.ServicerContext) -> Heard:
+        node = self._member(_caller(context), context).node
+        if node not in self.connected():  # or the Hello of its stream could overwrite this
+            context.abort(grpc.StatusCode.UNAVAILABLE, "this site is not connected")
+        self.budgets.note(node, budget.text)
+        return Heard()
 
     def _hear(self, member: Member, hello: Hello, context: grpc.ServicerContext) -> None:
         _check_protocol(hello.protocol, context)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from hushfed.protos.flower import FIRST_SITE_NODE
+from hushfed.server.service.open_files import shortage
 from hushfed.task.errors import InputError, Refused
 from hushfed.task.state import read_document, write_document
 from hushfed.task.validation import Document
@@ -65,8 +66,10 @@ class Registry:
                 n: i for n, i in self.sites.invitations.items() if i.expires > time.time()
             }
             invitations[name] = Invitation(guest=guest, expires=time.time() + seconds)
-            if len(invitations) + len(self.names()) > MAX_SITES:
+            if (sites := len(invitations) + len(self.names())) > MAX_SITES:
                 raise InputError(f"a coordinator takes at most {MAX_SITES:,} sites")
+            if problem := shortage(sites):
+                raise InputError(problem)
             self._write(invitations, self.sites.members)
 
     def enrol(self, guest: str, fingerprint: str) -> Member:

@@ -1,13 +1,18 @@
-"""What sites have told the coordinator: their terms, and their latest receipts."""
+"""What sites have told the coordinator: their terms, their budgets and their latest receipts."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
+from hushfed.dp.cap import Verdict
 from hushfed.dp.mechanisms.trust import total_noise
+from hushfed.protos.admin_pb2 import SiteStatus
 from hushfed.server.service.registry import Registry
+from hushfed.task.protocol.budget import PublishedBudget
+from hushfed.task.protocol.plan import Plan
 from hushfed.task.protocol.receipt import Receipt
 from hushfed.task.protocol.roster import SiteTerms, honest_counts, least_noise
 from hushfed.task.state import read_document, write_document
@@ -18,6 +23,7 @@ log = logging.getLogger("hushfed.coordinator")
 
 _NEW_SITE = SiteTerms(trust="distributed", pinned=frozenset(), colluders=1)
 _MOST_NAMED = 10
+_FITS = {Verdict.FITS: "yes", Verdict.FITS_ALONE: "alone", Verdict.TOO_COSTLY: "no"}
 
 
 class PublishedTerms:
@@ -57,13 +63,50 @@ class PublishedTerms:
         names = sorted(m.name for m in members if confirmed.get(m.node) != "current")
         if not (names and noise > least):
             return []
-        more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
         return [
             f"The run gets {noise / least:.2f} times the noise that it needs, as the roster "
-            f"is not confirmed at {', '.join(names[:_MOST_NAMED])}{more}. Its privacy is the same. "
+            f"is not confirmed at {_listed(names)}. Its privacy is the same. "
             "To remove that noise, each site's operator runs `hushfed peers`, compares the code "
             "with the others, and runs `hushfed peers --confirm CODE`."
         ]
+
+
+class PublishedBudgets:
+    """As each site last told it, if it chose to. They too are advice."""
+
+    def __init__(self) -> None:
+        self._told: dict[int, PublishedBudget | None] = {}
+
+    def note(self, node: int, text: str) -> None:
+        try:
+            self._told[node] = PublishedBudget.model_validate_json(text)
+        except ValueError:
+            self._told[node] = None
+
+    def figures(self, nodes: Collection[int], plan: Plan | None) -> dict[int, dict[str, Any]]:
+        """By node, the `share_left` of those that publish it, and whether a plan `fits`."""
+
+        @cache  # sites that have been in the same runs publish the same
+        def figures_of(budget: PublishedBudget) -> dict[str, Any]:
+            fits = _FITS[budget.verdict(plan.releases)] if plan else None
+            return {"share_left": budget.share_left, "fits": fits}
+
+        return {node: figures_of(budget) for node in nodes if (budget := self._told.get(node))}
+
+
+def budget_advice(sites: Iterable[SiteStatus]) -> list[str]:
+    """Names the sites of a preview that would refuse the plan for its cost."""
+    if not (names := sorted(site.name for site in sites if site.fits == "no")):
+        return []
+    return [
+        f"Expect a refusal from {_listed(names)}: the run does not fit in the budget that is left "
+        "there. `hushfed plan STUDY --epsilon E` shows whether a smaller ε would."
+    ]
+
+
+def _listed(names: list[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(names[:_MOST_NAMED]) + more
 
 
 class KeptReceipts(Document):

@@ -15,6 +15,7 @@ from hushfed.dp.accounting.method_names import Method
 from hushfed.dp.accounting.methods import ACCOUNTANTS
 from hushfed.dp.calibration import LowerEndpointAndGuess, calibrate_dp_mechanism
 from hushfed.dp.cap import OVERFLOW_SHARE
+from hushfed.dp.errors import NoBracketIntervalFoundError
 from hushfed.dp.gate import Gate
 from hushfed.dp.ledger import Ledger
 from hushfed.dp.mechanisms.trust import Trust
@@ -27,6 +28,10 @@ from hushfed.task.validation import Document
 
 MAX_STAGES = 10
 RunId = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{16}$")]
+
+
+class OutOfReach(InputError):
+    """The study's accounting method cannot show its budget to be met, however much the noise."""
 
 
 class Plan(Document):
@@ -145,14 +150,20 @@ def _calibrated(
     method: Method = "pld",
 ) -> list[Release]:
     bracket = LowerEndpointAndGuess(0.0, guess)
-    noise = calibrate_dp_mechanism(
-        ACCOUNTANTS[method],
-        lambda x: composed(releases(x)),
-        epsilon,
-        delta,
-        bracket,
-        tol=guess / 1e5,
-    )
+    try:
+        noise = calibrate_dp_mechanism(
+            ACCOUNTANTS[method],
+            lambda x: composed(releases(x)),
+            epsilon,
+            delta,
+            bracket,
+            tol=guess / 1e5,
+        )
+    except NoBracketIntervalFoundError:
+        other = "" if method == "pld" else ", or use pld"
+        raise OutOfReach(
+            f"by {method}, no noise is enough for so small a budget: raise epsilon or delta{other}"
+        ) from None
     return releases(noise)
 
 

@@ -57,7 +57,7 @@ def test_it_shows_sites_runs_the_plot_and_the_report_and_loads_nothing_else(clus
     assert page.locator("#sites img").count() == 0
     expect(row(page, "runs", cluster.first)).to_contain_text("10 of 10")
     status, meter = cluster.status(cluster.first), page.get_by_role("meter").first
-    assert meter.evaluate("m => [m.value, m.max]") == [status.epsilon, 1]
+    assert meter.evaluate("m => [m.value, m.max]") == [status.epsilon, status.planned_epsilon]
     assert page.locator("#plot img").evaluate("image => image.naturalWidth") > 0
 
     page.set_viewport_size({"width": 340, "height": 700})

@@ -1,0 +1,106 @@
+"""Keeps the coordinator's view of a site's budget current, if its operator publishes it."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from flwr.app import Message
+
+from hushfed.client.guard import reservations
+from hushfed.client.state.folder import SiteFolder
+from hushfed.client.state.policy import Policy
+from hushfed.dp.cap import Plans
+from hushfed.dp.ledger import Ledger, LedgerError
+from hushfed.protos.messages import Request
+from hushfed.task.protocol.budget import PublishedBudget
+
+_LOOK_SECONDS = 0.2
+
+Tell = Callable[[str], bool]  # sends a budget, and says whether it arrived
+
+
+def _spending(ledger: Ledger) -> Plans:
+    """All that counts against the cap when the site judges a new plan."""
+    return list(reservations(ledger).values())
+
+
+class Publisher:
+    """Tells of the budget before a reply that changed it, and when the operator changes the cap.
+
+    It is silent while the site works on a request, as the time of a message could tell of records.
+    """
+
+    def __init__(self, folder: SiteFolder, ledger: Ledger) -> None:
+        self._folder, self._ledger = folder, ledger
+        self._turn = threading.Lock()
+        self._tell: Tell | None = None
+        self._policy: Policy | None = None  # the one that `_text` was made under
+        self._text = ""
+        self._told: str | None = None  # None if it is not known what the coordinator has
+        self._answering: tuple[str, str] | None = None  # the plan and stage last charged for
+
+    def budget(self) -> str:
+        """As JSON, for a new connection. It is empty if the site publishes none."""
+        with self._turn:
+            self._read()
+            self._told = self._text
+            return self._text
+
+    @contextmanager
+    def telling(self, tell: Tell) -> Iterator[None]:
+        """For as long as one connection lasts."""
+        ended = threading.Event()
+
+        def watch() -> None:
+            while not ended.wait(_LOOK_SECONDS):
+                with self._turn:
+                    if self._stored_policy() != self._policy:
+                        self._read()
+                    self._send()
+
+        self._tell = tell
+        watcher = threading.Thread(target=watch, daemon=True)
+        watcher.start()
+        try:
+            yield
+        finally:
+            ended.set()
+            watcher.join()
+
+    def around(self, answer: Callable[[Message], Message], message: Message) -> Message:
+        """The reply to a message, once the coordinator knows what it did to the budget."""
+        with self._turn:
+            entries = self._ledger.head[0]
+            reply = answer(message)
+            stage, charged = _stage_of(message), self._ledger.head[0] != entries
+            # A plan is held whole, so a stage's later attempts change nothing.
+            if stage is None or (charged and stage != self._answering):
+                self._answering = stage
+                self._read()
+                self._send()
+            return reply
+
+    def _stored_policy(self) -> Policy | None:
+        with suppress(ValueError, OSError):
+            return self._folder.policy()
+        return None
+
+    def _read(self) -> None:
+        """Damaged state publishes nothing. The site says what is wrong when it is next asked."""
+        self._policy, self._text = self._stored_policy(), ""
+        if self._policy and self._policy.publish_budget:
+            with suppress(LedgerError, ValueError):
+                budget = PublishedBudget.of(self._policy.cap, _spending(self._ledger))
+                self._text = budget.model_dump_json()
+
+    def _send(self) -> None:
+        if self._text != self._told and self._tell:
+            self._told = self._text if self._tell(self._text) else None
+
+
+def _stage_of(message: Message) -> tuple[str, str] | None:
+    with suppress(ValueError):
+        request = Request.of(message)
+        if request.stage and not request.receipt:
+            return request.plan, request.stage
+    return None
