@@ -8,6 +8,7 @@ from pydantic import Field
 
 from hushfed.dp.accounting.rdp import renyi_divergence
 from hushfed.dp.cap import Plans, RenyiFilter, Verdict
+from hushfed.dp.events import GaussianDpEvent
 from hushfed.dp.release import Release, composed
 from hushfed.task.study.keys import Delta, Epsilon
 from hushfed.task.validation import Document
@@ -43,8 +44,9 @@ class PublishedBudget(Document):
 
     @property
     def _spending(self) -> Plans:
-        """One Gaussian release of the same divergence, α / 2σ² (Mironov, 2017, Corollary 3)."""
+        """One Gaussian release of the same divergence, which is α / 2σ² (Mironov, CSF 2017)."""
         if self.spent is None:
             return []
-        noise = math.sqrt(self.order / (2 * max(self.spent, 1e-100)))
+        at_one = renyi_divergence(GaussianDpEvent(1.0), self.order)  # with the accountant's margin
+        noise = math.sqrt(at_one / max(self.spent, 1e-100))
         return [[Release("spent", noise, 1.0, 1)]]
