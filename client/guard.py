@@ -111,10 +111,12 @@ class Guard:
             plan=plan.key,
             releases=tuple(account.releases),
             answered=account.answered,
-            share_left=policy.cap.share_left(committed),
+            share_left=policy.cap.share_left(committed) if policy.publish_budget else None,
             share_charged=policy.cap.share_of(account.charged),
             share_held=policy.cap.share_of(account.held),
-            room_for=policy.cap.room_for(committed, plan.releases),
+            room_for=policy.cap.room_for(committed, plan.releases)
+            if policy.publish_budget
+            else None,
             max_epsilon=policy.max_epsilon,
             max_delta=policy.max_delta,
             fingerprint=fingerprint(identity.public_key()),
