@@ -15,6 +15,20 @@ Out = Annotated[
     Path | None, Option(metavar="DIR", help="A new folder for the run. [default: runs/<run id>]")
 ]
 
+Job = Annotated[
+    str | None,
+    Option(metavar="NAME", help="train, describe, estimate or evaluate. [default: train]"),
+]
+Label = Annotated[str | None, Option(metavar="COL", help="The outcome: the column to predict.")]
+By = Annotated[str | None, Option(metavar="COL", help="describe, evaluate: the groups.")]
+Time = Annotated[
+    str | None, Option(metavar="COL", help="Follow-up time. The label is then the event.")
+]
+Exposure = Annotated[str | None, Option(metavar="COL", help="poisson: each row's exposure.")]
+Family = Annotated[
+    Literal["logistic", "linear", "poisson", "hazard"] | None,
+    Option(case_sensitive=False, help="estimate: the regression. [default: from the label]"),
+]
 Ignore = Annotated[list[str] | None, Option(metavar="COL", help="Leave a column out. Repeatable.")]
 Unit = Annotated[
     str | None, Option(metavar="COL", help="The column that ties one person's rows together.")

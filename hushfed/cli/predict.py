@@ -33,7 +33,7 @@ def predict(
     rows: Any = file
     if not run.study.input_shape:
         rows = run.read(file, decimal=decimal, date_order=date_order)
-        for line in unreadable_notes(rows, run.study, run.result.fitted()[0].encoder.encoding):
+        for line in unreadable_notes(rows, run.result.inputs(run.study), run.result.encoding):
             note(line)
     columns: dict[str, list[Any]] = {}
     if classes := run.study.classes:

@@ -15,7 +15,12 @@ def simulate(
     data: Annotated[
         list[Path] | None, Option(metavar="FILE", help="CSV, TSV or Parquet. Several are sites.")
     ] = None,
-    label: Annotated[str | None, Option(metavar="COL", help="The column to predict.")] = None,
+    label: options.Label = None,
+    job: options.Job = None,
+    by: options.By = None,
+    time: options.Time = None,
+    exposure: options.Exposure = None,
+    family: options.Family = None,
     ignore: options.Ignore = None,
     unit: options.Unit = None,
     rows_are_people: options.RowsArePeople = False,
@@ -50,7 +55,7 @@ def simulate(
     out: options.Out = None,
     as_json: options.Json = False,
 ) -> None:
-    """Train across simulated sites. With no data, on a made-up example."""
+    """Carry out a study across simulated sites. With no data, on a made-up example."""
     from hushfed.simulation.compare import compare as baselines
     from hushfed.simulation.simulate import prepare
     from hushfed.task.files import check_free
@@ -60,6 +65,11 @@ def simulate(
         data or None,
         study,
         label=label,
+        job=job,
+        by=by,
+        time=time,
+        exposure=exposure,
+        family=family,
         ignore=ignore or (),
         unit=unit,
         rows_are_people=rows_are_people or None,

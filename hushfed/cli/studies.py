@@ -11,7 +11,12 @@ from hushfed.cli.output import note, say, say_json, say_table
 
 def init(
     sample: Annotated[Path, Argument(help="A table with the columns that every site has.")],
-    label: Annotated[str, Option(metavar="COL", help="The column to predict.")],
+    label: options.Label = None,
+    job: options.Job = None,
+    by: options.By = None,
+    time: options.Time = None,
+    exposure: options.Exposure = None,
+    family: options.Family = None,
     ignore: options.Ignore = None,
     unit: options.Unit = None,
     rows_are_people: options.RowsArePeople = False,
@@ -25,13 +30,19 @@ def init(
     from hushfed.task.data.check import missing_code_notes
     from hushfed.task.data.declare import declare_tables
     from hushfed.task.files import write_new
+    from hushfed.task.jobs.table import job_class, job_for
     from hushfed.task.study import Study
     from hushfed.task.study.file import commented_study
     from hushfed.task.tables import read_table
 
-    table = read_table(sample, expect=[label], decimal=decimal, date_order=date_order)
+    table = read_table(
+        sample, expect=[label] if label else [], decimal=decimal, date_order=date_order
+    )
     study = Study().replace(label=label, unit=unit, rows_are_people=rows_are_people, task=task)
-    study, notes = declare_tables(study, [table], ignore or ())
+    study = study.replace(job=job, by=by, time=time, exposure=exposure, family=family)
+    study, notes = declare_tables(study, [table], ignore or (), job_class(study).needs)
+    if study.job != "evaluate":  # which is not complete until it is given a run
+        job_for(study)
     write_new(out, commented_study(study, notes.public).encode())
     for line in notes.all + missing_code_notes(table, study):
         note(line)

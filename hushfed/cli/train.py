@@ -23,7 +23,12 @@ def train(
     min_sites: Annotated[
         int | None, Option(help="Wait while fewer are there. [default: all that are enrolled]")
     ] = None,
-    label: Annotated[str | None, Option(metavar="COL", help="The column to predict.")] = None,
+    label: options.Label = None,
+    job: options.Job = None,
+    by: options.By = None,
+    time: options.Time = None,
+    exposure: options.Exposure = None,
+    family: options.Family = None,
     ignore: options.Ignore = None,
     unit: options.Unit = None,
     model: options.Model = None,
@@ -37,7 +42,7 @@ def train(
     out: options.Out = None,
     as_json: options.Json = False,
 ) -> None:
-    """Train across the enrolled sites. The run goes on if this command is closed."""
+    """Carry out a study across the enrolled sites. The run goes on if this command is closed."""
     from hushfed.administer import administration, sites_to_await, submit
     from hushfed.server.service.registry import MAX_SITES
     from hushfed.task.data.memory import check_memory
@@ -51,6 +56,11 @@ def train(
     settings = {
         "min_sites": min_sites,
         "label": label,
+        "job": job,
+        "by": by,
+        "time": time,
+        "exposure": exposure,
+        "family": family,
         "unit": unit,
         "model": model,
         "epsilon": epsilon,

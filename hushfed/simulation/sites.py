@@ -181,7 +181,7 @@ def _from_tables(
 ) -> tuple[Study, dict[str, Records]]:
     tables = [reading.table(source, study, name) for name, source in sources.items()]
     ignore = [*reading.ignore, *([split.column] if split.column and not study.columns else [])]
-    study, notes = declare_tables(study, tables, ignore, needs_label=job_class(study).needs_label)
+    study, notes = declare_tables(study, tables, ignore, job_class(study).needs)
     for note in notes.all:
         log.warning(note)
     sites = {}

@@ -22,7 +22,7 @@ _TO_KEEP = "To keep rarer ones, list `classes` in a study."
 
 def with_label(study: Study, sample: Sample, label: str) -> Study:
     """The study with the label's classes, or as a regression."""
-    asked = study.task == "classification" or study.class_weights
+    asked = study.task == "classification" or study.class_weights or study.family or study.time
     if not asked and _is_measured(sample, label) and not _is_coded(sample, label):
         return study.replace(task="regression")
     classes, found = sample.shared_names(label), set(sample.keys(label).distinct) - {""}
@@ -38,7 +38,7 @@ def with_label(study: Study, sample: Sample, label: str) -> Study:
         only = f"only one class, {classes.get(key := found.pop(), key)!r}" if found else "no values"
         raise InputError(f"the label {label!r} has {only}; there is nothing to tell apart")
     _check_enough(len(classes), label)
-    return study.replace(classes=[classes[key] for key in sorted(classes, key=_natural)])
+    return study.replace(classes=[classes[key] for key in sorted(classes, key=natural_order)])
 
 
 def with_targets(study: Study, targets: NDArray[Any]) -> tuple[Study, list[str]]:
@@ -116,5 +116,6 @@ def _check_enough(classes: int, label: str) -> None:
         )
 
 
-def _natural(key: str) -> tuple[float, str]:
+def natural_order(key: str) -> tuple[float, str]:
+    """Sorts whole numbers by size, and then other keys as text."""
     return (int(key) if key.removeprefix("-").isdecimal() and len(key) < 20 else math.inf), key

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hushfed.task.data.classes import rare_class_notes, with_label, with_targets
+from hushfed.task.data.classes import natural_order, rare_class_notes, with_label, with_targets
 from hushfed.task.data.repeats import check_rows_are_people
 from hushfed.task.errors import InputError
-from hushfed.task.study.keys import Study
+from hushfed.task.study.keys import Column, Study
 from hushfed.task.tables import (
     EMPTY,
     MANY_UNITS,
@@ -18,10 +18,13 @@ from hushfed.task.tables import (
     LeftOut,
     Sample,
     Table,
+    category_key,
     fold,
     infer_kind,
     read_table,
 )
+
+_MOST_LEVELS = 50
 
 
 @dataclass(frozen=True)
@@ -37,12 +40,27 @@ class Notes:
         return self.public + self.local
 
 
+@dataclass(frozen=True)
+class Needs:
+    """What a job needs a study to declare.
+
+    Attributes:
+        label: Whether it must have a label.
+        columns: Whether it must have a column. If not, an empty `columns` is taken at its word.
+        levels: Whether categories must be listed, as the result names each of them.
+    """
+
+    label: bool = True
+    columns: bool = True
+    levels: bool = False
+
+
 def declare_tables(
-    study: Study, tables: Sequence[Table], ignore: Sequence[str] = (), *, needs_label: bool = True
+    study: Study, tables: Sequence[Table], ignore: Sequence[str] = (), needs: Needs | None = None
 ) -> tuple[Study, Notes]:
     """The study with its columns and classes filled in, and notes that say what was done."""
-    first = tables[0]
-    if study.label is None and needs_label:
+    first, needs = tables[0], needs or Needs()
+    if study.label is None and needs.label:
         raise InputError(
             f"name the label, the column to predict: one of {', '.join(first.columns)}"
         )
@@ -55,11 +73,19 @@ def declare_tables(
     skipped = {fold(name) for name in (study.label, study.unit, *ignore) if name}
     columns: dict[str, Any] = {n: c for n, c in study.columns.items() if fold(n) not in skipped}
     sample, notes, read = Sample(tables, study.unit), Notes(), {}
-    if not study.columns:
-        columns = _columns(sample, [n for n in first.columns if fold(n) not in skipped], notes)
+    named = {fold(name) for name in (study.time, study.exposure, study.by) if name}
+    as_given = "columns" in study.model_fields_set and not needs.columns
+    if not (declared - named or as_given):
+        others = [name for name in first.columns if fold(name) not in skipped | named]
+        columns = _columns(sample, others, notes) | columns
         read["columns"] = "column names and kinds"
-    if not columns:
+    if needs.columns and not columns:
         raise InputError(" ".join([f"{first.name} has no column to learn from.", *notes.all]))
+    for table in tables:
+        read_table(table, expect=[name for name in columns if fold(name) in named])
+    if levels := _levels(study.replace(columns=columns), sample, notes, needs):
+        columns = {n: c for n, c in (columns | levels).items() if c is not None}
+        read["categories"] = "the categories that many share"
     if (label := study.label) and not (study.classes or study.regression):
         study = with_label(study, sample, label)
         read["label"] = "the label's classes" if study.classes else "the label's kind"
@@ -96,6 +122,30 @@ def declare_arrays(
 def marked_as_read(study: Study, *names: str) -> Study:
     """The study with these added to its `read_from_data`."""
     return study.replace(read_from_data=sorted({*study.read_from_data, *names}))
+
+
+def _levels(study: Study, sample: Sample, notes: Notes, needs: Needs) -> dict[str, Column | None]:
+    """Each column whose categories have yet to be listed: with them, or `None` to drop it."""
+    found: dict[str, Column | None] = {}
+    for name, column in study.categories.items():
+        groups = name == study.column_named(study.by)
+        if column.categories or not (needs.levels or groups):
+            continue
+        for table in sample.tables:
+            read_table(table, expect=[name])
+        coded = set(map(category_key, column.missing or ()))
+        shared = {key: text for key, text in sample.shared_names(name).items() if key not in coded}
+        if 0 < len(shared) <= _MOST_LEVELS:
+            listed = tuple(shared[key] for key in sorted(shared, key=natural_order))
+            found[name] = Column(kind="category", categories=listed, missing=column.missing)
+            continue
+        how = f"over {_MOST_LEVELS}" if shared else "no"
+        cause = f"it has {how} categories that {MANY_UNITS} or more units share"
+        if groups:
+            raise InputError(f"{name!r} cannot give the groups: {cause}")
+        notes.public.append(f"Left out {name!r}: {cause}.")
+        found[name] = None
+    return found
 
 
 def _columns(sample: Sample, names: Sequence[str], notes: Notes) -> dict[str, Kind]:

@@ -46,7 +46,8 @@ def ranges_to_learn(study: Study) -> dict[int, tuple[float, float] | None]:
 def listed_to_count(study: Study) -> dict[int, int]:
     """How many codes each declared category has, by position, if the model needs their shares."""
     columns = enumerate(study.categories.values())
-    return {n: code_count(c) for n, c in columns if c.categories and study.model == "additive"}
+    additive = (study.job, study.model) == ("train", "additive")
+    return {n: code_count(c) for n, c in columns if c.categories and additive}
 
 
 class EncodingFit:

@@ -6,7 +6,7 @@ bound. At the coordinator, a `Learner` chooses the queries and takes in the nois
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count, takewhile
 from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar
@@ -15,6 +15,7 @@ import numpy as np
 from pydantic import Field
 
 from hushfed.dp.mechanisms.noise import Noised
+from hushfed.task.data.declare import Needs
 from hushfed.task.data.records import Records
 from hushfed.task.data.sums import Statistic
 from hushfed.task.errors import InputError
@@ -25,6 +26,14 @@ from hushfed.task.validation import Document
 
 # Three attempts at σ√3, averaged, cost and tell the same as one at σ, but survive losing one.
 SHORT_STAGE_ATTEMPTS = 3
+
+# Keys that only some jobs use. Any other job would take the column that one names for a predictor.
+JOB_KEYS = {
+    "family": "estimate",
+    "exposure": "estimate",
+    "time": "describe or estimate",
+    "by": "describe or evaluate",
+}
 
 Units = Literal["all", "not held out", "held out", "labelled or not"]
 
@@ -160,11 +169,21 @@ class Job(ABC):
     `model` is the study's custom model, where there is one and the caller has loaded it.
     """
 
-    needs_label: ClassVar[bool] = True
+    needs: ClassVar[Needs] = Needs()
+    keys: ClassVar[Collection[str]] = ()  # those of `JOB_KEYS` that it uses
     stages: Sequence[Stage[Any]]
 
     def __init__(self, study: Study, model: Model | None = None) -> None:
         self.study, self.model = study, model
+        for key, jobs in JOB_KEYS.items():
+            if getattr(study, key) and key not in self.keys:
+                raise InputError(f"{key} is for the job {jobs}, and this study's is {study.job}")
+        unlisted = [name for name, column in study.categories.items() if not column.categories]
+        if self.needs.levels and unlisted:
+            raise InputError(
+                f"list the categories of {', '.join(unlisted):.300} in the study, so that they "
+                f"have names; `hushfed init --job {study.job}` lists those that many people share"
+            )
 
     @abstractmethod
     def learner(self, outlook: Outlook) -> Learner:

@@ -45,4 +45,56 @@ class HeatMap:
     reach: float = 0
 
 
-Plot = Profile | HeatMap
+@dataclass(frozen=True)
+class Intervals:
+    """A row for each estimate, with its interval: a forest plot.
+
+    Attributes:
+        title: Its caption.
+        labels: What the rows stand for.
+        values: Each row's estimate and ends. `None` is no estimate, or an end that is open.
+        reference: Where a line is drawn, such as at no effect.
+        ratios: Whether the scale is logarithmic.
+    """
+
+    title: str
+    labels: Sequence[str]
+    values: Sequence[tuple[float | None, float | None, float | None]]
+    reference: float | None = None
+    ratios: bool = False
+
+
+@dataclass(frozen=True)
+class Line:
+    """Points with `x` rising, and a band from `low` to `high` if those are given."""
+
+    x: Sequence[float]
+    y: Sequence[float]
+    low: Sequence[float] = ()
+    high: Sequence[float] = ()
+
+
+@dataclass(frozen=True)
+class Lines:
+    """Up to six lines on a scale that starts at zero.
+
+    Attributes:
+        title: Its caption.
+        lines: By name. A lone name may be "".
+        x_title: What is along the bottom.
+        top: The scale goes at least this high.
+        steps: Whether each value holds until the next point, as in a histogram.
+        diagonal: Whether to draw y = x, as in a calibration plot.
+        dates: Whether `x` is in days from the start of 2000.
+    """
+
+    title: str
+    lines: Mapping[str, Line]
+    x_title: str = ""
+    top: float = 0
+    steps: bool = False
+    diagonal: bool = False
+    dates: bool = False
+
+
+Plot = Profile | HeatMap | Intervals | Lines

@@ -8,11 +8,13 @@ from typing import Any
 from numpy.typing import NDArray
 
 from hushfed.task.data.records import Records
+from hushfed.task.encoding.encoder import Encoding
 from hushfed.task.errors import InputError
 from hushfed.task.jobs.plots import Plot
-from hushfed.task.model import Vector
+from hushfed.task.model import Array, Floats, Vector
 from hushfed.task.models.predictor import Predictor
 from hushfed.task.models.terms import Terms
+from hushfed.task.study import Study
 from hushfed.task.validation import Document
 
 Arrays = dict[str, NDArray[Any]]
@@ -104,6 +106,26 @@ class JobResult(ABC):
     def fitted(self) -> tuple[Predictor, Vector]:
         """The model and its parameters."""
         raise InputError(_NO_MODEL)
+
+    def inputs(self, study: Study) -> Study:
+        """The study as it reads the rows to predict."""
+        return study
+
+    def values(self, records: Records) -> Array:
+        """For each row, the predicted mean, or a custom model's own outputs."""
+        predictor, parameters = self.fitted()
+        predict = predictor.values if predictor.study.regression else predictor.outputs
+        return predict(parameters, records)
+
+    def probabilities(self, records: Records) -> Floats:
+        """For each row, each class's."""
+        predictor, parameters = self.fitted()
+        return predictor.probabilities(parameters, records)
+
+    @property
+    def encoding(self) -> Encoding | None:
+        """What the model learned of its columns, if it learned any categories."""
+        return None
 
     def terms(self) -> Terms:
         """An additive model's curves and pairs."""

@@ -1,17 +1,21 @@
 """The jobs, by name. A site runs only those in its own table, so no code ever crosses."""
 
 from hushfed.task.errors import InputError
+from hushfed.task.jobs.estimate.job import EstimateJob
 from hushfed.task.jobs.job import Job
 from hushfed.task.jobs.train.job import TrainJob
 from hushfed.task.model import Model
 from hushfed.task.study import Study
 
-JOBS: dict[str, type[Job]] = {"train": TrainJob}
+JOBS: dict[str, type[Job]] = {
+    "train": TrainJob,
+    "estimate": EstimateJob,
+}
 
 
 def job_class(study: Study) -> type[Job]:
     if study.job not in JOBS:
-        raise InputError(f"job must be {' or '.join(JOBS)}, not {study.job!r:.60}")
+        raise InputError(f"job must be one of {', '.join(JOBS)}, not {study.job!r:.60}")
     return JOBS[study.job]
 
 

@@ -4,13 +4,10 @@ import math
 from collections.abc import Mapping, Sequence
 from html import escape
 
+from hushfed.task.results.svg import STYLES
+
 # Narrow, with the legend underneath, so that the text stays legible on a phone.
 _WIDTH, _LEFT, _RIGHT, _TOP, _BOTTOM, _LEGEND = 400, 58, 378, 12, 212, 268
-# Okabe and Ito's colours, with dashes too, so that the lines survive a grey print.
-_STYLES = [
-    ("#0072b2", "none"), ("#d55e00", "7 3"), ("#009e73", "2 3"),
-    ("#cc79a7", "10 3 2 3"), ("#e69f00", "4 4"), ("#555555", "12 4"),
-]  # fmt: skip
 
 Points = Sequence[tuple[float, float]]
 
@@ -47,7 +44,7 @@ def line_chart(
     parts.append(_text(x_title, (_LEFT + _RIGHT) / 2, _BOTTOM + 32))
     parts.append(f'<g transform="rotate(-90)">{_text(y_title, -(_TOP + _BOTTOM) / 2, 12)}</g>')
     for index, (name, points) in enumerate(shown.items()):
-        colour, dashes = _STYLES[index % len(_STYLES)]
+        colour, dashes = STYLES[index % len(STYLES)]
         pen = f'fill="none" stroke="{colour}" stroke-dasharray="{dashes}" stroke-width="2"'
         path = " ".join(f"{across(x)},{down(y)}" for x, y in points)
         left = _LEFT + index % columns * (_RIGHT - _LEFT) // columns

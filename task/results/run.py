@@ -108,6 +108,27 @@ class Run:
         return self.result.tables()
 
     @property
+    def statistics(self) -> Sequence[Mapping[str, Any]]:
+        """What `describe` found: `column`, `level`, `group`, `statistic`, `value`, `low`, `high`.
+
+        Raises:
+            InputError: If the run's job is another.
+        """
+        return self._table("statistics", "describe")
+
+    @property
+    def coefficients(self) -> Sequence[Mapping[str, Any]]:
+        """What `estimate` found: `term`, `estimate`, `standard_error`, `low` and `high`.
+
+        They are on the link's scale, in the column's own units, and `None` where the data cannot
+        tell.
+
+        Raises:
+            InputError: If the run's job is another.
+        """
+        return self._table("coefficients", "estimate")
+
+    @property
     def importance(self) -> list[dict[str, Any]]:
         """How far each column moves an additive model's score, the furthest first.
 
@@ -208,9 +229,7 @@ class Run:
             chances = self.probabilities(rows, decimal=decimal, date_order=date_order)
             chosen = decided(chances, self.result.decision_weights)
             return np.asarray(_typed(self.study.classes)[chosen])
-        predictor, parameters = self.result.fitted()
-        predict = predictor.values if self.study.regression else predictor.outputs
-        return predict(parameters, self._records(rows, decimal, date_order))
+        return self.result.values(self._records(rows, decimal, date_order))
 
     def probabilities(
         self, rows: Any, *, decimal: DecimalMark | None = None, date_order: DateOrder | None = None
@@ -226,10 +245,9 @@ class Run:
         Raises:
             InputError: If the rows cannot be read, or the label has no classes.
         """
-        predictor, parameters = self.result.fitted()
         if not self.study.classes:
             raise InputError("this run's label has no classes, so it has no probabilities")
-        return predictor.probabilities(parameters, self._records(rows, decimal, date_order))
+        return self.result.probabilities(self._records(rows, decimal, date_order))
 
     def read(
         self, rows: Any, *, decimal: DecimalMark | None = None, date_order: DateOrder | None = None
@@ -249,7 +267,7 @@ class Run:
             decimal, date_order = decimal or rows.decimal, date_order or rows.date_order
         return open_table(
             rows,
-            self.study,
+            self.result.inputs(self.study),
             labelled=False,
             decimal=decimal or self.record.decimal,
             date_order=date_order or self.record.date_order,
@@ -278,6 +296,11 @@ class Run:
         """
         return replace(self, sealed=self._files(sign))
 
+    def _table(self, name: str, job: str) -> Sequence[Mapping[str, Any]]:
+        if name not in (tables := self.tables):
+            raise InputError(f"only the job {job} gives {name}, and this run's is {self.study.job}")
+        return tables[name]
+
     def _files(self, sign: Callable[[bytes], Signature | None]) -> Files:
         from hushfed.task.results.report import report_files  # predicting need not load it
 
@@ -294,7 +317,9 @@ class Run:
         if self.study.input_shape:
             given = loaded(rows)
             return array_records(given[0] if is_pair(given) else given, None, self.study)
-        return table_features(self.read(rows, decimal=decimal, date_order=date_order), self.study)
+        return table_features(
+            self.read(rows, decimal=decimal, date_order=date_order), self.result.inputs(self.study)
+        )
 
 
 def load(folder: str | os.PathLike[str], *, model: Model | str | None = None) -> Run:

@@ -10,7 +10,7 @@ import tomli_w
 
 from hushfed.task.errors import InputError
 from hushfed.task.given import LONG_NUMBER
-from hushfed.task.study import Study
+from hushfed.task.study import Column, Study
 from hushfed.task.validation import explained
 
 MAX_BYTES = 4 << 20
@@ -54,11 +54,17 @@ def study_toml(study: Study) -> str:
 
 def commented_study(study: Study, notes: list[str]) -> str:
     """A study to edit by hand: names, kinds and classes, with the usual settings explained."""
-    label = ["classes"] if study.classes else ["task"]
+    keys = [
+        "format",
+        *["job"] * (study.job != "train"),
+        "label",
+        "classes" if study.classes else "task",
+    ]
+    keys += ["family", "time", "exposure", "by"]
     lines = [
         "# Everything in this file is public: every site and the coordinator see it.",
         *(f"# {' '.join(note.split())}" for note in notes),
-        *(_line(key, getattr(study, key)) for key in ["format", "label", *label]),
+        *(_line(key, getattr(study, key)) for key in keys if getattr(study, key)),
     ]
     if study.regression:
         lines.append("# label_range = [0, 100]  # if known, it need not be learned")
@@ -71,7 +77,7 @@ def commented_study(study: Study, notes: list[str]) -> str:
         lines.append(f"read_from_data = {read}  # the report says that no person typed these")
     lines.append("")
     lines += [f"{_line(key, getattr(study, key))}  # {why}" for key, why in _SETTINGS.items()]
-    for key, why in _CHOSEN.items():
+    for key, why in _CHOSEN.items() if study.job == "train" else ():
         mark = "" if key in study.model_fields_set else "# "
         lines.append(f"{mark}{_line(key, getattr(study, key))}  # {why}")
     lines += [
@@ -81,10 +87,18 @@ def commented_study(study: Study, notes: list[str]) -> str:
         "#   age = { range = [18, 100] }",
         '#   smoker = { categories = ["yes", "no"] }',
         "[columns]",
-        *(_line(name, column.kind) for name, column in study.columns.items()),
+        *(_column_line(name, column) for name, column in study.columns.items()),
     ]
     return "\n".join(lines) + "\n"
 
 
 def _line(key: str, value: Any) -> str:
     return tomli_w.dumps({key: value}).strip()
+
+
+def _column_line(name: str, column: Column) -> str:
+    line = _line(name, column.kind)
+    if not column.categories:
+        return line
+    listed = ", ".join(_line("v", value).removeprefix("v = ") for value in column.categories)
+    return f"{line.rpartition(' = ')[0]} = {{ categories = [{listed}] }}"

@@ -14,6 +14,7 @@ from hushfed.dp.mechanisms.trust import Trust
 from hushfed.task.errors import InputError
 from hushfed.task.given import LONG_NUMBER, is_too_long
 from hushfed.task.plugins import is_function_name
+from hushfed.task.study.where import Condition
 from hushfed.task.tables import Kind, category_key, fold
 from hushfed.task.validation import Document, explained, suggestion
 
@@ -24,6 +25,8 @@ MAX_MISSING_CODES = 100
 MAX_ROUNDS = 1_000_000
 BUILT_IN = "additive", "linear", "mlp"
 _ADDITIVE_ROUNDS = 60
+_COUNT_EPSILON = 0.1  # a count is then within about 70 people
+Family = Literal["logistic", "linear", "poisson", "hazard"]
 _STEP_KEYS = "optimizer", "learning_rate", "momentum"
 
 
@@ -133,6 +136,10 @@ class Study(Document):
         job: What the study wants.
         label: The column to predict.
         task, classes, label_range: Whether the label has classes or is a number, and its values.
+        family: The kind of regression that `estimate` fits. By default, it follows from the label.
+        time, exposure: The column of follow-up time, whose label is the event; or of exposure.
+        by: The column whose categories are the groups of `describe` and `evaluate`.
+        where: Conditions that a row must meet to be in the study, by column.
         unit: The column that ties one person's rows together.
         rows_are_people: Says that an id which repeats is not a person's, so no `unit` is needed.
         columns: Each input column's kind, range or categories, and its codes for missing.
@@ -168,11 +175,16 @@ class Study(Document):
     task: Literal["classification", "regression"] | None = None
     classes: Annotated[Values, Field(min_length=2, max_length=MAX_CLASSES)] | None = None
     label_range: Range | None = None
+    family: Family | None = None
+    time: Name | None = None
+    exposure: Name | None = None
+    by: Name | None = None
+    where: Annotated[dict[Name, Condition], Field(max_length=100)] = {}
     unit: Name | None = None
     rows_are_people: bool = False
     columns: Annotated[dict[Name, Column], Field(max_length=MAX_COLUMNS)] = {}
     input_shape: Annotated[tuple[Annotated[Whole, Field(gt=0)], ...], Field(max_length=8)] = ()
-    read_from_data: tuple[Literal["columns", "label", "sites"], ...] = ()
+    read_from_data: tuple[Literal["categories", "columns", "label", "sites"], ...] = ()
     screening: Literal["stop", "warn", "off"] = "stop"
 
     epsilon: Epsilon = 1.0
@@ -222,6 +234,23 @@ class Study(Document):
         return self
 
     @model_validator(mode="after")
+    def _with_named_columns(self) -> Self:
+        """`time`, `exposure` and `by` are columns like any other, and need not be listed twice."""
+        known = {fold(name): column for name, column in self.columns.items()}
+        for key in ("time", "exposure", "by"):
+            name, kind = getattr(self, key), "category" if key == "by" else "number"
+            if name is None or (key == "by" and fold(name) == fold(self.label or "")):
+                continue
+            if fold(name) not in known:
+                vars(self)["columns"] = self.columns | {name: Column.model_validate(kind)}
+            elif known[fold(name)].kind != kind:
+                raise ValueError(f"{key} names {name!r}, which must then be a {kind}")
+        counts_only = self.job == "describe" and not (self.columns or self.label)
+        if counts_only and "epsilon" not in self.model_fields_set:
+            vars(self)["epsilon"] = _COUNT_EPSILON
+        return self
+
+    @model_validator(mode="after")
     def _consistent(self) -> Self:
         names = [name for name in (self.label, self.unit, *self.columns) if name]
         if (twice := _repeated(map(fold, names))) is not None:
@@ -229,6 +258,13 @@ class Study(Document):
         if self.input_shape and (self.columns or self.unit):
             raise ValueError("input_shape is for arrays, which have no columns and no unit")
         wants_classes = self.classes or self.class_weights or self.task == "classification"
+        if self.time and self.exposure:
+            raise ValueError("time is for a hazard and exposure for a count; give one of them")
+        if wants_classes and (self.exposure or self.family in ("linear", "poisson")):
+            raise ValueError(
+                f"{self.family or 'poisson'} regression needs a number as its label, so remove "
+                "`classes`"
+            )
         if wants_classes and (self.label_range or self.task == "regression"):
             raise ValueError("a label has classes and class_weights, or a label_range; not both")
         if self.class_weights and self.custom:
@@ -247,8 +283,21 @@ class Study(Document):
             **changes: New values, by key. A change to `None` is no change.
         """
         given = {key: value for key, value in changes.items() if value is not None}
+        kept = self.model_dump(exclude_unset=True)
+        # A follow-up time that is no longer one must not stay on as a predictor.
+        for key in {"time", "exposure"} & given.keys():
+            if (earlier := getattr(self, key)) and fold(earlier) != fold(str(given[key])):
+                kept.get("columns", {}).pop(self.column_named(earlier), None)
         with explained("settings"):
-            return Study.model_validate(self.model_dump(exclude_unset=True) | given)
+            return Study.model_validate(kept | given)
+
+    def column_named(self, name: str | None) -> str | None:
+        """Return a column's name as `columns` spells it, or `None` if it is not there.
+
+        Args:
+            name: The name, in any case and spacing.
+        """
+        return next((known for known in self.columns if fold(known) == fold(name or "")), None)
 
     def without(self, ignored: Sequence[str]) -> "Study":
         """Return a copy with fewer columns, or raise `InputError` for one that it does not have.
@@ -298,7 +347,8 @@ class Study(Document):
     @property
     def regression(self) -> bool:
         """Whether the label is a number."""
-        return self.task == "regression" or self.label_range is not None
+        by_family = self.family in ("linear", "poisson") or self.exposure is not None
+        return self.task == "regression" or self.label_range is not None or by_family
 
     @property
     def scores(self) -> int:

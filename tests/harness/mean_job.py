@@ -4,6 +4,7 @@ import numpy as np
 
 from hushfed import InputError
 from hushfed.dp.mechanisms.noise import average
+from hushfed.task.data.declare import Needs
 from hushfed.task.data.sums import Statistic
 from hushfed.task.jobs.job import Job, Learner, Query, Question, Stage
 from hushfed.task.jobs.result import Display, JobResult
@@ -69,7 +70,7 @@ class MeanLearner(Learner):
 
 
 class MeanJob(Job):
-    needs_label = False
+    needs = Needs(label=False)
 
     def __init__(self, study, model=None):
         super().__init__(study, model)

@@ -91,6 +91,10 @@ class TrainedModel(JobResult):
     def decision_weights(self) -> tuple[float, ...] | None:
         return self.facts.decision_weights
 
+    @property
+    def encoding(self) -> Encoding:
+        return self.facts.encoding
+
     def fitted(self) -> tuple[Predictor, Vector]:
         return self._predictor, self._parameters
 

@@ -1,0 +1,103 @@
+"""Each term's coefficient in its column's own units, with an interval that says what is unknown."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import expit
+
+from hushfed.task.jobs.estimate.design import INTERCEPT, Term
+from hushfed.task.jobs.estimate.families import Family
+from hushfed.task.jobs.estimate.pooling import Pooled
+from hushfed.task.jobs.estimate.sums import Scaling
+from hushfed.task.model import Floats
+from hushfed.task.validation import Document
+
+Z = 1.959964
+_CLIPPING = 1.3  # times the noise's variance, for the bias that `tails.py` leaves
+_MOST_UNCLEAR = 0.1  # of a term's squared length, along directions that the noise hides
+_UNCLEAR_REACH = 2.0  # how far off a term may be along one, per spread of a column
+_WIDEST = 5.0  # half of an interval, per spread of its term
+
+
+class Coefficient(Document):
+    """`None` is a figure that the data cannot give, or an end that is open."""
+
+    term: str
+    estimate: float | None = None
+    standard_error: float | None = None
+    low: float | None = None
+    high: float | None = None
+
+
+def coefficients(
+    found: Pooled,
+    turn: Floats,
+    family: Family,
+    scaling: Scaling,
+    terms: Sequence[Term],
+    flags: Sequence[bool],
+) -> list[Coefficient]:
+    """The intercept's, and then the `terms`'. `flags` are those that are only ever 0 or 1."""
+    centres, spreads = np.array(scaling.centres), np.array(scaling.spreads)
+    to_own = np.diag(np.append(1, 1 / spreads[:-1]))
+    to_own[0, 1:] = -centres[:-1] / spreads[:-1]
+    to_own = spreads[-1] * to_own @ turn
+    values = to_own @ (found.at + found.step(found.moves))[: len(turn)]
+    values[0] += centres[-1] - math.log(scaling.follow_up)
+
+    sampling, noise, by_model = (np.diag(to_own @ c @ to_own.T) for c in found.covariances())
+    if family.effect:  # where a level has no events, its residuals are all near zero
+        sampling = np.maximum(sampling, by_model / 4)
+    noise = noise * (1 if family.bounded else _CLIPPING)
+    along = np.square(to_own @ found.directions)
+    unclear = along[:, ~found.clear]
+    reach = _UNCLEAR_REACH / np.linalg.norm(turn @ found.directions, axis=0)[~found.clear]
+    sampling = sampling + unclear @ np.square(reach + np.abs(found.moves[~found.clear]))
+    known = unclear.sum(axis=1) < _MOST_UNCLEAR * along.sum(axis=1)
+    known[1:] &= Z * np.sqrt(sampling + noise)[1:] * spreads[:-1] / spreads[-1] < _WIDEST
+
+    # Each term's mean among the rows, as weighted by their curvature.
+    curvature = found.curvature.total[0, : len(turn)]
+    means = np.linalg.solve(turn.T, curvature / max(curvature[0], found.curvature.deviation))[1:]
+    means = means * spreads[:-1] + centres[:-1]
+    rows = []
+    for n, name in enumerate([INTERCEPT, *(term.name for term in terms)]):
+        if not known[n]:
+            rows.append(Coefficient(term=name))
+            continue
+        shifts = [Z * math.sqrt(noise[n])] * 2
+        if n and family.effect and flags[n - 1]:
+            own = np.array([term.column == terms[n - 1].column for term in terms])
+            base = values[0] + values[1:] @ np.where(own, 0, means)
+            chances = expit([base + values[n], base]) * (not family.log_link)
+            shifts = _stretched(shifts[0], np.array([means[n - 1], 1 - means[own].sum()]), chances)
+        below, above = (math.hypot(Z * math.sqrt(sampling[n]), shift) for shift in shifts)
+        rows.append(
+            Coefficient(
+                term=name,
+                estimate=values[n],
+                standard_error=math.sqrt(sampling[n] + noise[n]),
+                low=values[n] - below if math.isfinite(below) else None,
+                high=values[n] + above if math.isfinite(above) else None,
+            )
+        )
+    return rows
+
+
+def _stretched(shift: float, shares: Floats, chances: Floats) -> list[float]:
+    """How far down and up the noise may have moved a ratio between a level and its reference.
+
+    Noise adds to a level's events, and not to their logarithm. If it could account for all of them,
+    that end is open. `shares` and `chances` are of the level and of the reference.
+    """
+    faint = shares.clip(1e-3) ** -2.0
+    parts = shift * faint / faint.sum() * [1, -1]  # the rarer of the two takes most of the noise
+
+    def moved(sign: int) -> float:
+        events, others = 1 + sign * parts * (1 - chances), 1 - sign * parts * chances
+        if min(*events, *others) <= 0:
+            return math.inf
+        return max(abs(float(np.log(events / others) @ [1, -1])), shift)
+
+    return [moved(-1), moved(1)]

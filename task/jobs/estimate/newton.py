@@ -1,0 +1,188 @@
+"""The rounds at the coordinator: Newton's method on noised sums.
+
+The first rounds come near the answer, and learn how to turn the terms so that all are alike in size
+and unrelated: the noise then costs each the same. The later rounds keep that turn and the rows'
+weights, so that they can be pooled.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from hushfed.dp.mechanisms.noise import Noised, average
+from hushfed.task.jobs.estimate.families import Baseline, Family
+from hushfed.task.jobs.estimate.pooling import Pooled, View, pooled
+from hushfed.task.jobs.estimate.sums import MAX_DEGREE, FittingQuery, NewtonSums, Scaling, Sums
+from hushfed.task.jobs.estimate.tails import clip_factor, is_cut_short
+from hushfed.task.jobs.job import Question
+from hushfed.task.model import Floats
+from hushfed.task.study import Study
+
+ROUNDS, FIRST_ROUNDS = 12, 3
+# Shares of a round for the count, gradient, curvature, spread and lengths; by whether the family is
+# bounded, and whether the round is among the first.
+_SHARES = {
+    (True, True): (0.03, 0.37, 0.6, 1e-6, 1e-6),
+    (True, False): (0.01, 0.74, 0.19, 0.06, 1e-6),
+    (False, True): (0.03, 0.22, 0.35, 1e-6, 0.4),
+    (False, False): (0.01, 0.64, 0.15, 0.1, 0.1),
+}
+_MOST_STRETCH = 10  # of a term's spread. More would give a rare level's rows tiny weights
+_LONGEST_MOVE = 1.0  # of a coefficient in one round, per spread of its term
+_CLIP_RISE = 2.0  # a later round raises the clip only for this much, as it then starts anew
+
+
+@dataclass(frozen=True)
+class Start:
+    """What the survey and the scales tell. `score` fits the outcome's mean, of about `rows` rows.
+
+    `noise` is each round's, and `edges` are a baseline's.
+    """
+
+    scaling: Scaling
+    score: float
+    mean: float
+    rows: float
+    noise: float
+    edges: tuple[float, ...] = ()
+
+
+class Newton:
+    """`turn` takes standardised terms to those that `coefficients` are for."""
+
+    def __init__(self, study: Study, family: Family, start: Start) -> None:
+        self._study, self._family, self._start = study, family, start
+        self._terms = terms = len(start.scaling.centres)
+        self._counts: list[Noised] = []
+        self.views: list[View] = []
+        self.turn, self._lengths = np.eye(terms), list[Noised]()
+        later = (ROUNDS - FIRST_ROUNDS) * _SHARES[family.bounded, False][1]
+        self._noise = start.noise / math.sqrt(later)  # in the pooled gradient, in clips
+        events = start.rows * start.mean / self._noise
+        self._degree = int(np.clip(math.log2(events + 1) - 4, 2, MAX_DEGREE)) * bool(start.edges)
+        self.coefficients = np.zeros(terms + self._degree)
+        self.coefficients[0] = start.score
+        self._longest = float(np.clip(2 * (start.rows / (750 * self._noise)) ** (1 / 3), 1.5, 100))
+        self._weigh()
+        self._clip = self._reach if family.bounded else self._least_clip(6)
+
+    @property
+    def count(self) -> Noised:
+        """Of the rows in a round that miss nothing."""
+        precisions = np.array([count.deviation**-2 for count in self._counts])
+        total = precisions @ [count.total for count in self._counts] / precisions.sum()
+        return Noised(total, float(precisions.sum() ** -0.5))
+
+    @property
+    def is_cut_short(self) -> bool:
+        """Whether the outcome's tail was too long for the clip."""
+        bounded = self._family.bounded or not self.views
+        return not bounded and is_cut_short(self._pooled_lengths(), self._noise)
+
+    def baseline(self, coefficients: Floats) -> Baseline:
+        return Baseline(np.array(self._start.edges), coefficients[self._terms :], self._longest)
+
+    def pooled(self) -> Pooled:
+        curved, resampled = bool(self._family.effect), bool(self._study.unit)
+        return pooled(self.views, self._terms, curved=curved, resampled=resampled)
+
+    def question(self) -> Question:
+        query = FittingQuery(
+            **dict(self._start.scaling),
+            reach=self._reach,
+            clip=self._clip,
+            curvature=self._curvature,
+            shares=_SHARES[self._family.bounded, len(self._counts) < FIRST_ROUNDS],
+            edges=self._start.edges,
+            degree=self._degree,
+            longest=self._longest,
+        )
+        return Question(query, np.append(self.coefficients, self.turn), self._clip)
+
+    def step(self, release: Noised) -> None:
+        asked = self.question()
+        assert isinstance(asked.query, FittingQuery)
+        sums = NewtonSums(self._study, self._family, asked.query, asked.parameters).split(release)
+        self._counts.append(sums.count)
+        view = View(self.coefficients, sums)
+        if len(self._counts) <= FIRST_ROUNDS:
+            self._move(Pooled([view], np.ones(1), self._terms))
+            self._turn(sums)
+            self._weigh()
+            factor = clip_factor(sums.lengths, self._rows, self._noise)
+            self._clip = self._reach if self._family.bounded else self._least_clip(0, factor)
+            return
+        self.views.append(view)
+        self._move(self.pooled())
+        if not self._family.bounded and len(self._counts) <= ROUNDS - FIRST_ROUNDS:
+            factor = clip_factor(self._pooled_lengths(), self._rows, self._noise)
+            clip, first = self._least_clip(0, factor), len(self._counts) == FIRST_ROUNDS + 1
+            if (self.is_cut_short and factor > 1) or (first and clip < self._clip / _CLIP_RISE):
+                self._clip, self.views = clip, []
+
+    @property
+    def _rows(self) -> float:
+        if not self._counts:
+            return self._start.rows
+        return max(float(self.count.total[0]), self.count.deviation, 1)
+
+    def _pooled_lengths(self) -> Noised:
+        return average([view.sums.lengths for view in self.views])
+
+    def _least_clip(self, spreads: float, factor: float = 0) -> float:
+        """With little noise, a clip far beyond the tail costs nothing."""
+        room = max(self._rows / (4000 * self._noise**2 * self._terms), 1) ** 0.25
+        wanted = room * (factor * self._clip if factor else spreads * math.sqrt(self._terms))
+        return float(np.clip(max(wanted, self._reach * self._family.log_link), 1e-9, 1e15))
+
+    def _weigh(self) -> None:
+        """Tighter bounds mean less noise, and more rows whose weights waste some of their worth."""
+        score, outcome = self.coefficients[:1], np.zeros(1)
+        if self._start.edges:
+            most = min(
+                math.exp(score.clip(-30, 30)[0]) * self.baseline(self.coefficients).cumulative[-1],
+                self._longest,
+            )
+            outcome = np.array([[0], [0], [most]])
+        row, width = self._family.rows(score, outcome, np.ones(1)), self._terms + bool(self._degree)
+        worst, steepest = float(row.worst[0]), max(float(row.steepest[0]), 1e-6)
+        information = self._rows * (self._start.mean if self._start.edges else steepest)
+        noise = (self._noise * worst) ** 2 * width / information  # over the sampling's variance
+        size = float(np.clip(0.6 * (0.45 / noise) ** (1 / 3), 0.5, 1e3))
+        if not self._family.bounded:
+            size = max(1.3 * size, 1.0)
+        self._reach = size * worst * math.sqrt(width) if self._family.effect else 1e15
+        self._curvature = min(2 * size * width * steepest, 1e15)
+
+    def _move(self, found: Pooled) -> None:
+        moves, level = found.moves, 0.0
+        if self._family.log_link and not self.views:
+            # The rate as a whole can be put right at once, however far off it is.
+            own = found.gradient.total[0] / max(
+                found.curvature.total[0, 0], 3 * found.curvature.deviation
+            )
+            ratio = float(np.clip(1 + own, 0.1, 20))
+            moves, level = (moves - own * found.directions[0]) / max(ratio, 1), math.log(ratio)
+        if self._family.effect:
+            most = _LONGEST_MOVE / np.abs(self.turn @ found.directions)[1:].max(axis=0).clip(0.7)
+            moves = moves.clip(-most, most)
+        self.coefficients = found.at + found.step(moves)
+        self.coefficients[0] += level
+
+    def _turn(self, sums: Sums) -> None:
+        """Centre and whiten the terms, as weighted by their curvature, as far as the noise allows."""
+        terms, noise = self._terms, sums.curvature.deviation
+        curvature = sums.curvature.total[:terms, :terms]
+        prior = 1.5 * noise * math.sqrt(terms)
+        moments = (curvature + prior * np.eye(terms)) / (max(curvature[0, 0], 0) + prior)
+        means = moments[0, 1:].clip(-10, 10)
+        values, vectors = np.linalg.eigh(moments[1:, 1:] - np.outer(means, means))
+        centred = self.turn[0, 1:] - means  # the first column stays all ones
+        inner = self.turn[1:, 1:]
+        left, stretches, right = np.linalg.svd(inner @ vectors / np.sqrt(values.clip(0.05)))
+        stretched = left * stretches.clip(1e-4, _MOST_STRETCH) @ right
+        turn = np.eye(terms)
+        turn[1:, 1:], turn[0, 1:] = stretched, centred @ np.linalg.solve(inner, stretched)
+        own = np.linalg.solve(turn, self.turn @ self.coefficients[:terms])
+        self.turn, self.coefficients = turn, np.append(own, self.coefficients[terms:])

@@ -1,0 +1,102 @@
+"""From several rounds' noised sums to one Newton step, and how far off it may be.
+
+Near the answer, each round gives a view of it: its coefficients, plus its gradient over the
+curvature. Their mean has less noise than any of them.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from hushfed.dp.mechanisms.noise import Noised
+from hushfed.task.jobs.estimate.sums import Sums
+from hushfed.task.model import Floats
+
+# In deviations of the curvature's noise. Along a direction with less than `_CLEAR`, the true
+# curvature may be zero, and so the coefficient anything.
+_FLOOR, _SHAPE_FLOOR, _CLEAR = 2.0, 3.0, 2.5
+
+
+@dataclass(frozen=True)
+class View:
+    """One round's sums, and the coefficients at which they were taken, any baseline's last."""
+
+    at: Floats
+    sums: Sums
+
+
+class Pooled:
+    """The views' mean, with any baseline's shape profiled out.
+
+    Attributes:
+        at: The views' mean coefficients.
+        directions, strengths: The eigenvectors and eigenvalues of the terms' curvature.
+        moves: The Newton step along each direction.
+        clear: Whether each direction's curvature stands out from the noise.
+    """
+
+    def __init__(self, views: Sequence[View], weights: Floats, terms: int) -> None:
+        def mean(part: str) -> Noised:
+            found: list[Noised] = [getattr(view.sums, part) for view in views]
+            deviation = float(np.linalg.norm(weights * [f.deviation for f in found]))
+            return Noised(np.tensordot(weights, [f.total for f in found], 1), deviation)
+
+        self.at, self._terms = weights @ [view.at for view in views], terms
+        self.gradient, self.curvature, self._spread = map(mean, ("gradient", "curvature", "spread"))
+        curvature = self.curvature.total
+        self._noise = noise = max(self.curvature.deviation, 1e-12 * np.abs(curvature).max())
+        values, vectors = np.linalg.eigh(curvature[terms:, terms:])
+        self._shape_inverse = vectors / np.maximum(values, _SHAPE_FLOOR * noise) @ vectors.T
+        self._profile = np.hstack([np.eye(terms), -curvature[:terms, terms:] @ self._shape_inverse])
+        self.strengths, self.directions = np.linalg.eigh(self._profile @ curvature[:, :terms])
+        self.clear = self.strengths > _CLEAR * noise
+        self.strengths = np.maximum(self.strengths, _FLOOR * noise)
+        self.moves = self.directions.T @ self._profile @ self.gradient.total / self.strengths
+
+    def step(self, moves: Floats) -> Floats:
+        """The change in all coefficients, for these moves of the terms'."""
+        terms, own = self._terms, self.directions @ moves
+        rest = self.gradient.total[terms:] - self.curvature.total[terms:, :terms] @ own
+        return np.append(own, (self._shape_inverse @ rest).clip(-1, 1))
+
+    def covariances(self) -> tuple[Floats, Floats, Floats]:
+        """Along the clear directions: from sampling (Huber, 1967), from noise, and by the model.
+
+        A curvature that is itself noisy widens the first two, as in Fieller's interval (1954).
+        """
+        doubt = np.where(self.clear, 2 * self._noise / self.strengths, 0)
+        inverse = self.directions * (self.clear / self.strengths / np.sqrt(1 - doubt**2))
+        to_terms = inverse @ self.directions.T @ self._profile
+        values, vectors = np.linalg.eigh(self._spread.total)
+        spread = vectors * np.maximum(values, 0) @ vectors.T
+        travelled = float(np.square(self.moves[self.clear]).sum())
+        noise = self.gradient.deviation**2 + travelled * self._noise**2 / 2
+        by_model = self.directions * (self.clear / self.strengths) @ self.directions.T
+        return to_terms @ spread @ to_terms.T, noise * to_terms @ to_terms.T, by_model
+
+
+def pooled(views: Sequence[View], terms: int, *, curved: bool, resampled: bool) -> Pooled:
+    """Views count by their precision. One taken far from the answer is off by about its distance
+    squared if the link is `curved`. With `resampled`, each round draws a unit's rows anew."""
+    width = len(views[0].at)
+    variances = np.array([view.sums.gradient.deviation**2 * width for view in views])
+    if resampled:
+        variances += max(float(np.mean([np.trace(v.sums.spread.total) for v in views])), 0)
+    found = Pooled(views, _shares(1 / variances), terms)
+    # First from the latest view alone, as the others' mean is only as good as the worst of them.
+    answer = views[-1].at
+    for _ in range(2):
+        curvature = found.curvature.total
+        gaps = np.array([view.at - answer for view in views])
+        squares = np.maximum((gaps @ curvature * gaps).sum(axis=1), 0)
+        errors = curved * (squares / 2) ** 2
+        errors += np.square(gaps).sum(axis=1) * found.curvature.deviation**2 / math.sqrt(2)
+        found = Pooled(views, _shares(1 / (variances + errors)), terms)
+        answer = found.at + found.step(found.moves * found.clear)
+    return found
+
+
+def _shares(values: Floats) -> Floats:
+    return np.asarray(values / values.sum())

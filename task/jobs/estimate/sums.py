@@ -1,0 +1,191 @@
+"""A round at a site: a regression's gradient and curvature. The guarantee rests on their bounds.
+
+Clipping a gradient biases the coefficients, as it depends on the outcome. So each row first gets a
+weight that depends only on its columns, under which no outcome needs clipping (Mallows, 1975).
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Annotated, ClassVar, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from hushfed.dp.mechanisms.noise import Noised
+from hushfed.task.data.records import Records
+from hushfed.task.data.steady import edges_below
+from hushfed.task.data.sums import Statistic
+from hushfed.task.jobs.estimate.design import Design, tame
+from hushfed.task.jobs.estimate.families import Baseline, Family, risk_of
+from hushfed.task.jobs.job import Query
+from hushfed.task.model import Floats, Vector
+from hushfed.task.study import Study
+
+FITTING = "fitting"
+MAX_DEGREE, PIECES = 10, 48  # of a baseline hazard
+LENGTH_EDGES = 2.0 ** np.arange(-6, 3)  # of the histogram of gradients' lengths, over the clip
+_LARGEST = 1e6
+
+Size = Annotated[float, Field(ge=1e-12, le=1e15)]
+Centre = Annotated[float, Field(ge=-1e30, le=1e30)]
+Spread = Annotated[float, Field(ge=1e-30, le=1e30)]
+Share = Annotated[float, Field(ge=1e-6, le=1)]
+
+
+class Scaling(Query):
+    """Each term's centre and spread, and then the label's; and the unit of any follow-up."""
+
+    centres: tuple[Centre, ...]
+    spreads: tuple[Spread, ...]
+    follow_up: Spread = 1
+
+
+class FittingQuery(Scaling):
+    """Its parameters are the coefficients, a baseline's shape, and the matrix that turns the terms.
+
+    Attributes:
+        reach: Weights keep a row's worst gradient within it.
+        clip, curvature: The bounds on one row's gradient and curvature.
+        shares: Of the round's budget, for each part of `Sums` in turn.
+        edges, degree, longest: Of a `Baseline`, in units of `follow_up`.
+    """
+
+    VARYING: ClassVar[set[str]] = {"reach", "clip", "curvature", "shares", "longest"}
+
+    reach: Size
+    clip: Size
+    curvature: Size
+    shares: tuple[Share, Share, Share, Share, Share]
+    edges: Annotated[
+        tuple[Annotated[float, Field(ge=0, le=1)], ...], Field(max_length=PIECES + 1)
+    ] = ()
+    degree: Annotated[int, Field(ge=0, le=MAX_DEGREE)] = 0
+    longest: Annotated[float, Field(ge=0.1, le=100)] = 1
+
+    @model_validator(mode="after")
+    def _rising(self) -> Self:
+        if self.edges and not (
+            self.edges[0] == 0 < self.edges[-1] and min(np.diff(self.edges)) > 1e-12
+        ):
+            raise ValueError("the edges must rise from 0")
+        return self
+
+
+@dataclass(frozen=True)
+class Sums:
+    """A round's release. A matrix's `deviation` is its diagonal's, and √2 times the rest's.
+
+    `spread` sums each gradient times itself, and `lengths` counts gradients by their length.
+    """
+
+    count: Noised
+    gradient: Noised
+    curvature: Noised
+    spread: Noised
+    lengths: Noised
+
+
+class NewtonSums(Statistic):
+    """Each part of a row's vector is within its share, and the shares' squares add up to 1."""
+
+    bound = 1.0
+
+    def __init__(
+        self, study: Study, family: Family, query: FittingQuery, parameters: Vector | None
+    ) -> None:
+        self._design, self._family, self._query = Design(study), family, query
+        terms, self._label_range = 1 + len(self._design.terms), study.label_range
+        self._width = width = terms + query.degree
+        fits = parameters is not None and len(parameters) == width + terms**2
+        if not (fits and len(query.centres) == len(query.spreads) == terms):
+            raise ValueError("the query does not fit the study's terms")
+        if bool(query.edges) != bool(study.time) or (query.degree and not study.time):
+            raise ValueError("a baseline is for a hazard, and a hazard needs one")
+        given = tame(np.asarray(parameters, np.float64), _LARGEST)
+        self._coefficients, self._turn = given[:terms], given[width:].reshape(terms, terms)
+        self._baseline = (
+            Baseline(np.array(query.edges), given[terms:width], query.longest)
+            if study.time
+            else None
+        )
+        # With √2 off the diagonal, half of a symmetric matrix is as long as all of it.
+        self._half = np.triu_indices(width)
+        self._stretch = np.where(self._half[0] == self._half[1], 1, math.sqrt(2))
+        sizes = [1, width, *[len(self._stretch)] * 2, len(LENGTH_EDGES) + 1]
+        self.size, self._cuts = sum(sizes), np.cumsum(sizes[:-1])
+        bounds = np.array([1, query.clip, query.curvature, query.clip**2, 1])
+        self._scales = np.sqrt(np.array(query.shares) / sum(query.shares)) / bounds
+
+    def batch_rows(self, like: Records) -> int:
+        return 2**18 // (self._width + len(self._query.edges) + like.numbers.shape[1])
+
+    def total(self, sample: Records) -> Floats:
+        step = self.batch_rows(sample)
+        if sample.present is not None or len(sample) <= step:
+            return self._total(sample)
+        rows = np.arange(len(sample))
+        parts = (self._total(sample.take(rows[n : n + step])) for n in rows[::step])
+        return sum(parts, np.zeros(self.size))
+
+    def _total(self, sample: Records) -> Floats:
+        query, baseline, design = self._query, self._baseline, self._design
+        terms, complete = design.standardised(sample, query.centres[:-1], query.spreads[:-1])
+        turned = tame(terms @ self._turn)
+        score, square = turned @ self._coefficients, np.square(turned).sum(axis=1)
+        labels = sample.labels.clip(*self._label_range or (-np.inf, np.inf))
+        outcome = tame((labels - query.centres[-1]) / query.spreads[-1], 1e12)
+        follow_up = np.ones(len(sample))
+        if design.follow_up is not None:
+            follow_up = sample.numbers[:, design.follow_up] / query.follow_up
+        # A baseline's shape has coefficients too. Other families have none of these columns.
+        basis = baseline.basis if baseline else np.empty((0, 0))
+        events = expected = most = np.empty((len(sample), 0))
+        if baseline:
+            events, expected, most = baseline.follow(risk_of(score), outcome, tame(follow_up))
+            outcome = np.array([part.sum(axis=1) for part in (events, expected, most)])
+        rows, basis_square = (
+            self._family.rows(score, outcome, follow_up),
+            np.square(basis).sum(axis=1),
+        )
+
+        used = sample.weights * complete * rows.usable
+        longest = rows.worst * np.sqrt(square + 2 * basis_square.sum() / max(len(basis), 1))
+        steepest = rows.steepest * square + most @ basis_square  # a trace, so at least the norm
+        weights = used / np.maximum(
+            np.maximum(longest / query.reach, steepest / query.curvature), 1
+        )
+
+        slopes = weights * rows.residual
+        lengths = np.abs(slopes) * np.sqrt(square) / query.clip
+        own = turned * (slopes / np.maximum(lengths, 1))[:, None]
+        shape = tame((events - expected) @ basis) * weights[:, None]
+        room = query.clip * np.sqrt(1 - np.minimum(lengths, 1) ** 2)
+        shape *= np.minimum(room / (np.linalg.norm(shape, axis=1) + 1e-60), 1)[:, None]
+        gradients = tame(np.hstack([own, shape]) / query.clip) * query.clip
+
+        weighted = turned.T * weights
+        across = weighted @ (expected @ basis)
+        curvature = np.block(
+            [
+                [(weighted * rows.curvature) @ turned, across],
+                [across.T, (basis.T * (weights @ expected)) @ basis],
+            ]
+        )
+        parts = (
+            used.sum(keepdims=True),
+            gradients.sum(axis=0),
+            curvature[self._half] * self._stretch,
+            (gradients.T @ gradients)[self._half] * self._stretch,
+            np.bincount(edges_below(LENGTH_EDGES, lengths), used, len(LENGTH_EDGES) + 1),
+        )
+        return np.concatenate([p * scale for p, scale in zip(parts, self._scales, strict=True)])
+
+    def split(self, release: Noised) -> Sums:
+        """A release of this statistic, in the units of its parts."""
+        parts = np.split(release.total, self._cuts)
+        for n in (2, 3):
+            matrix = np.zeros((self._width, self._width))
+            matrix[self._half] = matrix.T[self._half] = parts[n] / self._stretch
+            parts[n] = matrix
+        scaled = zip(parts, self._scales, strict=True)
+        return Sums(*(Noised(part / scale, release.deviation / scale) for part, scale in scaled))
