@@ -48,7 +48,9 @@ class Design:
         values[:, count:] = np.where(
             unlisted, np.nan, codes == [t.level for t in self.terms[count:]]
         )
-        complete = ~np.isnan(values).any(axis=1) & (records.codes < self._levels).all(axis=1)
+        complete = np.asarray(
+            ~np.isnan(values).any(axis=1) & (records.codes < self._levels).all(axis=1)
+        )
         return np.column_stack(
             [np.ones(len(records)), tame((values - centres) / spreads)]
         ), complete

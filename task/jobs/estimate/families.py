@@ -53,7 +53,7 @@ class Baseline:
     def __post_init__(self) -> None:
         pieces, degrees = len(self.edges) - 1, np.arange(1, len(self.shape) + 1)
         middles = (2 * np.arange(pieces) + 1) / pieces - 1
-        basis = legvander(middles, len(self.shape))[:, 1:] * 0.6 * np.sqrt(2 * degrees + 1)
+        basis = legvander(middles, len(self.shape))[:, 1:] * 0.65 * np.sqrt(2 * degrees + 1)
         hazards = np.diff(self.edges) / self.edges[-1] * risk_of(basis @ self.shape)
         vars(self).update(basis=basis, cumulative=np.append(0, hazards.cumsum()))
 
@@ -118,7 +118,7 @@ class Poisson(Family):
     def rows(self, score: Floats, outcome: Floats, follow_up: Floats) -> Rows:
         mean = self.mean(score, np.abs(tame(follow_up)))
         usable = (follow_up > 0) & (outcome >= 0)
-        return Rows(tame(outcome - mean, 1e12), mean, 1.5 + 2.5 * np.sqrt(mean), mean, usable)
+        return Rows(tame(outcome - mean, 1e12), mean, 1 + 2.5 * np.sqrt(mean), mean, usable)
 
 
 class Hazard(Family):
@@ -131,7 +131,15 @@ class Hazard(Family):
 
     def rows(self, score: Floats, outcome: Floats, follow_up: Floats) -> Rows:
         events, expected, most = outcome
-        return Rows(events - expected, expected, np.maximum(most, 1), most, follow_up >= 0)
+        curvature = curving(events, expected, most)
+        worst, steepest = np.maximum(most, 1), np.minimum(most, 1)
+        return Rows(events - expected, curvature, worst, steepest, follow_up >= 0)
+
+
+def curving(events: Floats, expected: Floats, most: Floats) -> Floats:
+    """A hazard's curvature is its expected events. Observed ones are the same on average, and are
+    used for a row where they have the lower bound, as `most` could be expected."""
+    return np.asarray(expected + (most > 1) * (events - expected))
 
 
 def family_of(study: Study) -> Family:

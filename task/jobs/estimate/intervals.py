@@ -73,11 +73,12 @@ def coefficients(
             chances = expit([base + values[n], base]) * (not family.log_link)
             shifts = _stretched(shifts[0], np.array([means[n - 1], 1 - means[own].sum()]), chances)
         below, above = (math.hypot(Z * math.sqrt(sampling[n]), shift) for shift in shifts)
+        bounded = math.isfinite(below + above)
         rows.append(
             Coefficient(
                 term=name,
-                estimate=values[n],
-                standard_error=math.sqrt(sampling[n] + noise[n]),
+                estimate=values[n] if bounded else None,
+                standard_error=math.sqrt(sampling[n] + noise[n]) if bounded else None,
                 low=values[n] - below if math.isfinite(below) else None,
                 high=values[n] + above if math.isfinite(above) else None,
             )

@@ -19,7 +19,7 @@ from hushfed.task.jobs.job import Question
 from hushfed.task.model import Floats
 from hushfed.task.study import Study
 
-ROUNDS, FIRST_ROUNDS = 12, 3
+ROUNDS = 12
 # Shares of a round for the count, gradient, curvature, spread and lengths; by whether the family is
 # bounded, and whether the round is among the first.
 _SHARES = {
@@ -57,10 +57,11 @@ class Newton:
         self._counts: list[Noised] = []
         self.views: list[View] = []
         self.turn, self._lengths = np.eye(terms), list[Noised]()
-        later = (ROUNDS - FIRST_ROUNDS) * _SHARES[family.bounded, False][1]
+        self._first_rounds = 2 if family.bounded else 3  # finding a clip takes one more
+        later = (ROUNDS - self._first_rounds) * _SHARES[family.bounded, False][1]
         self._noise = start.noise / math.sqrt(later)  # in the pooled gradient, in clips
         events = start.rows * start.mean / self._noise
-        self._degree = int(np.clip(math.log2(events + 1) - 4, 2, MAX_DEGREE)) * bool(start.edges)
+        self._degree = int(np.clip(math.log2(events + 1) - 5, 2, MAX_DEGREE)) * bool(start.edges)
         self.coefficients = np.zeros(terms + self._degree)
         self.coefficients[0] = start.score
         self._longest = float(np.clip(2 * (start.rows / (750 * self._noise)) ** (1 / 3), 1.5, 100))
@@ -93,7 +94,7 @@ class Newton:
             reach=self._reach,
             clip=self._clip,
             curvature=self._curvature,
-            shares=_SHARES[self._family.bounded, len(self._counts) < FIRST_ROUNDS],
+            shares=_SHARES[self._family.bounded, len(self._counts) < self._first_rounds],
             edges=self._start.edges,
             degree=self._degree,
             longest=self._longest,
@@ -106,18 +107,20 @@ class Newton:
         sums = NewtonSums(self._study, self._family, asked.query, asked.parameters).split(release)
         self._counts.append(sums.count)
         view = View(self.coefficients, sums)
-        if len(self._counts) <= FIRST_ROUNDS:
+        if len(self._counts) <= self._first_rounds:
             self._move(Pooled([view], np.ones(1), self._terms))
             self._turn(sums)
             self._weigh()
             factor = clip_factor(sums.lengths, self._rows, self._noise)
+            if len(self._counts) > 1 and 1 / 3 < factor < 3:  # the last round's is as good
+                factor = math.sqrt(factor)
             self._clip = self._reach if self._family.bounded else self._least_clip(0, factor)
             return
         self.views.append(view)
         self._move(self.pooled())
-        if not self._family.bounded and len(self._counts) <= ROUNDS - FIRST_ROUNDS:
+        if not self._family.bounded and len(self._counts) <= ROUNDS - self._first_rounds:
             factor = clip_factor(self._pooled_lengths(), self._rows, self._noise)
-            clip, first = self._least_clip(0, factor), len(self._counts) == FIRST_ROUNDS + 1
+            clip, first = self._least_clip(0, factor), len(self._counts) == self._first_rounds + 1
             if (self.is_cut_short and factor > 1) or (first and clip < self._clip / _CLIP_RISE):
                 self._clip, self.views = clip, []
 
@@ -150,8 +153,8 @@ class Newton:
         information = self._rows * (self._start.mean if self._start.edges else steepest)
         noise = (self._noise * worst) ** 2 * width / information  # over the sampling's variance
         size = float(np.clip(0.6 * (0.45 / noise) ** (1 / 3), 0.5, 1e3))
-        if not self._family.bounded:
-            size = max(1.3 * size, 1.0)
+        if not self._family.effect:  # weights would change which line is fitted to a curve
+            size = max(size, 1.1)
         self._reach = size * worst * math.sqrt(width) if self._family.effect else 1e15
         self._curvature = min(2 * size * width * steepest, 1e15)
 
@@ -171,7 +174,7 @@ class Newton:
         self.coefficients[0] += level
 
     def _turn(self, sums: Sums) -> None:
-        """Centre and whiten the terms, as weighted by their curvature, as far as the noise allows."""
+        """Centre and whiten the terms, weighted by their curvature, as far as the noise allows."""
         terms, noise = self._terms, sums.curvature.deviation
         curvature = sums.curvature.total[:terms, :terms]
         prior = 1.5 * noise * math.sqrt(terms)

@@ -16,7 +16,7 @@ from hushfed.task.model import Floats
 
 # In deviations of the curvature's noise. Along a direction with less than `_CLEAR`, the true
 # curvature may be zero, and so the coefficient anything.
-_FLOOR, _SHAPE_FLOOR, _CLEAR = 2.0, 3.0, 2.5
+_FLOOR, _SHAPE_FLOOR, _CLEAR = 2.0, 2.5, 2.5
 
 
 @dataclass(frozen=True)
@@ -43,23 +43,34 @@ class Pooled:
             deviation = float(np.linalg.norm(weights * [f.deviation for f in found]))
             return Noised(np.tensordot(weights, [f.total for f in found], 1), deviation)
 
-        self.at, self._terms = weights @ [view.at for view in views], terms
+        self.at = weights @ [view.at for view in views]
         self.gradient, self.curvature, self._spread = map(mean, ("gradient", "curvature", "spread"))
         curvature = self.curvature.total
         self._noise = noise = max(self.curvature.deviation, 1e-12 * np.abs(curvature).max())
+        # The intercept is known best, so the shape is first made not to move the overall rate.
+        self._level = curvature[0, terms:] / max(curvature[0, 0], _CLEAR * noise)
+        centred = np.eye(len(curvature))
+        centred[terms:, 0] = -self._level
+        curvature, self._shape = centred @ curvature @ centred.T, centred[terms:]
         values, vectors = np.linalg.eigh(curvature[terms:, terms:])
         self._shape_inverse = vectors / np.maximum(values, _SHAPE_FLOOR * noise) @ vectors.T
-        self._profile = np.hstack([np.eye(terms), -curvature[:terms, terms:] @ self._shape_inverse])
-        self.strengths, self.directions = np.linalg.eigh(self._profile @ curvature[:, :terms])
+        self._drift = _denoised(curvature[:terms, terms:], self.at[:terms], noise)
+        drawn = self._drift @ self._shape_inverse
+        self._profile = centred[:terms] - drawn @ self._shape
+        self.strengths, self.directions = np.linalg.eigh(
+            curvature[:terms, :terms] - drawn @ self._drift.T
+        )
         self.clear = self.strengths > _CLEAR * noise
         self.strengths = np.maximum(self.strengths, _FLOOR * noise)
         self.moves = self.directions.T @ self._profile @ self.gradient.total / self.strengths
 
     def step(self, moves: Floats) -> Floats:
         """The change in all coefficients, for these moves of the terms'."""
-        terms, own = self._terms, self.directions @ moves
-        rest = self.gradient.total[terms:] - self.curvature.total[terms:, :terms] @ own
-        return np.append(own, (self._shape_inverse @ rest).clip(-1, 1))
+        own = self.directions @ moves
+        rest = self._shape @ self.gradient.total - self._drift.T @ own
+        shape = (self._shape_inverse @ rest).clip(-1, 1)
+        own[0] -= self._level @ shape
+        return np.append(own, shape)
 
     def covariances(self) -> tuple[Floats, Floats, Floats]:
         """Along the clear directions: from sampling (Huber, 1967), from noise, and by the model.
@@ -74,7 +85,10 @@ class Pooled:
         travelled = float(np.square(self.moves[self.clear]).sum())
         noise = self.gradient.deviation**2 + travelled * self._noise**2 / 2
         by_model = self.directions * (self.clear / self.strengths) @ self.directions.T
-        return to_terms @ spread @ to_terms.T, noise * to_terms @ to_terms.T, by_model
+        # Noise shortens the shape's steps, so as much again as its last may be left to go.
+        left = to_terms[:, : len(inverse)] @ self._drift @ self.step(self.moves)[len(inverse) :]
+        sampling = to_terms @ spread @ to_terms.T + np.outer(left, left)
+        return sampling, noise * to_terms @ to_terms.T, by_model
 
 
 def pooled(views: Sequence[View], terms: int, *, curved: bool, resampled: bool) -> Pooled:
@@ -96,6 +110,18 @@ def pooled(views: Sequence[View], terms: int, *, curved: bool, resampled: bool) 
         found = Pooled(views, _shares(1 / (variances + errors)), terms)
         answer = found.at + found.step(found.moves * found.clear)
     return found
+
+
+def _denoised(drift: Floats, coefficients: Floats, noise: float) -> Floats:
+    """How the terms' means change over follow-up. Those at most risk leave first, so that is mostly
+    along the coefficients, and the rest is shrunk far more (James and Stein, 1961)."""
+    along = np.append(0, coefficients[1:]) / max(float(np.linalg.norm(coefficients[1:])), 1e-9)
+    main = np.outer(along, along @ drift)
+
+    def shrunk(part: Floats, values: float) -> Floats:
+        return part * max(1 - values * noise**2 / 2 / max(float(np.square(part).sum()), 1e-300), 0)
+
+    return shrunk(main, 0.5 * drift.shape[1]) + shrunk(drift - main, 1.5 * drift.size)
 
 
 def _shares(values: Floats) -> Floats:

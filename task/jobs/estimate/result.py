@@ -155,9 +155,9 @@ class Regression(JobResult):
 def _text(values: tuple[float | None, float | None, float | None]) -> str:
     """With enough digits to tell the ends apart."""
     value, low, high = values
-    if value is None or (low is None and high is None):
+    if low is None and high is None:
         return _UNKNOWN
-    if low is None or high is None:
+    if value is None or low is None or high is None:
         return f"at most {figure(high)}" if low is None else f"at least {figure(low)}"
 
     def digits(number: float) -> str:

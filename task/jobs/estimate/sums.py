@@ -16,14 +16,14 @@ from hushfed.task.data.records import Records
 from hushfed.task.data.steady import edges_below
 from hushfed.task.data.sums import Statistic
 from hushfed.task.jobs.estimate.design import Design, tame
-from hushfed.task.jobs.estimate.families import Baseline, Family, risk_of
+from hushfed.task.jobs.estimate.families import Baseline, Family, curving, risk_of
 from hushfed.task.jobs.job import Query
 from hushfed.task.model import Floats, Vector
 from hushfed.task.study import Study
 
 FITTING = "fitting"
 MAX_DEGREE, PIECES = 10, 48  # of a baseline hazard
-LENGTH_EDGES = 2.0 ** np.arange(-6, 3)  # of the histogram of gradients' lengths, over the clip
+LENGTH_EDGES: Floats = np.exp2(np.arange(-6, 3))  # of the gradients' lengths, over the clip
 _LARGEST = 1e6
 
 Size = Annotated[float, Field(ge=1e-12, le=1e15)]
@@ -117,7 +117,7 @@ class NewtonSums(Statistic):
         self._scales = np.sqrt(np.array(query.shares) / sum(query.shares)) / bounds
 
     def batch_rows(self, like: Records) -> int:
-        return 2**18 // (self._width + len(self._query.edges) + like.numbers.shape[1])
+        return 2**18 // (self._width + len(self._query.edges) + int(like.numbers.shape[1]))
 
     def total(self, sample: Records) -> Floats:
         step = self.batch_rows(sample)
@@ -150,7 +150,9 @@ class NewtonSums(Statistic):
 
         used = sample.weights * complete * rows.usable
         longest = rows.worst * np.sqrt(square + 2 * basis_square.sum() / max(len(basis), 1))
-        steepest = rows.steepest * square + most @ basis_square  # a trace, so at least the norm
+        whole = most.sum(axis=1)
+        of_shape = curving(basis_square.max(initial=0), most @ basis_square, whole)
+        steepest = rows.steepest * square + of_shape  # at least the trace, and so the norm
         weights = used / np.maximum(
             np.maximum(longest / query.reach, steepest / query.curvature), 1
         )
@@ -164,11 +166,12 @@ class NewtonSums(Statistic):
         gradients = tame(np.hstack([own, shape]) / query.clip) * query.clip
 
         weighted = turned.T * weights
-        across = weighted @ (expected @ basis)
+        pieces = curving(events, expected, whole[:, None])
+        across = weighted @ (pieces @ basis)
         curvature = np.block(
             [
                 [(weighted * rows.curvature) @ turned, across],
-                [across.T, (basis.T * (weights @ expected)) @ basis],
+                [across.T, (basis.T * (weights @ pieces)) @ basis],
             ]
         )
         parts = (
