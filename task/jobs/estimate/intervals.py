@@ -37,8 +37,15 @@ def coefficients(
     scaling: Scaling,
     terms: Sequence[Term],
     flags: Sequence[bool],
+    bias: float,
 ) -> list[Coefficient]:
-    """The intercept's, and then the `terms`'. `flags` are those that are only ever 0 or 1."""
+    """The intercept's, and then the `terms`'. `flags` are those that are only ever 0 or 1.
+
+    `bias` is the most that clipping clearly took from the gradient.
+    """
+    names = [INTERCEPT, *(term.name for term in terms)]
+    if bias == math.inf:
+        return [Coefficient(term=name) for name in names]
     centres, spreads = np.array(scaling.centres), np.array(scaling.spreads)
     to_own = np.diag(np.append(1, 1 / spreads[:-1]))
     to_own[0, 1:] = -centres[:-1] / spreads[:-1]
@@ -49,7 +56,9 @@ def coefficients(
     sampling, noise, by_model = (np.diag(to_own @ c @ to_own.T) for c in found.covariances())
     if family.effect:  # where a level has no events, its residuals are all near zero
         sampling = np.maximum(sampling, by_model / 4)
-    noise = noise * (1 if family.bounded else _CLIPPING)
+    noise = noise * (
+        (1 if family.bounded else _CLIPPING) + (bias / Z / found.gradient.deviation) ** 2
+    )
     along = np.square(to_own @ found.directions)
     unclear = along[:, ~found.clear]
     reach = _UNCLEAR_REACH / np.linalg.norm(turn @ found.directions, axis=0)[~found.clear]
@@ -62,7 +71,7 @@ def coefficients(
     means = np.linalg.solve(turn.T, curvature / max(curvature[0], found.curvature.deviation))[1:]
     means = means * spreads[:-1] + centres[:-1]
     rows = []
-    for n, name in enumerate([INTERCEPT, *(term.name for term in terms)]):
+    for n, name in enumerate(names):
         if not known[n]:
             rows.append(Coefficient(term=name))
             continue

@@ -11,7 +11,7 @@ from hushfed.task.encoding.survey import LABEL
 from hushfed.task.errors import InputError
 from hushfed.task.jobs.estimate.design import Design, Term
 from hushfed.task.jobs.estimate.families import Family
-from hushfed.task.jobs.estimate.intervals import Coefficient, Z, coefficients
+from hushfed.task.jobs.estimate.intervals import Z, coefficients
 from hushfed.task.jobs.estimate.newton import Newton, Start
 from hushfed.task.jobs.estimate.result import Regression, RegressionFacts
 from hushfed.task.jobs.estimate.sums import FITTING, PIECES, Scaling
@@ -41,11 +41,8 @@ class EstimateLearner(ScreeningLearner):
             raise InputError("too few rounds were answered to give any coefficient")
         newton, scaling, terms = self._newton, self._start.scaling, self._design.terms
         found = newton.pooled()
-        rows = coefficients(
-            found, newton.turn, self._family, scaling, terms, [*map(self._is_flag, terms)]
-        )
-        if newton.is_cut_short:
-            rows = [Coefficient(term=row.term) for row in rows]
+        flags = [self._is_flag(term) for term in terms]
+        rows = coefficients(found, newton.turn, self._family, scaling, terms, flags, newton.bias)
         # Predictions leave out what the noise hides, which could be anything.
         whole = found.at + found.step(found.moves)
         clear = found.directions[:, found.clear]
@@ -61,7 +58,7 @@ class EstimateLearner(ScreeningLearner):
             scaling=scaling,
             rows=(max(round(used), 0), max(round(used - margin), 0), max(round(used + margin), 0)),
             incomplete=used + margin + Z * deviation < 0.9 * all_rows,
-            cut_short=newton.is_cut_short,
+            cut_short=newton.bias == math.inf,
             screening=self.screened,
         )
         return Regression(self.study, facts, parameters)

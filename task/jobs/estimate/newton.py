@@ -14,7 +14,7 @@ from hushfed.dp.mechanisms.noise import Noised, average
 from hushfed.task.jobs.estimate.families import Baseline, Family
 from hushfed.task.jobs.estimate.pooling import Pooled, View, pooled
 from hushfed.task.jobs.estimate.sums import MAX_DEGREE, FittingQuery, NewtonSums, Scaling, Sums
-from hushfed.task.jobs.estimate.tails import clip_factor, is_cut_short
+from hushfed.task.jobs.estimate.tails import clip_factor, clipped_off
 from hushfed.task.jobs.job import Question
 from hushfed.task.model import Floats
 from hushfed.task.study import Study
@@ -30,7 +30,8 @@ _SHARES = {
 }
 _MOST_STRETCH = 10  # of a term's spread. More would give a rare level's rows tiny weights
 _LONGEST_MOVE = 1.0  # of a coefficient in one round, per spread of its term
-_CLIP_RISE = 2.0  # a later round raises the clip only for this much, as it then starts anew
+_MUCH_LOWER = 3.0  # a later round lowers the clip only by this much, as pooling then starts anew
+_FIRST_ROUNDS, _SHORT_STEP = (2, 5), 0.35  # the fewest and the most; and a typical change of score
 
 
 @dataclass(frozen=True)
@@ -57,8 +58,8 @@ class Newton:
         self._counts: list[Noised] = []
         self.views: list[View] = []
         self.turn, self._lengths = np.eye(terms), list[Noised]()
-        self._first_rounds = 2 if family.bounded else 3  # finding a clip takes one more
-        later = (ROUNDS - self._first_rounds) * _SHARES[family.bounded, False][1]
+        self._settled = False
+        later = (ROUNDS - _FIRST_ROUNDS[0]) * _SHARES[family.bounded, False][1]
         self._noise = start.noise / math.sqrt(later)  # in the pooled gradient, in clips
         events = start.rows * start.mean / self._noise
         self._degree = int(np.clip(math.log2(events + 1) - 5, 2, MAX_DEGREE)) * bool(start.edges)
@@ -76,10 +77,11 @@ class Newton:
         return Noised(total, float(precisions.sum() ** -0.5))
 
     @property
-    def is_cut_short(self) -> bool:
-        """Whether the outcome's tail was too long for the clip."""
-        bounded = self._family.bounded or not self.views
-        return not bounded and is_cut_short(self._pooled_lengths(), self._noise)
+    def bias(self) -> float:
+        """The most that clipping clearly took from the gradient, or infinity."""
+        if self._family.bounded or not self.views:
+            return 0.0
+        return self._clip * clipped_off(self._pooled_lengths())
 
     def baseline(self, coefficients: Floats) -> Baseline:
         return Baseline(np.array(self._start.edges), coefficients[self._terms :], self._longest)
@@ -94,7 +96,7 @@ class Newton:
             reach=self._reach,
             clip=self._clip,
             curvature=self._curvature,
-            shares=_SHARES[self._family.bounded, len(self._counts) < self._first_rounds],
+            shares=_SHARES[self._family.bounded, not self._settled],
             edges=self._start.edges,
             degree=self._degree,
             longest=self._longest,
@@ -107,22 +109,39 @@ class Newton:
         sums = NewtonSums(self._study, self._family, asked.query, asked.parameters).split(release)
         self._counts.append(sums.count)
         view = View(self.coefficients, sums)
-        if len(self._counts) <= self._first_rounds:
-            self._move(Pooled([view], np.ones(1), self._terms))
-            self._turn(sums)
-            self._weigh()
-            factor = clip_factor(sums.lengths, self._rows, self._noise)
-            if len(self._counts) > 1 and 1 / 3 < factor < 3:  # the last round's is as good
-                factor = math.sqrt(factor)
-            self._clip = self._reach if self._family.bounded else self._least_clip(0, factor)
+        if not self._settled:
+            self._approach(view)
             return
         self.views.append(view)
         self._move(self.pooled())
-        if not self._family.bounded and len(self._counts) <= ROUNDS - self._first_rounds:
-            factor = clip_factor(self._pooled_lengths(), self._rows, self._noise)
-            clip, first = self._least_clip(0, factor), len(self._counts) == self._first_rounds + 1
-            if (self.is_cut_short and factor > 1) or (first and clip < self._clip / _CLIP_RISE):
+        if not self._family.bounded and len(self._counts) <= ROUNDS - _FIRST_ROUNDS[0]:
+            clip = self._least_clip(0, clip_factor(self._pooled_lengths(), self._rows, self._noise))
+            too_high = len(self.views) == 1 and clip < self._clip / _MUCH_LOWER
+            if too_high or (self.bias > self._noise * self._clip and clip > self._clip):
                 self._clip, self.views = clip, []
+
+    def _approach(self, view: View) -> None:
+        """One of the first rounds. They end once a step is short, or mostly noise."""
+        found, done, bounded = (
+            Pooled([view], np.ones(1), self._terms),
+            len(self._counts),
+            self._family.bounded,
+        )
+        gain = np.square(found.moves) @ found.strengths
+        by_noise = (found.gradient.deviation**2 / found.strengths).sum()
+        short = (
+            not self._family.effect
+            or gain - 2 * by_noise < _SHORT_STEP**2 * found.curvature.total[0, 0]
+        )
+        self._move(found)
+        self._turn(view.sums)
+        self._weigh()
+        factor = 1 if bounded else clip_factor(view.sums.lengths, self._rows, self._noise)
+        if steady := 1 / 3 < factor < 3:
+            factor = math.sqrt(factor) if done > 1 else factor  # the last round's is as good
+        self._clip = self._reach if bounded else self._least_clip(0, factor)
+        fewest, most = _FIRST_ROUNDS
+        self._settled = done >= most or (short and steady and done >= fewest + (not bounded))
 
     @property
     def _rows(self) -> float:
@@ -142,6 +161,8 @@ class Newton:
     def _weigh(self) -> None:
         """Tighter bounds mean less noise, and more rows whose weights waste some of their worth."""
         score, outcome = self.coefficients[:1], np.zeros(1)
+        if self._family.log_link and not self._start.edges:  # a step may have overshot
+            score = np.minimum(score, math.log(3 * self._start.mean))
         if self._start.edges:
             most = min(
                 math.exp(score.clip(-30, 30)[0]) * self.baseline(self.coefficients).cumulative[-1],

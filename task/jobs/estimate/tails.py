@@ -5,6 +5,8 @@ So the clip should leave fewer than σ rows beyond it: too few to count, but the
 show how fast the tail thins. It is taken to thin no more slowly than a lognormal one.
 """
 
+import math
+
 import numpy as np
 from scipy.special import ndtri
 
@@ -38,10 +40,13 @@ def clip_factor(lengths: Noised, rows: float, noise: float) -> float:
     return float(np.clip(2 ** (at_far + slope * (wanted - far)), 1 / _MOST_CHANGE, _MOST_CHANGE))
 
 
-def is_cut_short(lengths: Noised, noise: float) -> bool:
-    """Whether clearly more rows were clipped than the intervals allow for."""
-    clipped = lengths.total[1:][LENGTH_EDGES >= 1]
-    margin = _STANDS_OUT * lengths.deviation
-    return bool(
-        max(clipped.max() - margin, clipped.sum() - margin * len(clipped) ** 0.5) > noise + 1
-    )
+def clipped_off(lengths: Noised) -> float:
+    """How much was clearly clipped off the gradients in all, in clips. It may have no bound."""
+    deviation = max(lengths.deviation, 0.01)
+    *cells, furthest = lengths.total[1:][LENGTH_EDGES >= 1]
+    if furthest > (_STANDS_OUT + 0.5) * deviation:
+        return math.inf
+    excess = (
+        1.4 * LENGTH_EDGES[LENGTH_EDGES >= 1][:-1] - 1
+    )  # a cell's mean length is near its start
+    return float(np.where(np.array(cells) > _STANDS_OUT * deviation, cells, 0) @ excess)
