@@ -96,6 +96,8 @@ class Balance:
             elif entry.kind == "reserve" and entry.run.startswith(f"{COUNT}:"):
                 self.settled = self.settled.plus([entry.release], self.order)
                 self.counts += 1
+            elif entry.kind == "reserve" and run and not run.whole:
+                run.whole = True
             elif entry.kind in ("hold", "reserve"):
                 if not run:
                     ended |= self._end()
@@ -165,6 +167,12 @@ class SiteLedger(Ledger):
         with self.transaction(write=True):
             if self.head[0] and not self._stored():
                 self.append(Entry("", "carry", Release("", 0, 0, 0)))
+
+    def forfeit_hold(self) -> None:
+        """Charge the run under way, if any, for all of its plan."""
+        with self.transaction(write=True):
+            if (run := self.balance().current) and not run.whole:
+                self.append(Entry(run.key, "reserve", Release("", 0, 0, 0)))
 
     def check(self) -> tuple[Balance, list[Account]]:
         """Check the whole hash chain, and the totals against it. Gives them, oldest run first."""

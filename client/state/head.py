@@ -70,10 +70,13 @@ class HeadFile:
         """
         with ledger.transaction(write=True):
             self.check(ledger, known := self.read())
+            before = ledger.head
             if known != self.of(ledger):
                 ledger.check()
-                self._write(ledger.head)
-            before = ledger.head
+                if known is None:  # it may be a copy from mid-run, whose original answered more
+                    ledger.forfeit_hold()
+                if ledger.head == before:
+                    self._write(before)
             yield
             after = ledger.head
         if after != before:

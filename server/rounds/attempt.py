@@ -87,7 +87,8 @@ class Attempt:
             stage.by_site,
             deviation=0 if self._central else charge.noise_multiplier * statistic.bound,
             starts_with_count=statistic.starts_with_count,
-            units=counts.at_each_site(stage),
+            # A verdict on an exact sum would be a release that no one paid for.
+            units={} if self._central else counts.at_each_site(stage),
         )
         self.number, self.tally, self.deadline = number, Tally(expected, nodes), math.inf
 

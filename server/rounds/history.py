@@ -47,4 +47,4 @@ class History:
                 first, last = self.rounds[-1].number if self.rounds else 0, rounds + last
                 rounds = last
             for number in range(first + 1, last + 1):
-                self.add(stage, PastAttempt(number, epsilon, 0, sites, stage.name, INTERRUPTED))
+                self.add(stage, PastAttempt(number, epsilon, 0.0, sites, stage.name, INTERRUPTED))

@@ -49,7 +49,7 @@ class Count:
 
 
 class UnitCounts:
-    """`released` goes into the checkpoint. Each site's own count may be exact, so it does not."""
+    """`released` goes into the checkpoint. Each site's own count may be exact, and does not."""
 
     def __init__(self, released: Iterable[Count] = ()) -> None:
         self.released = list(released)
@@ -61,11 +61,7 @@ class UnitCounts:
             self._by_site[node] = max(_GROWTH * units, self._by_site.get(node, 0))
 
     def at_each_site(self, stage: Stage[Any]) -> Mapping[int, float]:
-        """The most units that can be in each site's sum.
-
-        Under `central` that sum is exact. So it is held only to the site's own count, with no
-        allowance for sampling: an honest site always passes, whatever the others send.
-        """
+        """The most units that can be in each site's sum, by its own count."""
         return self._by_site if stage.units != "labelled or not" else {}
 
     def allow(self, release: Noised, bound: float, stage: Stage[Any], nodes: set[int]) -> bool:

@@ -48,7 +48,7 @@ class Troubles:
         """
         for node, trouble in self._of.items():
             if trouble.seen and node not in online:
-                # Masks hide whose sum spoilt a total, so all that were in it come back together.
+                # No one knows whose sum spoilt a total, so all that were in it come back together.
                 shared = [t for t in self._of.values() if t.cause == IMPOSSIBLE_TOTAL]
                 for pardoned in shared if trouble.cause == IMPOSSIBLE_TOTAL else [trouble]:
                     pardoned.failures = min(pardoned.failures, 1)

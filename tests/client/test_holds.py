@@ -436,3 +436,17 @@ def test_a_default_run_stopped_after_a_tenth_of_its_training_costs_under_half(tm
     last = Receipt.model_validate_json(text_in(reply, "receipt"))
     whole = target.site.policy.cap.share_of(last.releases)
     assert 0.1 * whole < 1 - last.share_left < 0.5 * whole
+
+
+def test_a_copy_from_mid_run_frees_nothing_on_another_machine(tmp_path, monkeypatch):
+    site = Process(tmp_path / "site")
+    plan = site.taking(0.6)
+    assert site.query(plan, 1) == 1
+    shutil.copytree(tmp_path / "site", tmp_path / "copy")
+    assert [site.query(plan, attempt) for attempt in (2, 3)] == [2, 3]
+
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "another machine"))
+    restored = Process(tmp_path / "copy")
+    assert restored.offer(restored.taking(0.6)) is Failure.BUDGET
+    assert restored.receipt(plan, last=True).share_charged == pytest.approx(0.6)
+    assert restored.ledger.check()[0].charged == restored.folder.spent()

@@ -23,6 +23,7 @@ SEALED = (
     "ledger.jsonl",
     "study.toml",
     "history.csv",
+    "stages.csv",
     "importance.csv",
 )
 

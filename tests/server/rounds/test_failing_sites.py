@@ -115,8 +115,8 @@ def lying_once(stage, cell, turn=1):
 def test_an_impossible_sum_is_dropped_and_reported(trust, stage):
     run = finished(Fleet(lying_once(stage, cell=1)), trust=trust)
     said = warnings(run)["impossible_sum"]
-    masked = trust == "distributed" and stage != "screening"
-    assert said.startswith("A site" if masked else "north")
+    named = trust == "local" or stage == "screening" or (trust, stage) == ("central", "survey")
+    assert said.startswith("north" if named else "A site")
     assert f"in {stage}." in said
     assert auc(run) > 0.88
 
@@ -149,6 +149,18 @@ def test_honest_sites_are_never_accused(trust, rows):
             assert "too few" in str(error).lower()  # noqa: PT017
         assert not any(Request.of(message).dry for message, _ in grid.exchanges)
         assert not any(past.lost or past.absent for past in strategy.history)
+
+
+def test_under_central_trust_no_exact_sum_is_held_to_a_count():
+    """Whether a site that came back with one usable row is dropped would tell of that row."""
+    members = [site(people(1000)), site(people(1000, 1)), site(people(1) | {"y": ["?"]})]
+
+    def mend(message, reply):
+        if Request.of(message).stage == "scales":
+            members[2] = site(people(1))
+        return [reply]
+
+    assert finished(Tap(members, mend), trust="central", screening="off").warnings == []
 
 
 def always_silent(stage, *, in_dry_runs):

@@ -26,6 +26,10 @@ def train(cluster, name="train", **settings):
     cluster.spawn(name, "train", "study.toml", "--out", name, "--json", state=HUB)
 
 
+def identities(overview):
+    return [(site.name, site.state, site.fingerprint) for site in overview.sites]
+
+
 def held_run(cluster, site="north", **settings):
     """A run that stands in mid-round, until the site is let go or killed."""
     cluster.hold(site, at := cluster.made(site) + HELD)
@@ -89,7 +93,7 @@ def test_a_run_outlives_train_and_the_coordinator(cluster):
     assert charges[:HELD] == spent
     assert len(charges) == sum(r["count"] for r in cluster.printed("second")["releases"])
     after = cluster.overview()
-    assert (after.fingerprint, after.sites) == (before.fingerprint, before.sites)
+    assert (after.fingerprint, identities(after)) == (before.fingerprint, identities(before))
 
 
 def test_a_stopped_coordinator_exits_cleanly_and_its_moved_state_serves_the_same_sites(cluster):
@@ -107,7 +111,7 @@ def test_a_stopped_coordinator_exits_cleanly_and_its_moved_state_serves_the_same
 
 def test_a_dead_site_is_noticed_and_the_run_spends_nothing_until_it_rejoins(cluster):
     cluster.start("north", "south")
-    sites = cluster.overview().sites
+    sites = identities(cluster.overview())
     run = held_run(cluster)
     cluster.kill("north")
     cluster.reaches(run, "waiting", saying="north: offline")  # long before the round's deadline
@@ -119,7 +123,7 @@ def test_a_dead_site_is_noticed_and_the_run_spends_nothing_until_it_rejoins(clus
     cluster.reaches(run, "finished")
     assert [r["absent"] for r in cluster.record(run)["history"] if r["absent"]] == [["north"]]
     assert cluster.entries("north") == cluster.entries(HUB)
-    assert cluster.overview().sites == sites
+    assert identities(cluster.overview()) == sites
 
     # With a site to spare, the run goes on without it.
     run = held_run(cluster, min_sites=1)

@@ -73,7 +73,7 @@ def test_over_sockets_and_through_a_crash_under_every_trust_mode(cluster):
         cluster.let_go("north")
         cluster.reaches(run, "finished")
         record = check(cluster.folder(run) / "result").record
-        assert 0 < len(record.history) < 8  # the round in flight was lost
+        assert 0 < len(record.counted_rounds) < 8  # the round in flight was lost
         assert (record.attempts, set(record.receipts)) == (11, set(AGES))
 
 
