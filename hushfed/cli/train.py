@@ -134,7 +134,9 @@ def _see_through(hub: Path, run_id: str, folder: Path, as_json: bool) -> None:
 
         last = follow(hub, run_id, show)
     if not last.has_result:
-        raise (InputError if last.state == "failed" else Refused)(last.detail or "it was cancelled")
+        if last.state == "cancelled":
+            raise Refused(f"run {run_id} has no result: {last.detail or 'it was cancelled'}")
+        raise (InputError if last.state == "failed" else Refused)(last.detail)
     files, whole = fetch(hub, run_id), folder.absolute()  # it may replace the current folder
     try:
         write_folder(folder, files)

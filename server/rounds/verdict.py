@@ -12,8 +12,8 @@ from hushfed.dp.mechanisms.randomness import SecureRandom
 from hushfed.server.grids.streaming import online_nodes, was_interrupted
 from hushfed.server.rounds.attempt import Attempt
 from hushfed.task.results.record import (
+    CUT_SHORT,
     IMPOSSIBLE_TOTAL,
-    INTERRUPTED,
     LATE,
     LINK_LOST,
     MASKS_LEFT,
@@ -42,7 +42,7 @@ def judged(
     tally.count(replies)
     faults = dict(tally.failures)
     if tally.waiting and was_interrupted(grid):
-        return Verdict(lost=INTERRUPTED, faults=faults)
+        return Verdict(lost=CUT_SHORT, faults=faults)
     if tally.waiting:
         slow = online_nodes(grid) if monotonic() >= attempt.deadline else set()
         faults |= {node: LATE if node in slow else LINK_LOST for node in tally.waiting}

@@ -3,13 +3,14 @@
 import logging
 import threading
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from hushfed.dp.errors import PrivacyBudgetExhausted
 from hushfed.dp.ledger import Ledger, LedgerError
 from hushfed.server.service.gateway import Gateway
+from hushfed.server.service.holds import OpenHolds
 from hushfed.server.service.queued_run import Ending, Outcome, QueuedRun, SubmittedPlan
 from hushfed.server.strategy import PrivateStrategy, Progress
 from hushfed.task.errors import Blocked, InputError, Refused
@@ -17,6 +18,7 @@ from hushfed.task.files import replace_file
 from hushfed.task.model import Model
 from hushfed.task.plugins import allowed_model
 from hushfed.task.protocol.plan import Plan
+from hushfed.task.results.turnout import listed
 from hushfed.task.state import write_document
 
 log = logging.getLogger("hushfed.coordinator")
@@ -99,18 +101,21 @@ class RunQueue:
         self._wake.set()
 
     def work(self) -> None:
+        holds = OpenHolds(self._gateway)
         while not self._stopping:
             self._wake.clear()
             with self._lock:
                 entry = self._active = next((r for r in self.runs.values() if not r.ended), None)
             if entry is None:
+                with suppress(OSError):  # a receipt that cannot be kept has still freed its hold
+                    holds.free(self.runs)
                 self._wake.wait(1)
                 continue
             try:
                 self._carry_out(entry)
             except (Blocked, LedgerError, OSError, PrivacyBudgetExhausted) as error:
                 if entry.cancelled:
-                    self._end(entry, "cancelled", str(error))
+                    self._end(entry, "cancelled", "it was cancelled while it was blocked")
                 else:
                     self._block(entry, error)
             except Exception as error:
@@ -183,7 +188,7 @@ class RunQueue:
             except (Blocked, LedgerError, PrivacyBudgetExhausted):
                 raise
             except Exception as error:
-                ending, reason = "failed", _failure(entry, error)
+                ending, reason = "failed", _failure(entry, error, strategy.attendance.closing)
             if reason:
                 strategy.end(self._grid, reason)
             entry.show_spent(strategy.rounds_used, strategy.epsilon)
@@ -220,9 +225,16 @@ class RunQueue:
         )
 
 
-def _failure(entry: QueuedRun, error: Exception) -> str:
+def _failure(entry: QueuedRun, error: Exception, closed: Sequence[str] = ()) -> str:
+    """`closed` are the sites whose ledgers the run has closed."""
     if not isinstance(error, InputError):
         log.error("run %s failed", entry.status.id, exc_info=error)
         return "an internal error; the coordinator's log has the details"
-    spent = ". The sites are charged only for what they answered" if entry.status.epsilon else ""
-    return f"{error}{spent}"
+    if not entry.status.epsilon:
+        return str(error)
+    if closed:
+        return f"{error}. It fitted only as a first and last run at {listed(closed)}, so that budget is spent"
+    return (
+        f"{error}. The sites are charged only for what they answered, and `hushfed sites STUDY` "
+        "shows whether another try fits"
+    )

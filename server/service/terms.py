@@ -127,5 +127,10 @@ class LatestReceipts:
         self._latest = self._latest | dict(receipts)
         write_document(self._path, KeptReceipts(latest=self._latest))
 
+    def open_plan(self, node: int) -> str | None:
+        """The key of a plan for which the site may still hold budget."""
+        receipt = self._latest.get(node)
+        return receipt.plan if receipt and not receipt.ended else None
+
     def text(self, node: int) -> str:
         return self._latest[node].model_dump_json() if node in self._latest else ""

@@ -21,7 +21,8 @@ IMPOSSIBLE_SUM = "its sum was larger than its units could give"
 IMPOSSIBLE_TOTAL = "the total was larger than the sites' units could give"
 NO_ANSWER = "no site answered"
 MASKS_LEFT = "a site was missing, so the masks did not cancel"
-INTERRUPTED = "the coordinator was interrupted"
+CUT_SHORT = "the run was cancelled or stopped before the replies were in"
+INTERRUPTED = "the coordinator went down before it had saved its progress"
 
 
 @dataclass(frozen=True)

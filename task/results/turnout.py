@@ -41,12 +41,14 @@ class Turnout:
         if not self.lacks_a_site:
             return "every site"
         always = [site for site, count in self.sites.items() if count == self.counted]
-        some = [
-            f"{s} in {n} of {self.counted}" for s, n in self.sites.items() if 0 < n < self.counted
-        ]
+        some = [f"{site} in {n:,}" for site, n in self.sites.items() if 0 < n < self.counted]
         never = [site for site, count in self.sites.items() if not count]
-        parts = [listed(always), listed(some), never and f"and not {listed(never)}"]
-        return "; ".join(part for part in parts if isinstance(part, str) and part)
+        parts = [
+            f"{listed(always)} in all {self.counted:,}" if always else "",
+            listed(some) + f" of {self.counted:,}" * (not always),
+            f"{listed(never)} in none" if never else "",
+        ]
+        return "; ".join(filter(None, parts))
 
 
 def turnout(record: RunRecord) -> list[Turnout]:
@@ -116,7 +118,10 @@ def turnout_warnings(record: RunRecord, figures_from: str) -> Iterator[tuple[str
         yield "attempts_lost", f"Some attempts were charged and did not count: {listed(parts)}."
     if partial := [stage for stage in stages if stage.lacks_a_site]:
         sentences = (f"In {stage.stage}: {stage.who}." for stage in partial)
-        yield "sites_absent", f"Not every site is in every attempt. {' '.join(sentences)}"
+        yield (
+            "sites_absent",
+            f"Not every site is in every attempt that counted. {' '.join(sentences)}",
+        )
     faults = Counter(fault for attempt in _attempts(record) for fault in attempt.faults.items())
     if faults:
         parts = (f"{site} in {n:,} ({why})" for (site, why), n in faults.most_common())
@@ -138,7 +143,7 @@ def turnout_warnings(record: RunRecord, figures_from: str) -> Iterator[tuple[str
         if stage.stage == figures_from and stage.lacks_a_site:
             yield (
                 "partial_figures",
-                f"The figures do not describe every site. They are of {stage.who}.",
+                f"The estimates do not describe every site. The attempts at {stage.stage} have {stage.who}.",
             )
         elif stage.stage == figures_from and stage.made and not stage.counted:
             yield "no_figures", f"There are no figures, as every attempt at {stage.stage} was lost."

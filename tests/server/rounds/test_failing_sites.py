@@ -216,7 +216,7 @@ def test_with_a_site_to_spare_the_run_goes_on_and_says_who_took_part(tmp_path):
     assert extent(run.record) == "across 2 of 3 sites in 9 of 10 rounds"
     said = warnings(run)
     assert "1 of 10 in training (a site was missing" in said["attempts_lost"]
-    assert said["partial_figures"].endswith("They are of east, south; and not north.")
+    assert said["partial_figures"].endswith("have east, south in all 3; north in none.")
     stages = {stage["stage"]: stage for stage in run.summary()["stages"]}
     assert stages["survey"]["sites"] == {"east": 3, "north": 3, "south": 3}
     assert stages["training"]["sites"] == {"east": 9, "north": 0, "south": 9}

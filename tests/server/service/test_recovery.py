@@ -134,3 +134,30 @@ def test_a_site_that_is_always_late_pauses_a_masked_run_until_it_is_restarted(cl
     said = hushfed("train", "--attach", run, "--state", HUB, cwd=cluster.root).stdout
     assert "across 2 sites in 7 of 10 rounds" in said
     assert "north in 3 (it did not answer in time)" in said
+
+
+@pytest.mark.parametrize("missed", ["away at the end", "cancelled while blocked"])
+def test_a_site_that_missed_the_end_frees_its_hold_when_it_is_reached(cluster, missed):
+    def held():
+        return hushfed_json("budget", "--state", "north", cwd=cluster.root)["share_held"]
+
+    cluster.start("north")
+    run = held_run(cluster, 5, rounds=30)
+    if missed == "away at the end":
+        cluster.kill("north")
+    else:
+        cluster.kill(HUB)
+        (cluster.folder(run) / "checkpoint.safetensors").write_bytes(b"damaged")
+        cluster.restart(HUB)
+        cluster.reaches(run, "blocked")
+    hushfed("cancel", run, "--state", HUB, cwd=cluster.root)
+    assert "restore" not in cluster.reaches(run, "cancelled").detail
+    assert held() > 0
+    cluster.let_go("north")
+    if missed == "away at the end":
+        assert (
+            b"This run was charged"
+            not in load(cluster.folder(run) / "result").files()["report.html"]
+        )
+        cluster.restart("north")
+    cluster.until(lambda: held() == 0)

@@ -161,7 +161,7 @@ def test_a_deployment_shows_attendance_and_receipts(run, show):
     north, south = page.locator("#sites tbody tr").all_inner_texts()
     assert re.fullmatch(
         r"north\s+(ab){32}\s+3 of 3\s+14 of \d+\s+"
-        r"Added 1/3 of the noise, .* all but 1, for the rest\s+"
+        r"Added at least 1/3 of the noise, .* all but 1, for the rest\s+"
         r"62.5% of the budget is left: room for 3 more like this run. The cap is ε = 4, δ = 1e-05.",
         north,
     )
