@@ -233,7 +233,8 @@ def _failure(entry: QueuedRun, error: Exception, closed: Sequence[str] = ()) -> 
     if not entry.status.epsilon:
         return str(error)
     if closed:
-        return f"{error}. It fitted only as a first and last run at {listed(closed)}, so that budget is spent"
+        sites = listed(closed)
+        return f"{error}. It took the whole cap of {sites}, so none of that budget is freed"
     return (
         f"{error}. The sites are charged only for what they answered, and `hushfed sites STUDY` "
         "shows whether another try fits"

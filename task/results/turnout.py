@@ -143,7 +143,8 @@ def turnout_warnings(record: RunRecord, figures_from: str) -> Iterator[tuple[str
         if stage.stage == figures_from and stage.lacks_a_site:
             yield (
                 "partial_figures",
-                f"The estimates do not describe every site. The attempts at {stage.stage} have {stage.who}.",
+                "The estimates do not describe every site. "
+                f"The attempts at {stage.stage} have {stage.who}.",
             )
         elif stage.stage == figures_from and stage.made and not stage.counted:
             yield "no_figures", f"There are no figures, as every attempt at {stage.stage} was lost."
