@@ -16,6 +16,7 @@ from hushfed.task.model import Floats
 from hushfed.task.study import Study
 
 _SCORE_REACH = 30
+_SHORT_FOLLOW_UP = 3  # expected events
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,18 @@ class Baseline:
         events = counted[:, None] * (piece[:, None] == np.arange(len(edges) - 1))
         return events, np.diff(np.minimum(whole, reached[:, None])), np.diff(whole)
 
+    def curving(self, events: Floats | float, expected: Floats, most: Floats) -> Floats:
+        """A hazard's curvature is its expected events. Near the answer, observed ones are the same
+        on average, and have the lower bound for a row that could have `most` expected. Further off
+        they mislead, and by more the longer that rows are followed."""
+        observed = (most > 1) * (self.longest <= _SHORT_FOLLOW_UP)
+        return np.asarray(expected + observed * (events - expected))
+
+    def summed(self, events: Floats, expected: Floats, most: Floats) -> Floats:
+        """From each row's sums of what `follow` gives: the first four parts of `Rows`."""
+        curvature, steepest = self.curving(events, expected, most), self.curving(1, most, most)
+        return np.array([events - expected, curvature, np.maximum(most, 1), steepest])
+
 
 class Family(ABC):
     """`effect` names exp(coefficient), unless the link is the identity."""
@@ -83,7 +96,7 @@ class Family(ABC):
 
     @abstractmethod
     def rows(self, score: Floats, outcome: Floats, follow_up: Floats) -> Rows:
-        """For a hazard, `follow_up` is unused, and `outcome` has `Baseline.follow`'s sums."""
+        """For a hazard, `outcome` is from `Baseline.summed`."""
 
 
 class Logistic(Family):
@@ -130,16 +143,8 @@ class Hazard(Family):
         return np.asarray(-np.expm1(-risk_of(score)))
 
     def rows(self, score: Floats, outcome: Floats, follow_up: Floats) -> Rows:
-        events, expected, most = outcome
-        curvature = curving(events, expected, most)
-        worst, steepest = np.maximum(most, 1), np.minimum(most, 1)
-        return Rows(events - expected, curvature, worst, steepest, follow_up >= 0)
-
-
-def curving(events: Floats, expected: Floats, most: Floats) -> Floats:
-    """A hazard's curvature is its expected events. Observed ones are the same on average, and are
-    used for a row where they have the lower bound, as `most` could be expected."""
-    return np.asarray(expected + (most > 1) * (events - expected))
+        residual, curvature, worst, steepest = outcome
+        return Rows(residual, curvature, worst, steepest, follow_up >= 0)
 
 
 def family_of(study: Study) -> Family:

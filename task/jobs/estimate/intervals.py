@@ -53,7 +53,9 @@ def coefficients(
     values = to_own @ (found.at + found.step(found.moves))[: len(turn)]
     values[0] += centres[-1] - math.log(scaling.follow_up)
 
-    sampling, noise, by_model = (np.diag(to_own @ c @ to_own.T) for c in found.covariances())
+    sampling, noise, by_model = (
+        np.diag(to_own @ c @ to_own.T) for c in found.covariances(curved=bool(family.effect))
+    )
     if family.effect:  # where a level has no events, its residuals are all near zero
         sampling = np.maximum(sampling, by_model / 4)
     noise = noise * (

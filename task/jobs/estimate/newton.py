@@ -24,12 +24,14 @@ ROUNDS = 12
 # bounded, and whether the round is among the first.
 _SHARES = {
     (True, True): (0.03, 0.37, 0.6, 1e-6, 1e-6),
-    (True, False): (0.01, 0.74, 0.19, 0.06, 1e-6),
+    (True, False): (0.01, 0.74, 0.18, 0.07, 1e-6),
     (False, True): (0.03, 0.22, 0.35, 1e-6, 0.4),
     (False, False): (0.01, 0.64, 0.15, 0.1, 0.1),
 }
 _MOST_STRETCH = 10  # of a term's spread. More would give a rare level's rows tiny weights
 _LONGEST_MOVE = 1.0  # of a coefficient in one round, per spread of its term
+_CURVATURE_NOISE = 0.015  # a bound that adds about twice this share of error costs nothing
+_MOST_BLUR = 0.35  # the size of the curvature's noise, over its own, that needs no larger share
 _MUCH_LOWER = 3.0  # a later round lowers the clip only by this much, as pooling then starts anew
 _FIRST_ROUNDS, _SHORT_STEP = (2, 5), 0.35  # the fewest and the most; and a typical change of score
 
@@ -67,7 +69,7 @@ class Newton:
         self.coefficients[0] = start.score
         self._longest = float(np.clip(2 * (start.rows / (750 * self._noise)) ** (1 / 3), 1.5, 100))
         self._weigh()
-        self._clip = self._reach if family.bounded else self._least_clip(6)
+        self._clip = self._reach if family.bounded else self._allowed(6 * math.sqrt(terms))
 
     @property
     def count(self) -> Noised:
@@ -96,7 +98,7 @@ class Newton:
             reach=self._reach,
             clip=self._clip,
             curvature=self._curvature,
-            shares=_SHARES[self._family.bounded, not self._settled],
+            shares=self._later_shares if self._settled else _SHARES[self._family.bounded, True],
             edges=self._start.edges,
             degree=self._degree,
             longest=self._longest,
@@ -115,7 +117,8 @@ class Newton:
         self.views.append(view)
         self._move(self.pooled())
         if not self._family.bounded and len(self._counts) <= ROUNDS - _FIRST_ROUNDS[0]:
-            clip = self._least_clip(0, clip_factor(self._pooled_lengths(), self._rows, self._noise))
+            factor = clip_factor(self._pooled_lengths(), self._rows, self._noise)
+            clip = self._allowed(factor * self._clip)
             too_high = len(self.views) == 1 and clip < self._clip / _MUCH_LOWER
             if too_high or (self.bias > self._noise * self._clip and clip > self._clip):
                 self._clip, self.views = clip, []
@@ -139,7 +142,7 @@ class Newton:
         factor = 1 if bounded else clip_factor(view.sums.lengths, self._rows, self._noise)
         if steady := 1 / 3 < factor < 3:
             factor = math.sqrt(factor) if done > 1 else factor  # the last round's is as good
-        self._clip = self._reach if bounded else self._least_clip(0, factor)
+        self._clip = self._reach if bounded else self._allowed(factor * self._clip)
         fewest, most = _FIRST_ROUNDS
         self._settled = done >= most or (short and steady and done >= fewest + (not bounded))
 
@@ -152,11 +155,9 @@ class Newton:
     def _pooled_lengths(self) -> Noised:
         return average([view.sums.lengths for view in self.views])
 
-    def _least_clip(self, spreads: float, factor: float = 0) -> float:
-        """With little noise, a clip far beyond the tail costs nothing."""
-        room = max(self._rows / (4000 * self._noise**2 * self._terms), 1) ** 0.25
-        wanted = room * (factor * self._clip if factor else spreads * math.sqrt(self._terms))
-        return float(np.clip(max(wanted, self._reach * self._family.log_link), 1e-9, 1e15))
+    def _allowed(self, clip: float) -> float:
+        """A count's clip is never below its weights' reach: a rare event would not show in time."""
+        return float(np.clip(max(clip, self._reach * self._family.log_link), 1e-9, 1e15))
 
     def _weigh(self) -> None:
         """Tighter bounds mean less noise, and more rows whose weights waste some of their worth."""
@@ -168,16 +169,27 @@ class Newton:
                 math.exp(score.clip(-30, 30)[0]) * self.baseline(self.coefficients).cumulative[-1],
                 self._longest,
             )
-            outcome = np.array([[0], [0], [most]])
+            outcome = self.baseline(self.coefficients).summed(outcome, outcome, np.array([most]))
         row, width = self._family.rows(score, outcome, np.ones(1)), self._terms + bool(self._degree)
         worst, steepest = float(row.worst[0]), max(float(row.steepest[0]), 1e-6)
         information = self._rows * (self._start.mean if self._start.edges else steepest)
         noise = (self._noise * worst) ** 2 * width / information  # over the sampling's variance
         size = float(np.clip(0.6 * (0.45 / noise) ** (1 / 3), 0.5, 1e3))
-        if not self._family.effect:  # weights would change which line is fitted to a curve
+        if not self._family.bounded:  # these seldom fit well, and weights then change the answer
             size = max(size, 1.1)
         self._reach = size * worst * math.sqrt(width) if self._family.effect else 1e15
-        self._curvature = min(2 * size * width * steepest, 1e15)
+        harmless = _CURVATURE_NOISE * information / self._noise
+        self._curvature = min(max(2 * size * width * steepest, harmless), 1e15)
+        # With many terms and few people, it is the curvature's noise that hides the coefficients.
+        count, gradient, curvature, spread, lengths = _SHARES[self._family.bounded, False]
+        blur = (
+            self._noise
+            * math.sqrt(2 * width * gradient / curvature)
+            * self._curvature
+            / information
+        )
+        more = float(np.clip(curvature * ((blur / _MOST_BLUR) ** 2 - 1), 0, 0.4 * gradient))
+        self._later_shares = count, gradient - more, curvature + more, spread, lengths
 
     def _move(self, found: Pooled) -> None:
         moves, level = found.moves, 0.0

@@ -17,6 +17,7 @@ from hushfed.task.model import Floats
 # In deviations of the curvature's noise. Along a direction with less than `_CLEAR`, the true
 # curvature may be zero, and so the coefficient anything.
 _FLOOR, _SHAPE_FLOOR, _CLEAR = 2.0, 2.5, 2.5
+_LONGEST_SHAPE_MOVE = 0.6
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,9 @@ class Pooled:
         centred[terms:, 0] = -self._level
         curvature, self._shape = centred @ curvature @ centred.T, centred[terms:]
         values, vectors = np.linalg.eigh(curvature[terms:, terms:])
-        self._shape_inverse = vectors / np.maximum(values, _SHAPE_FLOOR * noise) @ vectors.T
+        pulls = np.abs(vectors.T @ self._shape @ self.gradient.total) / _LONGEST_SHAPE_MOVE
+        damped = np.maximum(values, np.maximum(pulls, _SHAPE_FLOOR * noise))
+        self._shape_inverse = vectors / damped @ vectors.T
         self._drift = _denoised(curvature[:terms, terms:], self.at[:terms], noise)
         drawn = self._drift @ self._shape_inverse
         self._profile = centred[:terms] - drawn @ self._shape
@@ -68,11 +71,11 @@ class Pooled:
         """The change in all coefficients, for these moves of the terms'."""
         own = self.directions @ moves
         rest = self._shape @ self.gradient.total - self._drift.T @ own
-        shape = (self._shape_inverse @ rest).clip(-1, 1)
+        shape = self._shape_inverse @ rest
         own[0] -= self._level @ shape
         return np.append(own, shape)
 
-    def covariances(self) -> tuple[Floats, Floats, Floats]:
+    def covariances(self, *, curved: bool) -> tuple[Floats, Floats, Floats]:
         """Along the clear directions: from sampling (Huber, 1967), from noise, and by the model.
 
         A curvature that is itself noisy widens the first two, as in Fieller's interval (1954).
@@ -88,6 +91,10 @@ class Pooled:
         # Noise shortens the shape's steps, so as much again as its last may be left to go.
         left = to_terms[:, : len(inverse)] @ self._drift @ self.step(self.moves)[len(inverse) :]
         sampling = to_terms @ spread @ to_terms.T + np.outer(left, left)
+        # Nor can a long step be trusted to have arrived.
+        moves = self.moves * self.clear
+        change = np.square(moves) @ self.strengths / max(self.curvature.total[0, 0], self._noise)
+        sampling += curved * min(4 * change, 1) * self.directions * moves**2 @ self.directions.T
         return sampling, noise * to_terms @ to_terms.T, by_model
 
 

@@ -16,13 +16,13 @@ from hushfed.task.data.records import Records
 from hushfed.task.data.steady import edges_below
 from hushfed.task.data.sums import Statistic
 from hushfed.task.jobs.estimate.design import Design, tame
-from hushfed.task.jobs.estimate.families import Baseline, Family, curving, risk_of
+from hushfed.task.jobs.estimate.families import Baseline, Family, risk_of
 from hushfed.task.jobs.job import Query
 from hushfed.task.model import Floats, Vector
 from hushfed.task.study import Study
 
 FITTING = "fitting"
-MAX_DEGREE, PIECES = 10, 48  # of a baseline hazard
+MAX_DEGREE, PIECES = 6, 48  # of a baseline hazard
 LENGTH_EDGES: Floats = np.exp2(np.arange(-6, 3))  # of the gradients' lengths, over the clip
 _LARGEST = 1e6
 
@@ -75,7 +75,7 @@ class FittingQuery(Scaling):
 class Sums:
     """A round's release. A matrix's `deviation` is its diagonal's, and √2 times the rest's.
 
-    `spread` sums each gradient times itself, and `lengths` counts gradients by their length.
+    `spread` is the gradient's variance from sampling, and `lengths` is a histogram of the rows'.
     """
 
     count: Noised
@@ -113,7 +113,8 @@ class NewtonSums(Statistic):
         self._stretch = np.where(self._half[0] == self._half[1], 1, math.sqrt(2))
         sizes = [1, width, *[len(self._stretch)] * 2, len(LENGTH_EDGES) + 1]
         self.size, self._cuts = sum(sizes), np.cumsum(sizes[:-1])
-        bounds = np.array([1, query.clip, query.curvature, query.clip**2, 1])
+        spread = query.curvature if family.bounded else query.clip**2
+        bounds = np.array([1, query.clip, query.curvature, spread, 1])
         self._scales = np.sqrt(np.array(query.shares) / sum(query.shares)) / bounds
 
     def batch_rows(self, like: Records) -> int:
@@ -139,19 +140,18 @@ class NewtonSums(Statistic):
             follow_up = sample.numbers[:, design.follow_up] / query.follow_up
         # A baseline's shape has coefficients too. Other families have none of these columns.
         basis = baseline.basis if baseline else np.empty((0, 0))
-        events = expected = most = np.empty((len(sample), 0))
+        events = expected = pieces = np.empty((len(sample), 0))
+        basis_square, of_shape = np.square(basis).sum(axis=1), np.zeros(1)
         if baseline:
             events, expected, most = baseline.follow(risk_of(score), outcome, tame(follow_up))
-            outcome = np.array([part.sum(axis=1) for part in (events, expected, most)])
-        rows, basis_square = (
-            self._family.rows(score, outcome, follow_up),
-            np.square(basis).sum(axis=1),
-        )
+            whole = most.sum(axis=1)
+            outcome = baseline.summed(events.sum(axis=1), expected.sum(axis=1), whole)
+            pieces = baseline.curving(events, expected, whole[:, None])
+            of_shape = baseline.curving(basis_square.max(), most @ basis_square, whole)
+        rows = self._family.rows(score, outcome, follow_up)
 
         used = sample.weights * complete * rows.usable
         longest = rows.worst * np.sqrt(square + 2 * basis_square.sum() / max(len(basis), 1))
-        whole = most.sum(axis=1)
-        of_shape = curving(basis_square.max(initial=0), most @ basis_square, whole)
         steepest = rows.steepest * square + of_shape  # at least the trace, and so the norm
         weights = used / np.maximum(
             np.maximum(longest / query.reach, steepest / query.curvature), 1
@@ -165,20 +165,20 @@ class NewtonSums(Statistic):
         shape *= np.minimum(room / (np.linalg.norm(shape, axis=1) + 1e-60), 1)[:, None]
         gradients = tame(np.hstack([own, shape]) / query.clip) * query.clip
 
-        weighted = turned.T * weights
-        pieces = curving(events, expected, whole[:, None])
-        across = weighted @ (pieces @ basis)
-        curvature = np.block(
-            [
-                [(weighted * rows.curvature) @ turned, across],
-                [across.T, (basis.T * (weights @ pieces)) @ basis],
-            ]
-        )
+        along_shape = pieces @ basis
+
+        def curvature(weights: Floats) -> Floats:
+            weighted = turned.T * weights
+            own, across = (weighted * rows.curvature) @ turned, weighted @ along_shape
+            return np.block([[own, across], [across.T, (basis.T * (weights @ pieces)) @ basis]])
+
+        # A yes or no has the variance that its mean implies. A count or a number may have any.
+        spread = curvature(weights**2) if self._family.bounded else gradients.T @ gradients
         parts = (
             used.sum(keepdims=True),
             gradients.sum(axis=0),
-            curvature[self._half] * self._stretch,
-            (gradients.T @ gradients)[self._half] * self._stretch,
+            curvature(weights)[self._half] * self._stretch,
+            spread[self._half] * self._stretch,
             np.bincount(edges_below(LENGTH_EDGES, lengths), used, len(LENGTH_EDGES) + 1),
         )
         return np.concatenate([p * scale for p, scale in zip(parts, self._scales, strict=True)])

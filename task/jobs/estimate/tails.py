@@ -37,7 +37,8 @@ def clip_factor(lengths: Noised, rows: float, noise: float) -> float:
     near, far, wanted = -ndtri([_BULK, seen, min(max(noise / 2, 0.01) / rows, seen)])
     at_near, at_far = np.interp([near, far], scores, np.log2(LENGTH_EDGES))
     slope = np.clip((at_far - at_near) / (far - near), _LEAST_SLOPE, _MOST_SLOPE)
-    return float(np.clip(2 ** (at_far + slope * (wanted - far)), 1 / _MOST_CHANGE, _MOST_CHANGE))
+    factor = max(2 ** (at_far + slope * (wanted - far)), LENGTH_EDGES[0] * 2 ** held[-1])
+    return float(np.clip(factor, 1 / _MOST_CHANGE, _MOST_CHANGE))
 
 
 def clipped_off(lengths: Noised) -> float:
