@@ -24,7 +24,7 @@ ROUNDS = 12
 # bounded, and whether the round is among the first.
 _SHARES = {
     (True, True): (0.03, 0.37, 0.6, 1e-6, 1e-6),
-    (True, False): (0.01, 0.74, 0.18, 0.07, 1e-6),
+    (True, False): (0.008, 0.72, 0.23, 0.042, 1e-6),
     (False, True): (0.03, 0.22, 0.35, 1e-6, 0.4),
     (False, False): (0.01, 0.64, 0.15, 0.1, 0.1),
 }
@@ -32,6 +32,7 @@ _MOST_STRETCH = 10  # of a term's spread. More would give a rare level's rows ti
 _LONGEST_MOVE = 1.0  # of a coefficient in one round, per spread of its term
 _CURVATURE_NOISE = 0.015  # a bound that adds about twice this share of error costs nothing
 _MOST_BLUR = 0.35  # the size of the curvature's noise, over its own, that needs no larger share
+_LEAST_SIZES = {True: (0.6, 0.7), False: (0.8, 2.2)}  # of the reach, and of the curvature
 _MUCH_LOWER = 3.0  # a later round lowers the clip only by this much, as pooling then starts anew
 _FIRST_ROUNDS, _SHORT_STEP = (2, 5), 0.35  # the fewest and the most; and a typical change of score
 
@@ -163,7 +164,7 @@ class Newton:
         """Tighter bounds mean less noise, and more rows whose weights waste some of their worth."""
         score, outcome = self.coefficients[:1], np.zeros(1)
         if self._family.log_link and not self._start.edges:  # a step may have overshot
-            score = np.minimum(score, math.log(3 * self._start.mean))
+            score = score.clip(*np.log([self._start.mean, 3 * self._start.mean]))
         if self._start.edges:
             most = min(
                 math.exp(score.clip(-30, 30)[0]) * self.baseline(self.coefficients).cumulative[-1],
@@ -174,12 +175,13 @@ class Newton:
         worst, steepest = float(row.worst[0]), max(float(row.steepest[0]), 1e-6)
         information = self._rows * (self._start.mean if self._start.edges else steepest)
         noise = (self._noise * worst) ** 2 * width / information  # over the sampling's variance
-        size = float(np.clip(0.6 * (0.45 / noise) ** (1 / 3), 0.5, 1e3))
-        if not self._family.bounded:  # these seldom fit well, and weights then change the answer
-            size = max(size, 1.1)
-        self._reach = size * worst * math.sqrt(width) if self._family.effect else 1e15
+        size = min(0.69 * (0.45 / noise) ** (1 / 3), 1e3)
+        # Where the model does not fit, weights change the answer. So they are kept as mild as the
+        # noise allows, and mildest for counts and numbers, which seldom fit well.
+        reach, size = (max(size, least) for least in _LEAST_SIZES[self._family.bounded])
+        self._reach = reach * worst * math.sqrt(width) if self._family.effect else 1e15
         harmless = _CURVATURE_NOISE * information / self._noise
-        self._curvature = min(max(2 * size * width * steepest, harmless), 1e15)
+        self._curvature = min(max(1.3 * size * width * steepest, harmless), 1e15)
         # With many terms and few people, it is the curvature's noise that hides the coefficients.
         count, gradient, curvature, spread, lengths = _SHARES[self._family.bounded, False]
         blur = (
