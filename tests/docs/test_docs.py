@@ -2,13 +2,18 @@
 
 import os
 import re
+import signal
 import subprocess
 import sys
 import sysconfig
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from support import hushfed_json
 
+import hushfed
+from hushfed.example import example_sites
 from hushfed.task.jobs.table import job_for
 from hushfed.task.study.file import read_study
 
@@ -24,6 +29,7 @@ def blocks(page, language):
 @pytest.mark.parametrize(
     ("page", "language"),
     [("tutorial.md", "sh"), ("accounting.md", "sh"), ("evidence.md", "sh")]
+    + [("estimate.md", "sh")]
     + [("additive.md", "python")]
     + [(page, "python") for page in ("python.md", "accounting.md", "optimizer.md", "pytorch.md")],
 )
@@ -32,14 +38,44 @@ def test_a_page_runs(tmp_path, page, language):
         pytest.importorskip("torch")
     runner = ["bash", "-ec"] if language == "sh" else [sys.executable, "-c"]
     path = sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"]
-    done = subprocess.run(
-        [*runner, blocks(page, language)],
-        cwd=tmp_path,
-        env=os.environ | {"PATH": path},
-        capture_output=True,
-        text=True,
+    with (said := tmp_path / "said.txt").open("w") as file:
+        process = subprocess.Popen(
+            [*runner, blocks(page, language)],
+            cwd=tmp_path,
+            env=os.environ | {"PATH": path},
+            stdout=file,
+            stderr=file,
+            start_new_session=True,
+        )
+    try:
+        assert process.wait(600) == 0, said.read_text()
+    finally:
+        with suppress(ProcessLookupError):  # the servers of a page that failed half way
+            os.killpg(process.pid, signal.SIGKILL)
+    if page == "tutorial.md":
+        check_the_consortium(tmp_path / "hospitals")
+
+
+def check_the_consortium(folder):
+    """Its runs are right, and every site's ledger has them within one cap."""
+    runs = {
+        name: hushfed.load(folder / name) for name in ("count", "table1", "odds", "model", "check")
+    }
+    tables = example_sites().values()
+    eligible = sum(int((table["age"] >= 50).sum()) for table in tables)
+    assert runs["count"].statistics[0]["value"] == pytest.approx(eligible, abs=250)
+    odds = {row["term"]: row["estimate"] for row in runs["odds"].coefficients}
+    assert odds["earlier_admissions"] == pytest.approx(0.8, abs=0.25)
+    assert (runs["model"].record.sites, runs["check"].record.sites) == (
+        ("central", "north"),
+        ("coast",),
     )
-    assert done.returncode == 0, done.stderr
+    assert runs["check"].metrics["private"]["auc"]["value"] > 0.72
+    assert {run.study.trust for run in (runs["count"], runs["odds"])} == {"distributed"}
+    for site in example_sites():
+        budget = hushfed_json("budget", "--state", site, cwd=folder)
+        assert len(budget["runs"]) == 4
+        assert 0 < budget["spent_epsilon"] < budget["max_epsilon"] == 3
 
 
 def test_the_reference_shows_a_valid_study_and_lists_every_key(tmp_path):

@@ -32,7 +32,7 @@ _MOST_STRETCH = 10  # of a term's spread. More would give a rare level's rows ti
 _LONGEST_MOVE = 1.0  # of a coefficient in one round, per spread of its term
 _CURVATURE_NOISE = 0.015  # a bound that adds about twice this share of error costs nothing
 _MOST_BLUR = 0.35  # the size of the curvature's noise, over its own, that needs no larger share
-_LEAST_SIZES = {True: (0.6, 0.7), False: (0.8, 2.2)}  # of the reach, and of the curvature
+_LEAST_SIZES = {True: (0.6, 0.7), False: (0.75, 1.3)}  # of the reach, and of the curvature
 _MUCH_LOWER = 3.0  # a later round lowers the clip only by this much, as pooling then starts anew
 _FIRST_ROUNDS, _SHORT_STEP = (2, 5), 0.35  # the fewest and the most; and a typical change of score
 

@@ -107,24 +107,24 @@ class Regression(JobResult):
         shown = [row for row in self._facts.coefficients if not (effect and row.term == INTERCEPT)]
         outcome = f"{study.label} = {study.classes[1]}" if study.classes else str(study.label)
         used, low, high = self._facts.rows
-        references = [f"{n} = {(c.categories or [''])[0]}" for n, c in study.categories.items()]
+        first = "; ".join(f"{n} = {(c.categories or [''])[0]}" for n, c in study.categories.items())
+        rows = f"It used about {used:,} rows ({low:,} to {high:,}) that miss no value."
         return Display(
             action=f"Fitted a {self._family.name} regression",
             title=f"{(effect or 'coefficient').capitalize()}s for {outcome}",
             header=["", f"{effect or 'coefficient'} for {outcome} (95% interval)"],
             rows=[[row.term, _text(self._on_scale(row))] for row in shown],
             explanation=(
-                "Each is adjusted for the others. A number's is for one more of its own units"
-                + (f", and a level's is against {'; '.join(references)}" if references else "")
-                + ". The intervals allow for the noise and for who happened to take part."
+                "Each is adjusted for the others, and a number's is for one more of its own units. "
+                "The intervals allow for the noise and for who happened to take part."
             ),
             sections=[
                 Section(
                     "Forest plot",
                     "An arrow is an end that is open, or off the scale.",
                     plots=[self._forest()],
-                    gist=f"It used about {used:,} rows ({low:,} to {high:,}) that miss no value.",
-                    notes=[f"Rows that miss no value: about {used:,} ({low:,} to {high:,})."],
+                    notes=[gist := f"Levels are against {first}. {rows}" if first else rows],
+                    gist=gist,
                 )
             ],
         )

@@ -143,7 +143,9 @@ class NewtonSums(Statistic):
         events = expected = pieces = np.empty((len(sample), 0))
         basis_square, of_shape = np.square(basis).sum(axis=1), np.zeros(1)
         if baseline:
-            events, expected, most = baseline.follow(risk_of(score), outcome, tame(follow_up))
+            events, expected, most = baseline.follow(
+                risk_of(score), outcome.clip(0, 1), tame(follow_up)
+            )
             whole = most.sum(axis=1)
             outcome = baseline.summed(events.sum(axis=1), expected.sum(axis=1), whole)
             pieces = baseline.curving(events, expected, whole[:, None])
@@ -152,7 +154,10 @@ class NewtonSums(Statistic):
 
         used = sample.weights * complete * rows.usable
         longest = rows.worst * np.sqrt(square + 2 * basis_square.sum() / max(len(basis), 1))
-        steepest = rows.steepest * square + of_shape  # at least the trace, and so the norm
+        # A row's curvature is no longer than its trace. The first of these is never the smaller.
+        steepest = np.maximum(
+            rows.steepest * square + of_shape, rows.curvature * square + pieces @ basis_square
+        )
         weights = used / np.maximum(
             np.maximum(longest / query.reach, steepest / query.curvature), 1
         )

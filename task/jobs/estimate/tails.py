@@ -2,20 +2,20 @@
 
 With k rows clipped, the bias is about k clips times their mean excess, and the noise is σ clips.
 So the clip should leave fewer than σ rows beyond it: too few to count, but the counts further in
-show how fast the tail thins. It is taken to thin no more slowly than a lognormal one.
+show how fast the tail thins. It is taken to go on as a Weibull tail would.
 """
 
 import math
 
 import numpy as np
-from scipy.special import ndtri
 
 from hushfed.dp.mechanisms.noise import Noised
 from hushfed.task.jobs.estimate.sums import LENGTH_EDGES
 
 _BULK = 0.3  # the share of rows beyond the first point at which the tail is read
 _STANDS_OUT = 3.0  # deviations
-_LEAST_SLOPE, _MOST_SLOPE = 0.6, 2.5  # doublings of length for one normal deviation
+_SHAPES = np.geomspace(0.3, 2, 40)  # Weibull's
+_MISFIT = 0.15  # the share by which a cell may differ from such a tail's
 _MOST_CHANGE = 16
 
 
@@ -25,19 +25,22 @@ def clip_factor(lengths: Noised, rows: float, noise: float) -> float:
     held = np.flatnonzero(cells > _STANDS_OUT * deviation)
     if not len(held):
         return 1.0
-    # Beyond the cell after the last that stands out, there is more noise than anything else.
-    cells = np.maximum(cells, 0) * (np.arange(len(cells)) <= held[-1] + 1)
-    beyond = cells[::-1].cumsum()[::-1][1:] / max(cells.sum(), 1)
-    if held[-1] == len(cells) - 1 and beyond[-1] > 0.01:
+    if held[-1] == len(cells) - 1 and cells[-1] > 0.01 * rows:
         return _MOST_CHANGE
-    if beyond[0] < 0.01:
+    if held[-1] == 0:
         return 1 / _MOST_CHANGE
-    scores = np.maximum.accumulate(-ndtri(beyond.clip(1e-6, 1 - 1e-6)))
-    seen = min(max(_STANDS_OUT * deviation, 10) / rows, _BULK / 3)
-    near, far, wanted = -ndtri([_BULK, seen, min(max(noise / 2, 0.01) / rows, seen)])
-    at_near, at_far = np.interp([near, far], scores, np.log2(LENGTH_EDGES))
-    slope = np.clip((at_far - at_near) / (far - near), _LEAST_SLOPE, _MOST_SLOPE)
-    factor = max(2 ** (at_far + slope * (wanted - far)), LENGTH_EDGES[0] * 2 ** held[-1])
+    edges, clear = np.log2(LENGTH_EDGES), np.maximum(cells, 0) * (np.arange(len(cells)) <= held[-1])
+    beyond = clear[::-1].cumsum()[::-1][1:] / max(clear.sum(), rows)
+    start = np.interp(-_BULK, -beyond, edges)
+    # The longest tail from there that the further cells bear out.
+    further = edges >= start
+    tails = rows * _BULK ** np.exp2((edges[further] - start) * _SHAPES[:, None])
+    expected = -np.diff(tails, append=0)
+    variances = deviation**2 + expected + (_MISFIT * expected) ** 2
+    misfits = ((cells[1:][further] - expected) ** 2 / variances + np.log(variances)).sum(axis=1)
+    shape = _SHAPES[misfits <= misfits.min() + 1][0]
+    wanted = math.log(min(max(noise / 3, 0.01) / rows, _BULK / 3), _BULK)
+    factor = max(2**start * wanted ** (1 / shape), LENGTH_EDGES[0] * 2 ** held[-1])
     return float(np.clip(factor, 1 / _MOST_CHANGE, _MOST_CHANGE))
 
 

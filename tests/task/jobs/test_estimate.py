@@ -1,0 +1,214 @@
+"""Coefficients against the truth and against statsmodels. HUSHFED_RUNS=200 is the long form."""
+
+import csv
+import io
+import os
+
+import numpy as np
+import pandas as pd
+import pytest
+from harness.hostile import write_table
+from harness.regressions import COLUMNS, KINDS, TRUTH, cohort, covers, design
+from scipy.stats import binom
+from support import Tap, hushfed_json, site
+from support import hushfed as command
+
+import hushfed
+from hushfed.dp.ledger import Ledger
+from hushfed.dp.mechanisms.randomness import SecureRandom
+from hushfed.evidence.verify import verify
+from hushfed.server import PrivateStrategy
+from hushfed.task.protocol.plan import make_plan
+
+sm = pytest.importorskip("statsmodels.api")
+RUNS = int(os.environ.get("HUSHFED_RUNS", "8"))
+FAMILIES = "logistic", "linear", "poisson", "hazard"
+
+
+def fitted(table, settings, seed=0, **more):
+    run = hushfed.simulate(table, **{"sites": 1} | settings | more, seed=seed)
+    return run, {row["term"]: row for row in run.coefficients}
+
+
+def pooled_fit(family, terms, table):
+    """Estimates and standard errors. `terms` starts with a column of ones."""
+    if family == "hazard":
+        fit = sm.PHReg(table["days"], terms[:, 1:], table["y"], ties="efron").fit()
+    else:
+        kinds = {"logistic": "Binomial", "linear": "Gaussian", "poisson": "Poisson"}
+        kind = getattr(sm.families, kinds[family])()
+        fit = sm.GLM(table["y"], terms, kind, exposure=table.get("years")).fit()
+    return np.asarray(fit.params), np.asarray(fit.bse)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_intervals_cover_the_truth(kind):
+    covered = []
+    for seed in range(RUNS):
+        table, settings, truth = cohort(kind, 5000, seed)
+        rows = fitted(table, settings, seed)[1]
+        covered.append([covers(rows[term], value) for term, value in truth.items()])
+    print(kind, np.mean(covered, axis=0).round(2))
+    if RUNS >= 200:
+        assert np.mean(covered, axis=0).min() >= 0.9
+    assert np.sum(covered) >= binom.ppf(0.01, np.size(covered), 0.93)
+
+
+@pytest.mark.parametrize("family", ["logistic", "hazard"])
+@pytest.mark.parametrize(("people", "most"), [(5000, 1.5), (20_000, 1.2)])
+def test_with_eight_terms_intervals_are_not_much_wider_than_a_pooled_fit_s(family, people, most):
+    widths = []
+    for seed in range(max(RUNS // 4, 5)):
+        table, settings, _ = cohort(family, people, seed)
+        terms, names = design(table), list(TRUTH)
+        if family == "hazard":  # which has no intercept
+            table["sodium"] = np.random.default_rng(seed).normal(139, 4, people)
+            settings["columns"] = COLUMNS | {"sodium": "number"}
+            terms, names = np.column_stack([terms, table["sodium"]]), [*names, "sodium"]
+        else:
+            names.insert(0, "intercept")
+        if not seed:
+            exact = pooled_fit(family, terms, table)[1]
+        rows = fitted(table, settings, seed)[1]
+        widths.append([(rows[n]["high"] - rows[n]["low"]) / 3.92 for n in names] / exact)
+    print(family, people, np.median(widths, axis=0).round(2))
+    assert (np.median(widths, axis=0).max() if RUNS >= 200 else np.median(widths)) <= most
+
+
+@pytest.mark.parametrize("kind", [*FAMILIES, "logistic, strong", "hazard, early deaths"])
+def test_with_a_huge_epsilon_it_is_the_pooled_fit(kind):
+    table, settings, _ = cohort(kind, 3000, 0)
+    rows = fitted(table, settings, epsilon=1000, sites=3)[0].coefficients
+    theirs, errors = pooled_fit(kind.partition(",")[0], design(table), table)
+    assert [row["term"] for row in rows] == ["intercept", *TRUTH][-len(theirs) :]
+    assert (np.abs([row["estimate"] for row in rows] - theirs) < errors / 2).all()
+    assert [row["standard_error"] for row in rows] == pytest.approx(errors, rel=0.35)
+
+
+def test_with_a_huge_epsilon_it_is_the_pooled_fit_on_a_real_table(real_tables):
+    heart = pd.read_csv(real_tables / "heart.csv")
+    heart = heart.select_dtypes("number").assign(y=(heart["HeartDisease"] > 0).astype(int))
+    heart = heart.drop(columns="HeartDisease").dropna()
+    run, rows = fitted(heart, {"job": "estimate", "label": "y", "epsilon": 1000})
+    terms = sm.add_constant(heart[list(run.study.columns)]).to_numpy()
+    theirs, errors = pooled_fit("logistic", terms, heart)
+    assert len(rows) > 4
+    assert (np.abs([row["estimate"] for row in rows.values()] - theirs) < errors / 2).all()
+
+
+def test_repeating_each_person_s_row_makes_no_interval_narrower():
+    table, settings, _ = cohort("logistic", 5000, 0)
+    copies = {name: np.repeat(values, 4) for name, values in table.items()}
+    copies["id"] = np.repeat(np.arange(5000), 4)
+    once, often = fitted(table, settings)[1], fitted(copies, settings, unit="id")[1]
+    for term in TRUTH:
+        assert often[term]["standard_error"] == pytest.approx(
+            once[term]["standard_error"], rel=0.25
+        )
+
+
+@pytest.mark.parametrize("epsilon", [1, 1000])
+@pytest.mark.parametrize("trouble", ["no one has the level", "no events", "two copies"])
+def test_what_the_data_cannot_tell_is_left_open_and_spoils_nothing_else(trouble, epsilon):
+    table, settings, truth = cohort("logistic", 8000, 1)
+    unknown = ["ward=d"]
+    settings["columns"] = COLUMNS | {"ward": {"categories": list("abcd")}}
+    if trouble == "no events":
+        table["ward"][:60], table["y"][:60] = "d", 0
+    elif trouble == "two copies":
+        table["copy"], unknown = 2 * table["crp"], ["crp", "copy"]
+        settings["columns"] = COLUMNS | {"copy": "number"}
+    run, rows = fitted(table, settings, epsilon=epsilon)
+    for term in unknown:
+        assert rows[term]["estimate"] is rows[term]["standard_error"] is rows[term]["low"] is None
+        assert term in run.warnings[0]["message"]
+    for term in ("age", "male", "smoker"):
+        assert abs(rows[term]["estimate"] - truth[term]) < 3 * rows[term]["standard_error"] < 0.45
+    assert run.probabilities(table)[:, 1].mean() == pytest.approx(table["y"].mean(), abs=0.02)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_it_predicts_means_and_its_folder_verifies(family, tmp_path):
+    table, settings, _ = cohort(family, 20_000, 2)
+    fitted(table, settings)[0].save(tmp_path / "run")
+    run, new = hushfed.load(tmp_path / "run"), cohort(family, 20_000, 3)[0]
+    assert not verify(tmp_path / "run").problems
+    assert run.record.attempts <= 20
+    truth = new.pop("y")
+    if family == "hazard":
+        del new["days"]
+        score = design(new)[:, 1:] @ [*TRUTH.values()] - 1.48
+        truth = 1 - np.exp(-0.012 * np.exp(score) * (run.summary()["horizon"] / 365) ** 1.3)
+    found = run.probabilities(new)[:, 1] if run.study.classes else run.predict(new)
+    for half in (found < np.median(found), found >= np.median(found)):
+        assert found[half].mean() == pytest.approx(truth[half].mean(), rel=0.1)
+
+
+def test_rows_that_miss_a_value_are_left_out_and_counted():
+    table, settings, truth = cohort("logistic", 20_000, 0)
+    table["bmi"][:4000], table["ward"][4000:6000] = np.nan, ""
+    run, rows = fitted(table, settings)
+    used = run.summary()["rows_used"]
+    assert used["low"] - 60 < 14_000 < used["high"] + 60 < 14_400
+    assert [warning["code"] for warning in run.warnings] == ["incomplete_rows"]
+    assert abs(rows["bmi"]["estimate"] - truth["bmi"]) < 3 * rows["bmi"]["standard_error"]
+
+
+@pytest.mark.parametrize("trust", ["central", "distributed", "local"])
+def test_under_every_trust_mode_a_restart_changes_nothing(trust, tmp_path):
+    tables = [cohort("hazard", 6000, seed) for seed in range(3)]
+    plan = make_plan(hushfed.Study(**tables[0][1], trust=trust))
+
+    def rows(path, stops):
+        grid = Tap(
+            [site(t, key=b"k%d" % n, random=SecureRandom(n)) for n, (t, *_) in enumerate(tables)]
+        )
+        ledger, random = Ledger(None), SecureRandom(9)
+        for rounds in stops:
+            strategy = PrivateStrategy(plan, ledger, checkpoint=path, random=random)
+            strategy.start(grid, num_rounds=rounds)
+            strategy.save()
+        return strategy.run().coefficients
+
+    steady = rows(tmp_path / "steady", [12])
+    assert rows(tmp_path / "restarted", [1, 4, 7]) == steady
+    for row in steady:
+        assert abs(row["estimate"] - TRUTH[row["term"]]) < 3.5 * row["standard_error"]
+
+
+def test_from_a_file_to_hazard_ratios_and_predictions(tmp_path):
+    write_table(tmp_path / "a.csv", cohort("hazard", 8000, 0)[0])
+    command("init", "a.csv", "--job", "estimate", "--label", "y", "--time", "days", cwd=tmp_path)
+    assert 'ward = { categories = ["a", "b", "c"] }' in (tmp_path / "study.toml").read_text()
+    arguments = "simulate", "study.toml", "--data", "a.csv", "--seed", 0
+    said = command(*arguments, "--out", "run", cwd=tmp_path).stdout
+    rows = hushfed_json(*arguments, cwd=tmp_path)["coefficients"]
+    saved = list(csv.DictReader(io.StringIO((tmp_path / "run/coefficients.csv").read_text())))
+    assert [float(row["estimate"]) for row in saved] == [row["estimate"] for row in rows]
+    smoker = next(row for row in rows if row["term"] == "smoker")
+    assert (
+        "{:.2f} ({:.2f} to {:.2f})".format(
+            *np.exp([smoker[k] for k in ("estimate", "low", "high")])
+        )
+        in said
+    )
+    assert "hazard ratio for y = 1" in said
+    assert command("predict", "run", "a.csv", cwd=tmp_path).stdout.count("\n") == 8001
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"family": "hazard"}, "needs the column of follow-up time"),
+        ({"family": "logistic", "time": "age"}, "time is for the family hazard"),
+        ({"family": "poisson"}, "needs a number as its label"),
+        ({"classes": [0, 1, 2]}, "needs a label with two classes"),
+        ({"time": "ward"}, "must then be a number"),
+        ({"by": "ward"}, "by is for the job describe or evaluate"),
+        ({"job": "train", "time": "age"}, "time is for the job describe or estimate"),
+    ],
+)
+def test_a_study_that_does_not_fit_is_refused(settings, message):
+    table, usual, _ = cohort("logistic", 200, 0)
+    with pytest.raises(hushfed.InputError, match=message):
+        fitted(table, usual | settings)
