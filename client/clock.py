@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from hushfed.task.data.cohort import compared_as
 from hushfed.task.data.records import Records
 from hushfed.task.data.sums import Batches
 from hushfed.task.protocol.plan import Plan
@@ -96,10 +97,12 @@ def reading_tick(plan: Plan, rows: int, columns: int) -> float:
 
     It is a power of two, so that no study can set it just short of the work. Dates and an array's
     targets count apart. The site did the other slow readings when it started (`slow_readings`).
+    It allows for a cohort of every row, so the size of the real one does not show.
     """
-    cells = 2 + columns + math.prod(plan.study.input_shape) / 50
-    texts = sum(c.kind == "date" for c in plan.study.numbers.values())
-    texts += bool(plan.study.input_shape)
+    study = plan.study
+    cells = 2 + columns + len(study.where) + math.prod(study.input_shape) / 50
+    read = [*study.numbers.values(), *(compared_as(study, name) for name in study.where)]
+    texts = sum(column.kind == "date" for column in read) + bool(study.input_shape)
     work = rows * (cells * _READING_PER_CELL + texts * _READING_PER_TEXT)
     work += len(plan.text) * _READING_PER_CHARACTER
     return float(2 ** math.ceil(math.log2(_LEAST_READING + work)))

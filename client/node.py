@@ -31,6 +31,7 @@ def open_site(
         max_epsilon: The cap on all runs together. A later call cannot change it.
         model: The model, for a study whose model is "custom".
         **settings: Other terms, named as the options of `hushfed join`, such as `trust` or `unit`.
+            A `mapping` is a TOML file's path, or its content as a dict.
 
     Returns:
         The site, for `client_app`.

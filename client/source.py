@@ -2,9 +2,9 @@
 
 import hashlib
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +15,8 @@ from hushfed.protos.messages import Failure, Refusal
 from hushfed.task.data.arrays import is_loader, is_npz, is_pair, loaded
 from hushfed.task.data.reader import Outline, TableFile, outline_of, read_apart
 from hushfed.task.data.readings import kept_for, slow_readings
-from hushfed.task.data.records import Records, check_raw_targets, labelled
-from hushfed.task.data.sources import source_reader
+from hushfed.task.data.records import Records, check_raw_targets
+from hushfed.task.data.sources import site_reading, source_reader
 from hushfed.task.errors import InputError
 from hushfed.task.given import check_text
 from hushfed.task.study import Study
@@ -62,21 +62,38 @@ def open_source(
             f"the data has over {policy.max_rows:,} rows. Give a round number above its size as "
             "--max-rows: it is public, and sets the masks' width"
         )
+    if policy.mapping.columns:  # under another mapping, it is other data
+        mapped = source.digest + policy.mapping.model_dump_json()
+        return replace(source, digest=hashlib.sha256(mapped.encode()).hexdigest())
     return source
+
+
+def _logged(records: Records, notes: Iterable[str]) -> Records:
+    for note in notes:
+        log.warning("%s", note)
+    return records
 
 
 def _from_memory(data: Any, policy: Policy, custom: bool) -> Source:
     if is_pair(data):
+        if policy.mapping.columns:
+            raise InputError("a mapping is for a table, and arrays have no columns")
         rows, read = source_reader(data)
         if custom or policy.models:  # now, as one odd target is enough to make them all objects
             check_raw_targets(np.asarray(data[1]))
         outline, content = Outline(rows=rows, units=rows), np.ascontiguousarray(data[0]).tobytes()
     else:
-        table = read_table(data, decimal=policy.decimal, date_order=policy.date_order)
+        table = read_table(
+            data, decimal=policy.decimal, date_order=policy.date_order, mapping=policy.mapping
+        )
         outline = outline_of(table, policy.unit, policy.rows_are_people)
         table.kept = slow_readings(table, policy.columns, policy.unit)
-        read, column = source_reader(table)[1], table.identifiers(policy.unit or table.columns[0])
+        column = table.identifiers(policy.unit or table.columns[0])
         content = repr(column.keys).encode() + column.codes.tobytes()
+
+        def read(study: Study, /) -> Records:
+            return _logged(*site_reading(table, study))
+
     return Source(read, outline, hashlib.sha256(content).hexdigest())
 
 
@@ -98,12 +115,10 @@ def _from_file(policy: Policy) -> Source:
         check_unchanged()
         needed = kept_for(kept, filter(None, [*study.columns_used, study.unit]))
         try:
-            records = read_apart(file.model_copy(update={"study": study}), needed)[1]
+            found, records, _ = read_apart(file.model_copy(update={"study": study}), needed)
         finally:
             check_unchanged()
-        if dropped := outline.rows - int(labelled(records, study).sum()):
-            log.warning("%s rows have no usable label or unit in this study", dropped)
-        return records
+        return _logged(records, found.notes)
 
     return Source(read, outline, checked, lambda: _stamp(file.data) != stamp, check_unchanged)
 

@@ -1,16 +1,21 @@
 """Validated, immutable documents, and plain words for what is wrong with one."""
 
 import difflib
+import re
+import tomllib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from hushfed.task.errors import InputError
-from hushfed.task.given import shown
+from hushfed.task.given import LONG_NUMBER, shown
 
+MAX_TOML_BYTES = 4 << 20
 _MOST_PROBLEMS = 5
+_NEAR = 0.75  # the share of two names' letters that match: one slip in four
 _BRANCHES = "literal[", "dict[", "function-"  # how pydantic names the members of a union
 
 
@@ -35,9 +40,44 @@ class Document(BaseModel):
         return self is other or self.model_dump_json() == other.model_dump_json()
 
 
+def near_names(word: str, choices: Iterable[str]) -> list[str]:
+    """The choices that differ from `word` by a slip, a plural, case or spacing. Nearest first."""
+    typed = _letters(word)
+    swaps = {typed[:i] + typed[i : i + 2][::-1] + typed[i + 2 :] for i in range(len(typed) - 1)}
+
+    def nearness(choice: str) -> float:
+        letters = _letters(choice)
+        share = difflib.SequenceMatcher(None, typed, letters).ratio() if typed else 0
+        return max(share, _NEAR * (letters in swaps))
+
+    found = {choice: nearness(choice) for choice in choices}
+    return sorted((c for c in found if found[c] >= _NEAR), key=lambda choice: -found[choice])
+
+
 def suggestion(word: str, choices: Iterable[str]) -> str:
-    nearest = difflib.get_close_matches(word.lower()[:100], list(choices), n=1, cutoff=0.4)
-    return f"; did you mean {nearest[0]!r}?" if nearest else ""
+    near = near_names(word, choices)
+    return f"; did you mean {near[0]!r}?" if near else ""
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", name[:100].casefold())
+
+
+def read_toml(path: Path, kind: str, hint: str = "") -> dict[str, Any]:
+    """A file's content. `kind` is what it should be, and `hint` ends the error if it is no TOML."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_TOML_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"cannot read the {kind} {path}: {error.strerror}") from None
+    if len(content) > MAX_TOML_BYTES:
+        raise InputError(f"{path} is over {MAX_TOML_BYTES >> 20} MiB, too large for a {kind}")
+    try:
+        return tomllib.loads(content.decode("utf-8-sig"))
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise InputError(f"{path} is not a {kind} in UTF-8 TOML ({error}){hint}") from None
+    except ValueError:  # from `int`, which tomllib does not catch
+        raise InputError(f"{path} has {LONG_NUMBER}") from None
 
 
 @contextmanager

@@ -23,6 +23,7 @@ from hushfed.task.given import check_text
 from hushfed.task.protocol.roster import SiteTerms
 from hushfed.task.state import SITE_FILE, read_document, write_document
 from hushfed.task.tables import fold
+from hushfed.task.tables.mapping import as_mapping
 from hushfed.task.validation import Document, suggestion
 
 LEDGER_FILE = "ledger.sqlite"
@@ -104,6 +105,8 @@ class SiteFolder:
     def propose(self, **given: Any) -> Policy:
         """The stored policy with the operator's settings, or a first one. Nothing is written."""
         given = {key: value for key, value in given.items() if value is not None}
+        if "mapping" in given:
+            given["mapping"] = as_mapping(given["mapping"])
         if not self._policy.exists():
             if "max_epsilon" not in given:
                 raise InputError("set this data's lifetime budget with --max-epsilon")
@@ -122,9 +125,12 @@ class SiteFolder:
                 f"this site's cap is ε = {stored.max_epsilon:g}, δ = {stored.max_delta:g}; "
                 "change it with `hushfed budget --max-epsilon`"
             )
-        if fold(policy.unit or "") != fold(stored.unit or "") and not self.spent().untouched:
+        if (
+            fold(policy.own_unit or "") != fold(stored.own_unit or "")
+            and not self.spent().untouched
+        ):
             raise InputError(
-                f"the ledger's spending is for the unit {stored.unit or 'each row'}, and says "
+                f"the ledger's spending is for the unit {stored.own_unit or 'each row'}, and says "
                 "nothing of another. If one person has several such units, treat this data's "
                 "budget as spent"
             )
@@ -137,6 +143,8 @@ class SiteFolder:
             if unknown := [name for name in policy.columns or () if fold(name) not in known]:
                 hint = suggestion(unknown[0], outline.columns)
                 raise InputError(f"the data has no column {unknown[0]!r}{hint}")
+        elif self._policy.exists():
+            return _renamed_offers(self.policy(), policy, outline)
         if policy.columns is not None or self._policy.exists():
             return policy
         hidden = {fold(name) for name in (*outline.identifiers, policy.unit or "")}
@@ -193,6 +201,21 @@ class SiteFolder:
         except LedgerBehind:
             return False
         return True
+
+
+def _renamed_offers(stored: Policy, policy: Policy, outline: Outline) -> Policy:
+    """Under a new mapping, a site offers the same columns by their new names.
+
+    A name that has passed to an identifier is no longer offered.
+    """
+    if policy.columns is None or policy.mapping.same_as(stored.mapping):
+        return policy
+    hidden, offered = {fold(name) for name in (*outline.identifiers, policy.unit or "")}, []
+    for own in map(stored.mapping.own_name, policy.columns):
+        name = policy.mapping.name_of(own)
+        if fold(policy.mapping.own_name(name)) == fold(own) or fold(name) not in hidden:
+            offered.append(name)
+    return revised(dict(policy) | {"columns": list(dict.fromkeys(offered))})
 
 
 def _file(claim: Claim) -> Path:

@@ -11,6 +11,7 @@ from hushfed.task.protocol.budget import Order
 from hushfed.task.protocol.roster import Fingerprint, MaxRows
 from hushfed.task.study.keys import Delta, Epsilon
 from hushfed.task.tables import DateOrder, DecimalMark
+from hushfed.task.tables.mapping import NO_MAPPING, SiteMapping
 from hushfed.task.validation import Document, explained
 
 
@@ -36,6 +37,7 @@ class Policy(Document):
     data: Path | None = None
     decimal: DecimalMark | None = None
     date_order: DateOrder | None = None
+    mapping: SiteMapping = NO_MAPPING  # `unit` and `columns` use its new names
     secret: str = Field(repr=False)
 
     @model_validator(mode="before")
@@ -45,6 +47,11 @@ class Policy(Document):
         if isinstance(given, dict) and given.get("format") == 1:
             return {"trust": "central"} | given | {"format": 2, "rows_are_people": True}
         return given
+
+    @property
+    def own_unit(self) -> str | None:
+        """The unit's column as the site's own table names it."""
+        return self.unit and self.mapping.own_name(self.unit)
 
     @property
     def cap(self) -> RenyiFilter:

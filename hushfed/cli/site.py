@@ -11,6 +11,7 @@ from hushfed.cli import options
 from hushfed.cli.logs import start_logging
 from hushfed.cli.output import say, say_json
 from hushfed.cli.steward import exact_runs, offer_facts, say_offer, sharing_needs
+from hushfed.cli.studies import MappingFile
 from hushfed.dp.mechanisms.trust import Trust
 
 if TYPE_CHECKING:
@@ -34,6 +35,7 @@ def join(
         list[str] | None,
         Option(metavar="COL", help="Offer only these. Repeatable. [default: all but identifiers]"),
     ] = None,
+    mapping: MappingFile = None,
     ask: Annotated[
         bool | None, Option("--ask/--no-ask", help="Hold each study until you approve it.")
     ] = None,
@@ -93,6 +95,7 @@ def join(
         unit=unit,
         rows_are_people=rows_are_people or None,
         columns=column,
+        mapping=mapping,
         ask=ask,
         publish_budget=publish_budget,
         trust=trust,
@@ -171,6 +174,8 @@ def _say_terms(folder: "SiteFolder", identity: "Identity") -> None:
         say("  Columns that studies may use: all. To offer fewer, list them with --column.")
     elif policy.columns:
         say(f"  Columns that studies may use: {', '.join(policy.columns)}")
+    if mapped := policy.mapping.columns:
+        say(f"  Columns that its mapping changes: {', '.join(mapped)}")
     if policy.models:
         say(f"  Code that a study may load: {', '.join(policy.models)}")
     if policy.publish_budget:

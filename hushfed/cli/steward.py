@@ -232,13 +232,18 @@ def offer_facts(folder: "SiteFolder", offer: "OfferedRun") -> dict[str, Any]:
     from hushfed.dp.release import epsilon_of
     from hushfed.task.data.check import reading
     from hushfed.task.errors import InputError
+    from hushfed.task.study.where import where_text
 
     policy, plan = folder.policy(), offer.plan
     try:
         if policy.data is None:
             raise InputError("this site's data is not in a file")
         check = reading(
-            policy.data, plan.study, decimal=policy.decimal, date_order=policy.date_order
+            policy.data,
+            plan.study,
+            decimal=policy.decimal,
+            date_order=policy.date_order,
+            mapping=policy.mapping,
         )
     except InputError as error:
         check = {"error": str(error)}
@@ -246,6 +251,7 @@ def offer_facts(folder: "SiteFolder", offer: "OfferedRun") -> dict[str, Any]:
         {"run": plan.run, "offered": offer.offered}
         | _study_facts(plan.study)
         | {
+            "cohort": where_text(plan.study) or None,
             "trust": plan.study.trust,
             "epsilon": epsilon_of(plan.releases, policy.max_delta),
             "share": policy.cap.share_of(plan.releases),
@@ -258,14 +264,19 @@ def offer_facts(folder: "SiteFolder", offer: "OfferedRun") -> dict[str, Any]:
 def say_offer(facts: dict[str, Any]) -> None:
     say(f"Run {facts['run']}, offered on {facts['offered'][:10]}: {facts['title'] or 'no title'}")
     say(f"  Job: {facts['job']}, with the label {facts['label'] or 'none'}")
-    say(f"  Columns: {', '.join(facts['columns']) or 'arrays'}")
+    say(f"  Columns: {', '.join(facts['columns']) or 'none'}")
+    if facts["cohort"]:
+        say(f"  Only the rows where {facts['cohort']}")
     say(f"  Trust: {facts['trust'] or 'the mode with the least noise that all its sites accept'}")
     say(f"  Cost: ε = {rounded_up(facts['epsilon'])}, {facts['share']:.1%} of this site's budget.")
     if "error" in facts["check"]:
         say(f"This site's data does not fit it: {facts['check']['error']}")
     else:
+        for line in facts["check"]["notes"]:
+            say(line)
         say_reading(facts["check"])
 
 
 def _study_facts(study: "Study") -> dict[str, Any]:
-    return study.model_dump(include={"title", "job", "label"}) | {"columns": list(study.columns)}
+    columns = [name for name in study.columns_used if name != study.label]
+    return study.model_dump(include={"title", "job", "label"}) | {"columns": columns}

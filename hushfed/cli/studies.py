@@ -3,10 +3,15 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 from hushfed.cli import options
-from hushfed.cli.output import note, say, say_json, say_table
+from hushfed.cli.output import BAD_INPUT, note, say, say_json, say_table
+
+MappingFile = Annotated[
+    Path | None,
+    Option(metavar="FILE", help="TOML that renames, recodes and converts this site's columns."),
+]
 
 
 def init(
@@ -55,6 +60,7 @@ def init(
 def check(
     study: options.StudyFile,
     data: Annotated[Path, Option(metavar="FILE", help="This site's table or .npz file.")],
+    mapping: MappingFile = None,
     unit: options.Unit = None,
     rows_are_people: options.RowsArePeople = False,
     decimal: options.Decimal = None,
@@ -63,20 +69,46 @@ def check(
 ) -> None:
     """At a site: show how its file will be read. Nothing leaves the machine."""
     from hushfed.task.data.check import reading
+    from hushfed.task.data.proposal import proposed_mapping
+    from hushfed.task.errors import InputError
     from hushfed.task.jobs.table import job_for
     from hushfed.task.study.file import read_study
+    from hushfed.task.tables.mapping import as_mapping
 
     declared = read_study(study).replace(unit=unit, rows_are_people=rows_are_people or None)
-    found = reading(
-        data, job_for(declared).study, check_ids=True, decimal=decimal, date_order=date_order
-    )
+    # A study that scores a run is not complete until it is given one.
+    declared = declared if declared.job == "evaluate" else job_for(declared).study
+    spelling: dict[str, Any] = {
+        "decimal": decimal,
+        "date_order": date_order,
+        "mapping": as_mapping(mapping),
+    }
+    proposal = proposed_mapping(data, declared, **spelling)
+    try:
+        found = reading(data, declared, check_ids=True, **spelling)
+    except InputError as error:
+        if not proposal:
+            raise
+        note(f"Error: {error}")
+        refusal = {"error": str(error), "proposed_mapping": proposal}
+        say_json(refusal) if as_json else say(proposal.rstrip())
+        raise Exit(BAD_INPUT) from None
     for line in found["notes"]:
         note(line)
-    say_json(found) if as_json else say_reading(found)
+    if as_json:
+        say_json(found | {"proposed_mapping": proposal})
+        return
+    say_reading(found)
+    if proposal:
+        say(f"\n{proposal.rstrip()}")
 
 
 def say_reading(found: dict[str, Any]) -> None:
     say(f"{found['usable_rows']:,} of {found['rows']:,} rows are usable: {found['units']:,} units.")
+    if cohort := found["cohort"]:
+        say(f"{cohort['rows']:,} rows are in the cohort.")
+        keys = ["condition", "fails", "missing", "removes", "left"]
+        say_table(keys, ([row[key] for key in keys] for row in cohort["conditions"]))
     if found["classes"]:
         say("Classes: " + ", ".join(f"{name} {n:,}" for name, n in found["classes"].items()))
     if found["columns"]:

@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 
 from hushfed.dp.mechanisms.randomness import SecureRandom
 from hushfed.task.data.arrays import is_dataset, is_pair, loaded
-from hushfed.task.data.check import check_labels, unreadable_notes
+from hushfed.task.data.check import check_cohort_labels, check_labels, unreadable_notes
+from hushfed.task.data.cohort import Cohort, cohort_of, narrowed
 from hushfed.task.data.declare import declare_arrays, declare_tables, marked_as_read
 from hushfed.task.data.records import Records, array_records, labelled, table_records
 from hushfed.task.data.sources import open_table
@@ -22,6 +23,7 @@ from hushfed.task.errors import InputError
 from hushfed.task.given import as_utf8, check_length, check_text
 from hushfed.task.jobs.table import job_class
 from hushfed.task.study import Study
+from hushfed.task.study.where import where_text
 from hushfed.task.tables import MANY_UNITS, DateOrder, DecimalMark, Sample, Table, read_table
 
 log = logging.getLogger("hushfed")
@@ -83,9 +85,12 @@ def gather(
     else:
         study, sites = _from_tables(sources, study, reading, split)
     labels = np.concatenate([r.labels[labelled(r, study)] for r in sites.values()])
-    if len(labels) and labels.min() == labels.max():
+    if study.where and not len(labels) and job_class(study).needs.label:
+        raise InputError(f"the cohort is empty: there is no row where {where_text(study):.500}")
+    if len(labels) and labels.min() == labels.max() and job_class(study).needs.label:
         value = study.classes[int(labels[0])] if study.classes else float(labels[0])
-        raise InputError(f"the label has only one class in the data, {value!r}")
+        rows = "cohort" if study.where else "data"
+        raise InputError(f"the label has only one class in the {rows}, {value!r}")
     if len(sources) == 1 and not split.column:
         (records,) = sites.values()
         if split.skew is not None:
@@ -121,8 +126,12 @@ def public_rows(test: Any, study: Study, reading: Reading) -> Records:
         raise InputError("with arrays as data, test must be a pair (inputs, targets)")
     else:
         table = open_table(reading.table(test, study, "the test set"), study)
-        records, name = table_records(table, study, units=False)[0], table.name
-        _note_dropped(table, len(records))
+        if not (cohort := _noted_cohort(table, study)).rows.any():
+            raise InputError(
+                f"no row of {table.name} is in the cohort, so there is none to test on"
+            )
+        records, name = table_records(table, study, units=False, cohort=cohort)[0], table.name
+        _note_dropped(table, cohort, len(records))
     check_labels(records, study, name)
     return records
 
@@ -181,14 +190,16 @@ def _from_tables(
 ) -> tuple[Study, dict[str, Records]]:
     tables = [reading.table(source, study, name) for name, source in sources.items()]
     ignore = [*reading.ignore, *([split.column] if split.column and not study.columns else [])]
-    study, notes = declare_tables(study, tables, ignore, job_class(study).needs)
+    completed, notes = declare_tables(study, tables, ignore, job_class(study).needs)
+    study = narrowed(completed, study)
     for note in notes.all:
         log.warning(note)
     sites = {}
     for name, table in zip(sources, tables, strict=True):
-        records, rows = table_records(open_table(table, study, units=True), study, to_screen=True)
-        check_labels(records, study, table.name)
-        for note in unreadable_notes(table, study):
+        cohort = _noted_cohort(open_table(table, study, units=True), study)
+        records, rows = table_records(table, study, to_screen=True, cohort=cohort)
+        check_cohort_labels(records, cohort, study, table.name)
+        for note in unreadable_notes(cohort.to_check(table), study):
             log.warning(note)
         if not split.column:
             sites[name] = records
@@ -199,7 +210,7 @@ def _from_tables(
                 _grouped(records, site_of_row[rows], names),
             )
         kept = sites.values() if split.column else [records]
-        _note_dropped(table, sum(int(labelled(part, study).sum()) for part in kept))
+        _note_dropped(table, cohort, sum(int(labelled(part, study).sum()) for part in kept))
     return study, sites
 
 
@@ -250,9 +261,16 @@ def _grouped(records: Records, site_of_row: NDArray[Any], names: list[str]) -> d
     return {name: records.take(order[starts[i] : starts[i + 1]]) for i, name in enumerate(names)}
 
 
-def _note_dropped(table: Table, kept: int) -> None:
-    if kept < len(table):
-        log.warning(f"Dropped {len(table) - kept:,} of {len(table):,} rows of {table.name}: "
+def _noted_cohort(table: Table, study: Study) -> Cohort:
+    cohort = cohort_of(table, study)
+    for note in cohort.notes(table.name):
+        log.warning(note)
+    return cohort
+
+
+def _note_dropped(table: Table, cohort: Cohort, kept: int) -> None:
+    if kept < (rows := int(cohort.rows.sum())):
+        log.warning(f"Dropped {rows - kept:,} of {rows:,} rows of {table.name}: "
                     "their label, unit or site is missing or unknown.")  # fmt: skip
 
 

@@ -9,22 +9,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hushfed.task.data.arrays import loaded
-from hushfed.task.data.records import (
-    Records,
+from hushfed.task.data.cells import (
     code_count,
     column_categories,
     column_numbers,
     label_column,
+    unrecognised_cells,
+)
+from hushfed.task.data.cohort import Cohort, cohort_of
+from hushfed.task.data.reader import check_people
+from hushfed.task.data.records import (
+    Records,
     labelled,
     table_features,
     table_records,
-    unrecognised_cells,
 )
-from hushfed.task.data.repeats import check_rows_are_people
 from hushfed.task.data.sources import open_table, source_reader
 from hushfed.task.errors import InputError
 from hushfed.task.study import Column, Study
 from hushfed.task.tables import MANY_UNITS, Sample, Table, fold
+from hushfed.task.tables.mapping import as_mapping
 
 # What codes for missing look like: 99, 9999, 999.9, 998, 888, 777, their negatives, -1 and -9.
 _CODE = re.compile(r"-?(9+[789]|8{2,}|7{2,})(\.9+)?|-[1-9]")
@@ -53,6 +57,12 @@ def check_labels(records: Records, study: Study, source: str) -> None:
         wanted = [f"a label that is {kind}"] * bool(study.classes or study.regression)
         wanted += [f"a value for {study.unit!r}"] * bool(study.unit)
         raise InputError(f"no row of {source} has {', and '.join(wanted) or 'any value'}")
+
+
+def check_cohort_labels(records: Records, cohort: Cohort, study: Study, source: str) -> None:
+    """`check_labels`, but a site may rightly have no one in the cohort."""
+    if cohort.rows.any():
+        check_labels(records, study, f"the cohort in {source}" if study.where else source)
 
 
 def unreadable_notes(
@@ -98,7 +108,8 @@ def _unreadable(table: Table, name: str, column: Column) -> str:
         return ""
     texts = table.texts(name)
     example = texts.distinct[texts.codes[rows[0]]].strip()
-    return f"{len(rows):,} unreadable and so missing, such as {example!r:.60} in row {rows[0] + 1}"
+    row = table.row_number(rows[0])
+    return f"{len(rows):,} unreadable and so missing, such as {example!r:.60} in row {row}"
 
 
 def _commonest(table: Table, name: str, rows: NDArray[np.bool_]) -> str:
@@ -197,10 +208,12 @@ def reading(data: Any, study: Study, *, check_ids: bool = False, **spelling: Any
     `check_ids` refuses an id that repeats. A site that has joined has settled that in its policy.
     """
     if study.input_shape:
+        if as_mapping(spelling.get("mapping")).columns:
+            raise InputError("a mapping is for a table, and this study takes arrays")
         return _array_reading(loaded(data), study, str(data))
     table = open_table(loaded(data), study, units=True, **spelling)
     if check_ids:
-        check_rows_are_people(table, study.unit, study.rows_are_people)
+        check_people(table, study.unit, study.rows_are_people)
     return _table_reading(table, study)
 
 
@@ -215,6 +228,7 @@ def _array_reading(pair: Any, study: Study, name: str) -> dict[str, Any]:
         "classes": _class_counts(records, study),
         "columns": [],
         "unused_columns": [],
+        "cohort": None,
         "notes": [],
     }
 
@@ -223,10 +237,12 @@ def _class_counts(records: Records, study: Study) -> dict[str, int]:
     return {name: int((records.labels == k).sum()) for k, name in enumerate(study.classes or ())}
 
 
-def _table_reading(table: Table, study: Study) -> dict[str, Any]:
-    features, (records, _) = table_features(table, study), table_records(table, study)
+def _table_reading(whole: Table, study: Study) -> dict[str, Any]:
+    cohort = cohort_of(whole, study)
+    records, table = table_records(whole, study, cohort=cohort)[0], cohort.to_check(whole)
+    features = table_features(table, study)
     _check_usable(table, study, features)
-    check_labels(records, study, table.name)
+    check_cohort_labels(records, cohort, study, table.name)
     columns = []
     for (name, column), values in zip(study.numbers.items(), features.numbers.T, strict=True):
         problems = [_unreadable(table, name, column)]
@@ -241,13 +257,31 @@ def _table_reading(table: Table, study: Study) -> dict[str, Any]:
         if len(unlisted):
             problem = f"{len(unlisted):,} not listed, such as {cells.spellings[unlisted[0]]!r}"
         columns.append(ColumnReading(name, column.kind, int(unknown.sum()), problem))
-    used = {fold(name) for name in (study.label, study.unit, *study.columns) if name}
+    used = {fold(name) for name in (study.unit, *study.columns_used) if name}
     return {
-        "rows": len(table),
+        "rows": len(whole),
         "usable_rows": len(records),
         "units": len(records if records.units is None else np.unique(records.units)),
         "classes": _class_counts(records, study),
         "columns": [vars(column) for column in columns],
         "unused_columns": [name for name in table.columns if fold(name) not in used],
-        "notes": missing_code_notes(table, study),
+        "cohort": _cohort_reading(cohort) if study.where else None,
+        "notes": cohort.notes(table.name) + missing_code_notes(table, study),
     }
+
+
+def _cohort_reading(cohort: Cohort) -> dict[str, Any]:
+    """Each condition `removes` rows from those that the ones before it left."""
+    left, conditions = np.ones(len(cohort.rows), bool), []
+    for outcome in cohort.outcomes:
+        conditions.append(
+            {
+                "column": outcome.column,
+                "condition": outcome.text,
+                "fails": int((~outcome.passes).sum()),
+                "missing": outcome.missing,
+                "removes": int((left & ~outcome.passes).sum()),
+                "left": int((left := left & outcome.passes).sum()),
+            }
+        )
+    return {"rows": int(cohort.rows.sum()), "conditions": conditions}

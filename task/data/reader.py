@@ -4,6 +4,7 @@ The table reader would otherwise stay a third of an idle site's memory.
 """
 
 import io
+import shlex
 import subprocess
 import sys
 from dataclasses import fields
@@ -15,8 +16,9 @@ import numpy as np
 from hushfed.task.data.readings import Kept, slow_readings
 from hushfed.task.data.records import Records
 from hushfed.task.data.repeats import check_rows_are_people
-from hushfed.task.data.sources import site_records
+from hushfed.task.data.sources import site_reading
 from hushfed.task.errors import InputError
+from hushfed.task.given import as_utf8
 from hushfed.task.study import Study
 from hushfed.task.tables import (
     DateOrder,
@@ -27,7 +29,9 @@ from hushfed.task.tables import (
     Table,
     infer_kind,
     read_table,
+    repeated_id,
 )
+from hushfed.task.tables.mapping import NO_MAPPING, SiteMapping
 from hushfed.task.validation import Document
 
 _BAD_INPUT = 2
@@ -42,6 +46,7 @@ class TableFile(Document):
     rows_are_people: bool = False
     decimal: DecimalMark | None = None
     date_order: DateOrder | None = None
+    mapping: SiteMapping = NO_MAPPING
     study: Study | None = None
 
 
@@ -56,6 +61,7 @@ class Outline(Document):
     units: int = 0
     columns: tuple[str, ...] = ()
     identifiers: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()  # on how a study reads it, for the site's log
 
 
 def read_apart(file: TableFile, kept: Kept | None = None) -> tuple[Outline, Records, Kept]:
@@ -75,15 +81,34 @@ def read_apart(file: TableFile, kept: Kept | None = None) -> tuple[Outline, Reco
     return Outline.model_validate_json(outline), records, arrays
 
 
+def check_people(table: Table, unit: str | None, rows_are_people: bool) -> None:
+    """`check_rows_are_people`, such that no mapping can hide an id or change the unit."""
+    mapping = table.mapping
+    mapping.check_unit(unit)
+    check_rows_are_people(table, unit, rows_are_people)
+    if mapping.columns:
+        own = table.with_mapping(NO_MAPPING)
+        if not rows_are_people and (column := repeated_id(own, unit and mapping.own_name(unit))):
+            raise InputError(
+                f"in {table.name}, {column!r} looks like a person's id, and one person seems to be "
+                f"several units. Give --unit {shlex.quote(mapping.name_of(column))} to protect all "
+                "of a person's rows together, or --rows-are-people if it is not a person's id."
+            )
+
+
 def outline_of(table: Table, unit: str | None, rows_are_people: bool) -> Outline:
     """Check a site's table. This is done when the site starts and never for a study, so that no
     study can find a record by making the site fail."""
     table.check_first_row()
-    check_rows_are_people(table, unit, rows_are_people)
+    check_people(table, unit, rows_are_people)
     sample, identifiers = Sample([table], unit), []
+    own = Sample([table.with_mapping(NO_MAPPING)], unit and table.mapping.own_name(unit))
     for column in table.columns:
         kind = infer_kind(sample, column)
-        if isinstance(kind, LeftOut) and kind.identifier:
+        kinds, own_name = [kind], table.mapping.own_name(column)
+        if own_name != column or table.is_recoded(column):  # a mapping must not hide an identifier
+            kinds.append(infer_kind(own, own_name))
+        if any(isinstance(found, LeftOut) and found.identifier for found in kinds):
             identifiers.append(column)
             continue
         for reading in (
@@ -100,10 +125,17 @@ def outline_of(table: Table, unit: str | None, rows_are_people: bool) -> Outline
 
 def _read(file: TableFile, kept: Kept | None = None) -> tuple[Outline, Records, Kept]:
     expect = [file.unit] if file.unit else []
-    table = read_table(file.data, expect=expect, decimal=file.decimal, date_order=file.date_order)
+    table = read_table(
+        file.data,
+        expect=expect,
+        decimal=file.decimal,
+        date_order=file.date_order,
+        mapping=file.mapping,
+    )
     if file.study:
         table.kept = kept or {}
-        return Outline(rows=len(table)), site_records(table, file.study), {}
+        records, notes = site_reading(table, file.study)
+        return Outline(rows=len(table), notes=tuple(map(as_utf8, notes))), records, {}
     nothing = Records(np.empty((0, 0)), np.empty((0, 0), np.int16), np.empty(0))
     outline = outline_of(table, file.unit, file.rows_are_people)
     return outline, nothing, slow_readings(table, file.columns, file.unit)

@@ -7,13 +7,13 @@ A kept reading gives each row what a fresh one would.
 
 import hashlib
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hushfed.task.model import Floats
-from hushfed.task.tables import Table, fold
+from hushfed.task.tables import Kind, Table, fold
 
 Kept = dict[str, NDArray[Any]]
 
@@ -29,23 +29,27 @@ def slow_readings(table: Table, columns: Sequence[str] | None, unit: str | None)
     kept = {_entry(unit, "unit"): _joined(*read_units(table, unit))} if unit else {}
     for name in columns:
         digests, codes = read_keys(table, name)
-        if len(digests) > few:
+        if (recoded := table.is_recoded(name)) or len(digests) > few:
             kept[_entry(name, "category")] = digests[codes]
-            if table.parsed_as_numbers(name) > few:
+            if recoded or table.parsed_as_numbers(name) > few:
                 kept[_entry(name, "number")] = _joined(*read_numbers(table, name))
+            if recoded:  # the tick allows for parsing dates, but not for mapping them first
+                kept[_entry(name, "date")] = _joined(*read_numbers(table, name, "date"))
     return kept
 
 
 def kept_for(kept: Kept, columns: Iterable[str]) -> Kept:
     """The readings of these columns alone."""
-    entries = {_entry(name, way) for name in columns for way in ("unit", "category", "number")}
+    entries = {_entry(name, way) for name in columns for way in ("unit", *get_args(Kind))}
     return {entry: kept[entry] for entry in entries & kept.keys()}
 
 
-def read_numbers(table: Table, name: str) -> tuple[Floats, NDArray[np.bool_]]:
+def read_numbers(
+    table: Table, name: str, kind: Literal["number", "date"] = "number"
+) -> tuple[Floats, NDArray[np.bool_]]:
     """As `Table.reading`."""
-    kept = table.kept.get(_entry(name, "number"))
-    return table.reading(name, "number") if kept is None else _parted(kept)
+    kept = table.kept.get(_entry(name, kind))
+    return table.reading(name, kind) if kept is None else _parted(kept)
 
 
 def read_keys(table: Table, name: str) -> tuple[NDArray[np.uint64], NDArray[np.integer]]:

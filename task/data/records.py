@@ -1,20 +1,22 @@
 """A site's data as arrays, read as the study declares and never as the data suggests."""
 
 import math
-from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hushfed.task.data.readings import MISSING, key_digests, read_keys, read_numbers, read_units
+from hushfed.task.data.cells import BUCKETS as BUCKETS
+from hushfed.task.data.cells import code_count as code_count
+from hushfed.task.data.cells import label_column as label_column
+from hushfed.task.data.cells import read_column
+from hushfed.task.data.cohort import Cohort, cohort_of
+from hushfed.task.data.readings import read_units
 from hushfed.task.errors import InputError
-from hushfed.task.study import Column, Study
-from hushfed.task.tables import Categories, Table, category_key, read_table
+from hushfed.task.study import Study
+from hushfed.task.tables import Table, read_table
 
-BUCKETS = 512  # among a few dozen categories few collide, and each bucket brings its own noise
 RowIndices = NDArray[np.intp]
 
 
@@ -77,49 +79,24 @@ class Records:
         return np.ones(len(self)) if self.present is None else self.present.astype(np.float64)
 
 
-def code_count(column: Column) -> int:
-    """Declared categories in order, or hash buckets; then one code for missing or unlisted."""
-    return (len(column.categories) if column.categories else BUCKETS) + 1
-
-
-def column_numbers(table: Table, name: str, column: Column) -> NDArray[np.float64]:
-    """A column of numbers or dates, with NaN too for its codes for missing."""
-    return _read_column(table, name, column)[0]
-
-
-def column_categories(table: Table, name: str, column: Column) -> Categories:
-    """A column of categories, in which its codes for missing are missing."""
-    cells = table.categories(name)
-    if not column.missing:
-        return cells
-    coded = _coded_missing(key_digests([*cells.keys, None]), column)
-    return replace(cells, codes=np.where(coded[cells.codes], -1, cells.codes))
-
-
-def unrecognised_cells(table: Table, name: str, column: Column) -> NDArray[np.bool_]:
-    """The rows whose cell is not missing, yet is no number, date or listed category."""
-    return _read_column(table, name, column)[1]
-
-
-def label_column(study: Study) -> Column:
-    """The label, as if it were declared like any other column."""
-    if study.classes:
-        return Column(kind="category", categories=study.classes)
-    return Column(kind="number", range=study.label_range)
-
-
 def table_features(table: Table, study: Study) -> Records:
     """Every row of `table`, without its label."""
     return _features(table, study)[0]
 
 
 def table_records(
-    table: Table, study: Study, *, units: bool = True, to_screen: bool = False
+    table: Table,
+    study: Study,
+    *,
+    units: bool = True,
+    to_screen: bool = False,
+    cohort: Cohort | None = None,
 ) -> tuple[Records, RowIndices]:
-    """The rows that have whatever label and unit the study names; and where they stood.
+    """The cohort's rows that have whatever label and unit the study names; and where they stood.
 
     With `to_screen`, if the study screens, the rows without a usable label are there too and
     `unrecognised` is filled in. Only screening may see them: `labelled` tells them apart.
+    A caller that has the study's `cohort` gives it, so that no cell is read twice.
     """
     to_screen = to_screen and study.screening != "off"
     features, unrecognised = _features(table, study)
@@ -127,7 +104,7 @@ def table_records(
     if study.label:
         labels, unrecognised[:, -1] = _labels(table, study.label, study)
     has_label = ~np.isnan(labels) if study.label else np.ones(len(table), bool)
-    usable, digests = has_label | to_screen, None
+    usable, digests = (has_label | to_screen) & (cohort or cohort_of(table, study)).rows, None
     if study.unit and units:
         unit_numbers, digests = read_units(table, study.unit)
         usable &= unit_numbers >= 0
@@ -190,25 +167,6 @@ def target_table(targets: NDArray[Any]) -> Table:
     return read_table({"target": targets.reshape(-1)}, name="targets")
 
 
-def _read_column(table: Table, name: str, column: Column) -> tuple[NDArray[Any], NDArray[np.bool_]]:
-    """Each row's number or code, and whether its cell is unrecognised. Cells are parsed once."""
-    if column.kind == "category":
-        digests, places = read_keys(table, name)
-        digests = np.where(_coded_missing(digests, column), MISSING, digests)
-        codes = _codes(digests, column.categories)
-        return codes[places], ((digests != MISSING) & (codes == code_count(column) - 1))[places]
-    is_date = column.kind == "date"
-    values, unreadable = table.reading(name, "date") if is_date else read_numbers(table, name)
-    for code in column.missing or ():
-        if (number := _number(code)) is not None and not is_date:
-            values[values == number] = np.nan
-    if any(is_date or _number(code) is None for code in column.missing or ()):
-        digests, places = read_keys(table, name)
-        coded = _coded_missing(digests, column)[places]
-        values[coded], unreadable[coded] = np.nan, False
-    return values, unreadable
-
-
 def _features(table: Table, study: Study) -> tuple[Records, NDArray[np.bool_]]:
     """`table_features`, and `Records.unrecognised` with nothing yet in the label's column."""
     numbers = np.empty((len(table), len(study.numbers)))
@@ -216,32 +174,12 @@ def _features(table: Table, study: Study) -> tuple[Records, NDArray[np.bool_]]:
     unrecognised = np.zeros((len(table), len(study.columns) + 1), bool)
     columns = zip((study.numbers | study.categories).items(), [*numbers.T, *codes.T], strict=True)
     for position, ((name, column), values) in enumerate(columns):
-        values[:], unrecognised[:, position] = _read_column(table, name, column)
+        values[:], unrecognised[:, position] = read_column(table, name, column)
     return Records(numbers, codes, np.full(len(table), np.nan)), unrecognised
 
 
-def _coded_missing(digests: NDArray[np.uint64], column: Column) -> NDArray[np.bool_]:
-    codes = key_digests(map(category_key, column.missing or ()))
-    return np.isin(digests, codes[codes != MISSING])
-
-
-def _number(text: str) -> float | None:
-    with suppress(ValueError):
-        return float(text)
-    return None
-
-
 def _labels(table: Table, name: str, study: Study) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
-    labels, unrecognised = _read_column(table, name, label_column(study))
+    labels, unrecognised = read_column(table, name, label_column(study))
     if study.classes:
         labels = np.where(labels < len(study.classes), labels, np.nan)
     return labels, unrecognised
-
-
-def _codes(digests: NDArray[np.uint64], declared: Sequence[str] | None) -> NDArray[np.int16]:
-    if not declared:
-        return np.where(digests == MISSING, BUCKETS, (digests >> 32) % BUCKETS).astype(np.int16)
-    listed = key_digests(map(category_key, declared))
-    order = listed.argsort()
-    nearest = order.take(listed[order].searchsorted(digests), mode="clip")
-    return np.where(listed[nearest] == digests, nearest, len(declared)).astype(np.int16)

@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from hushfed.task.data.arrays import is_pair
+from hushfed.task.data.cohort import cohort_of, compared_as
 from hushfed.task.data.records import Records, array_records, table_records
+from hushfed.task.data.records import labelled as has_label
 from hushfed.task.errors import InputError
 from hushfed.task.study import Study
 from hushfed.task.tables import Table, read_table
@@ -15,10 +17,13 @@ from hushfed.task.tables import Table, read_table
 def study_table(
     source: Any, study: Study, *, labelled: bool = True, units: bool = False, **spelling: Any
 ) -> Table:
-    """The table, if its header has the study's columns. No cell of an open table can fail this."""
+    """The table, if its header has the study's columns. No cell of an open table can fail this.
+
+    Rows that need no label are for predictions, and need no column of `where` either.
+    """
     if study.input_shape:
         raise InputError("this study takes arrays, not a table")
-    wanted = [*study.columns, study.label if labelled else None, study.unit if units else None]
+    wanted = [*(study.columns_used if labelled else study.columns), study.unit if units else None]
     return read_table(source, expect=[column for column in wanted if column], **spelling)
 
 
@@ -32,6 +37,8 @@ def open_table(
         table.check(title, column.kind)
     if labelled and study.label and study.regression:
         table.check(study.label, "number")
+    for title in study.where if labelled else ():
+        table.check(title, compared_as(study, title).kind)
     return table
 
 
@@ -48,4 +55,15 @@ def source_reader(source: Any) -> tuple[int, Callable[[Study], Records]]:
 
 def site_records(table: Table, study: Study) -> Records:
     """All that a site holds for a study, with the rows that only screening may see."""
-    return table_records(study_table(table, study, units=True), study, to_screen=True)[0]
+    return site_reading(table, study)[0]
+
+
+def site_reading(table: Table, study: Study) -> tuple[Records, list[str]]:
+    """`site_records`, and notes for the site's own log. They must never decide anything."""
+    table = study_table(table, study, units=True)
+    cohort = cohort_of(table, study)
+    records = table_records(table, study, to_screen=True, cohort=cohort)[0]
+    notes = cohort.notes(table.name)
+    if dropped := int(cohort.rows.sum() - has_label(records, study).sum()):
+        notes.append(f"{dropped} rows have no usable label or unit in this study")
+    return records, notes

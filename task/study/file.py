@@ -2,18 +2,13 @@
 
 import json
 import os
-import tomllib
 from pathlib import Path
 from typing import Any
 
 import tomli_w
 
-from hushfed.task.errors import InputError
-from hushfed.task.given import LONG_NUMBER
 from hushfed.task.study import Column, Study
-from hushfed.task.validation import explained
-
-MAX_BYTES = 4 << 20
+from hushfed.task.validation import explained, read_toml
 
 _SETTINGS = {
     "epsilon": "the whole run's budget: smaller is more private",
@@ -29,20 +24,8 @@ _CHOSEN = {
 
 def read_study(path: str | os.PathLike[str]) -> Study:
     path = Path(path)
-    try:
-        with path.open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"cannot read the study {path}: {error.strerror}") from None
-    if len(content) > MAX_BYTES:
-        raise InputError(f"{path} is over {MAX_BYTES >> 20} MiB, too large for a study")
-    try:
-        settings = tomllib.loads(content.decode("utf-8-sig"))
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
-        hint = "; to train on a table, give it as --data" if path.suffix != ".toml" else ""
-        raise InputError(f"{path} is not a study in UTF-8 TOML ({error}){hint}") from None
-    except ValueError:  # from `int`, which tomllib does not catch
-        raise InputError(f"{path} has {LONG_NUMBER}") from None
+    hint = "; to train on a table, give it as --data" if path.suffix != ".toml" else ""
+    settings = read_toml(path, "study", hint)
     with explained(str(path)):
         return Study.model_validate(settings)
 
@@ -81,6 +64,11 @@ def commented_study(study: Study, notes: list[str]) -> str:
         mark = "" if key in study.model_fields_set else "# "
         lines.append(f"{mark}{_line(key, getattr(study, key))}  # {why}")
     lines += [
+        "",
+        "# To study only the rows that meet some conditions, all of which must hold:",
+        "# [where]",
+        "# age = { at_least = 50, below = 90 }",
+        '# ward = ["cardiology", "geriatrics"]',
         "",
         "# What is not declared is learned privately, from part of the budget. With few records,",
         "# declare what you know without looking at them:",

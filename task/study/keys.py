@@ -14,7 +14,7 @@ from hushfed.dp.mechanisms.trust import Trust
 from hushfed.task.errors import InputError
 from hushfed.task.given import LONG_NUMBER, is_too_long
 from hushfed.task.plugins import is_function_name
-from hushfed.task.study.where import Condition
+from hushfed.task.study.where import Where
 from hushfed.task.tables import Kind, category_key, fold
 from hushfed.task.validation import Document, explained, suggestion
 
@@ -179,11 +179,11 @@ class Study(Document):
     time: Name | None = None
     exposure: Name | None = None
     by: Name | None = None
-    where: Annotated[dict[Name, Condition], Field(max_length=100)] = {}
     unit: Name | None = None
     rows_are_people: bool = False
     columns: Annotated[dict[Name, Column], Field(max_length=MAX_COLUMNS)] = {}
     input_shape: Annotated[tuple[Annotated[Whole, Field(gt=0)], ...], Field(max_length=8)] = ()
+    where: Where = {}  # after the keys that it is checked against
     read_from_data: tuple[Literal["categories", "columns", "label", "sites"], ...] = ()
     screening: Literal["stop", "warn", "off"] = "stop"
 
@@ -327,7 +327,9 @@ class Study(Document):
     @property
     def columns_used(self) -> list[str]:
         """Every column whose values can reach a release. The unit's only ties rows together."""
-        return [*self.columns, *([self.label] if self.label and not self.input_shape else [])]
+        used = [*self.columns, *([self.label] if self.label and not self.input_shape else [])]
+        known = set(map(fold, used))
+        return used + [name for name in self.where if fold(name) not in known]
 
     @property
     def held_out_share(self) -> float:

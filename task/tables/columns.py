@@ -1,8 +1,10 @@
 """A column's raw cells, before they are read as numbers, dates or categories."""
 
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
@@ -68,8 +70,11 @@ class Texts:
         plain = re.compile(pattern).fullmatch
         read = [float(text.replace(",", ".")) if plain(text) else np.nan for text in self.distinct]
         values = np.array(read)[self.codes]
-        used, codes = np.unique(self.codes[np.isnan(values)], return_inverse=True)
-        return values, Texts(codes.astype(np.int32), [self.distinct[code] for code in used])
+        return values, self.of_rows(np.isnan(values))
+
+    def of_rows(self, rows: NDArray[np.bool_]) -> "Texts":
+        used, codes = np.unique(self.codes[rows], return_inverse=True)
+        return Texts(codes.astype(np.int32), [self.distinct[code] for code in used])
 
     def find(self, pattern: str, holding: str = "") -> Cell | None:
         matches = re.compile(pattern).fullmatch
@@ -82,6 +87,44 @@ class Texts:
 
     def first(self, code: int) -> Cell:
         return Cell(int(np.argmax(self.codes == code)) + 1, self.distinct[code].strip())
+
+
+class Derived(ABC):
+    """Cells that are worked out from another column's, but not until they are asked for."""
+
+    def __init__(self, cells: Cells) -> None:
+        self._cells = cells
+
+    @abstractmethod
+    def _derived(self, own: Texts) -> Texts: ...
+
+    @cached_property
+    def _texts(self) -> Texts:
+        return self._derived(self._cells.texts())
+
+    def texts(self) -> Texts:
+        return self._texts
+
+    def head(self, rows: int) -> list[str]:
+        return self._texts.head(rows)
+
+    def plain_numbers(self, pattern: str) -> tuple[Floats, Texts]:
+        return self._texts.plain_numbers(pattern)
+
+    def find(self, pattern: str, holding: str = "") -> Cell | None:
+        """In the source's own cells, as only their spelling can be ambiguous."""
+        return self._cells.find(pattern, holding)
+
+
+class SomeCells(Derived):
+    """The cells of some rows."""
+
+    def __init__(self, cells: Cells, rows: NDArray[np.bool_]) -> None:
+        super().__init__(cells)
+        self._rows = rows
+
+    def _derived(self, own: Texts) -> Texts:
+        return own.of_rows(self._rows)
 
 
 @dataclass(frozen=True)

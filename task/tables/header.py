@@ -1,7 +1,6 @@
 """Finding the header of a text file, and checking column names."""
 
 import csv
-import difflib
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -11,8 +10,10 @@ from itertools import islice, zip_longest
 from hushfed.task.errors import InputError
 from hushfed.task.tables.keys import fold, tidy
 from hushfed.task.tables.limits import MAX_PREAMBLE
+from hushfed.task.validation import near_names
 
 SPACE = " \t\r\n\u00a0\x1a"  # 1a ends files from DOS
+_SHOWN = 20
 _SEPARATORS = "\t;|,"  # a tie goes to the one that is least likely inside a name
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n|$)")
 _UNNAMED = re.compile(r"unnamed: ?\d+|__index_level_\d+__", re.IGNORECASE)
@@ -110,6 +111,9 @@ def is_unnamed(column: str) -> bool:
 
 
 def missing_column(table: str, column: str, columns: Sequence[str]) -> InputError:
-    names = {fold(name): name for name in columns}
-    (nearest,) = difflib.get_close_matches(fold(column), names, n=1, cutoff=0)
-    return InputError(f"{table} has no column {column!r}. The nearest is {names[nearest]!r}.")
+    if near := near_names(column, columns):
+        return InputError(f"{table} has no column {column!r}. The nearest is {near[0]!r}.")
+    listed = ", ".join(f"{name!r:.40}" for name in columns[:_SHOWN])
+    return InputError(
+        f"{table} has no column {column!r}. It has {listed}{', ..' * (len(columns) > _SHOWN)}."
+    )

@@ -12,8 +12,8 @@ from hushfed.task.tables.columns import Sheet
 from hushfed.task.tables.dates import DateOrder
 from hushfed.task.tables.delimited import read_delimited
 from hushfed.task.tables.frames import read_frame
-from hushfed.task.tables.header import missing_column
 from hushfed.task.tables.limits import MAX_BYTES
+from hushfed.task.tables.mapping import as_mapping
 from hushfed.task.tables.numerals import DecimalMark
 from hushfed.task.tables.parquet import read_parquet
 from hushfed.task.tables.table import Table
@@ -26,6 +26,7 @@ def read_table(
     name: str | None = None,
     decimal: DecimalMark | None = None,
     date_order: DateOrder | None = None,
+    mapping: object = None,
 ) -> Table:
     """Read a table from a file or from memory.
 
@@ -36,6 +37,7 @@ def read_table(
         name: What messages call the table. By default its path, or "the table".
         decimal: The decimal mark, "." or ",", which settles how 1.234 and 1,234 are read.
         date_order: "dmy" or "mdy", which settles how 01/02/2024 is read.
+        mapping: A site's mapping, as a TOML file's path or a dict. `expect` uses its new names.
 
     Returns:
         The table. Its cells are interpreted only when a column is asked for.
@@ -53,17 +55,20 @@ def read_table(
         raise InputError(f"The decimal mark must be '.' or ',', not {decimal!r}.")
     if date_order not in (None, "dmy", "mdy"):
         raise InputError(f"The date order must be 'dmy' or 'mdy', not {date_order!r}.")
+    mapped = as_mapping(mapping)
     if isinstance(source, Table):
         table = source.with_settings(name, decimal, date_order)
     elif isinstance(source, str | os.PathLike):
         name = name or os.fsdecode(source)
-        table = Table(name, _read_file(Path(source), name, expect), decimal, date_order)
+        own = [mapped.own_name(column) for column in expect]
+        table = Table(name, _read_file(Path(source), name, own), decimal, date_order)
     else:
         name = name or "the table"
         table = Table(name, read_frame(source, name), decimal, date_order)
+    if mapped.columns:
+        table = table.with_mapping(mapped)
     for column in expect:
-        if column not in table:
-            raise missing_column(table.name, column, table.columns)
+        table.require(column)
     return table
 
 

@@ -2,16 +2,17 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
+from hushfed.task.errors import InputError
 from hushfed.task.model import Floats
 from hushfed.task.tables.ambiguity import check_dates, check_numbers
-from hushfed.task.tables.columns import Cell, Cells, Codes, Sheet, Texts
+from hushfed.task.tables.columns import Cell, Cells, Codes, Sheet, SomeCells, Texts
 from hushfed.task.tables.dates import DateOrder, read_date
 from hushfed.task.tables.first_row import check_first_row
 from hushfed.task.tables.header import column_names, missing_column
@@ -24,6 +25,7 @@ from hushfed.task.tables.keys import (
     text_key,
     tidy,
 )
+from hushfed.task.tables.mapping import NO_MAPPING, MappedCells, SiteMapping
 from hushfed.task.tables.numerals import (
     DecimalMark,
     Notation,
@@ -62,16 +64,29 @@ class Table:
     """Named columns of equal length. Made by `read_table`."""
 
     def __init__(
-        self, name: str, sheet: Sheet, decimal: DecimalMark | None, date_order: DateOrder | None
+        self,
+        name: str,
+        sheet: Sheet,
+        decimal: DecimalMark | None,
+        date_order: DateOrder | None,
+        mapping: SiteMapping = NO_MAPPING,
     ) -> None:
-        self.name = name
-        self.columns = tuple(column_names(name, sheet.titles))
-        self._sheet = sheet
-        self._cells = dict(zip(map(fold, self.columns), sheet.columns, strict=True))
+        self.name, self.mapping, self._sheet = name, mapping, sheet
+        own = column_names(name, sheet.titles)
+        self.columns = tuple(mapping.names(name, own))
         self.decimal = decimal
         self._notation = choose_notation(decimal, sheet.separator)
+        self._cells: dict[str, Cells] = {
+            fold(column): MappedCells(cells, entry, self._notation)
+            if entry.changes_cells
+            else cells
+            for column, cells, entry in zip(
+                self.columns, sheet.columns, map(mapping.of, own), strict=True
+            )
+        }
         self.date_order = date_order
         self.kept: dict[str, NDArray[Any]] = {}  # readings that a site has done in advance
+        self._positions: NDArray[np.intp] | None = None
         self._evidence: dict[str, Cell | None] = {}
 
     def with_settings(
@@ -81,7 +96,39 @@ class Table:
         settings = name or self.name, decimal or self.decimal, date_order or self.date_order
         if settings == (self.name, self.decimal, self.date_order):
             return self
-        return Table(settings[0], self._sheet, *settings[1:])
+        return Table(settings[0], self._sheet, *settings[1:], self.mapping)
+
+    def with_mapping(self, mapping: SiteMapping) -> "Table":
+        """The source's own cells under this mapping, in place of any other."""
+        if mapping is self.mapping:
+            return self
+        return Table(self.name, self._sheet, self.decimal, self.date_order, mapping)
+
+    def of_rows(self, rows: NDArray[np.bool_]) -> "Table":
+        """These rows alone, to check them."""
+        cells: list[Cells] = [SomeCells(column, rows) for column in self._sheet.columns]
+        sheet = replace(self._sheet, columns=cells, rows=int(rows.sum()))
+        part = Table(self.name, sheet, self.decimal, self.date_order, self.mapping)
+        part._positions = rows.nonzero()[0]
+        return part
+
+    def row_number(self, position: int) -> int:
+        """What a message calls a row: its place in the source, from 1."""
+        return 1 + int(position if self._positions is None else self._positions[position])
+
+    def is_recoded(self, column: str) -> bool:
+        """Whether a mapping changes the column's cells, which takes time for each distinct text."""
+        return isinstance(self._column(column), MappedCells)
+
+    def require(self, column: str) -> None:
+        """Raise `InputError` unless the table has this column."""
+        if column in self:
+            return
+        if (name := self.mapping.name_of(column)) != column:
+            raise InputError(
+                f"the mapping renames {column!r} of {self.name} to {name!r}, so use that name"
+            )
+        raise missing_column(self.name, column, self.columns)
 
     def __len__(self) -> int:
         return self._sheet.rows
@@ -155,7 +202,7 @@ class Table:
 
     def check_first_row(self) -> None:
         """Raise if it is a row of units or a second header. Call it locally, before a run."""
-        check_first_row(self.name, self.columns, self._sheet.columns)
+        check_first_row(self.name, self.columns, list(self._cells.values()))
 
     def _shows_decimal_mark(self, mark: str) -> Cell | None:
         if mark not in self._evidence:
@@ -164,8 +211,7 @@ class Table:
         return self._evidence[mark]
 
     def _column(self, column: str) -> Cells:
-        if column not in self:
-            raise missing_column(self.name, column, self.columns)
+        self.require(column)
         return self._cells[fold(column)]
 
     def _read(self, column: str, kind: Literal["number", "date"]) -> tuple[Floats, Texts, Floats]:
