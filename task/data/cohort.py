@@ -23,7 +23,7 @@ _SHOWN = 5
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ConditionResult:
     """How one condition fares in a table. It is exact, and for the data's holder alone."""
 
     column: str
@@ -36,7 +36,7 @@ class Outcome:
 @dataclass(frozen=True)
 class Cohort:
     rows: Mask
-    outcomes: list[Outcome]
+    outcomes: list[ConditionResult]
 
     def to_check(self, table: Table) -> Table:
         """Its rows, which declared ranges and categories speak of; or all, if it has none."""
@@ -110,12 +110,12 @@ def _admitted(study: Study, name: str, values: tuple[str, ...]) -> tuple[str, ..
     return tuple(compress(values, _judged(read_table({name: list(values)}), name, study).passes))
 
 
-def _judged(table: Table, name: str, study: Study) -> Outcome:
+def _judged(table: Table, name: str, study: Study) -> ConditionResult:
     condition, column = study.where[name], compared_as(study, name)
     compare = _as_categories if column.kind == "category" else _as_numbers
     filled, passes, found = compare(table, name, column, condition)
     absent = [value for value, occurs in zip(condition.listed, found, strict=True) if not occurs]
-    return Outcome(
+    return ConditionResult(
         name, condition_text(name, condition), filled & passes, int((~filled).sum()), absent
     )
 

@@ -89,7 +89,7 @@ class Texts:
         return Cell(int(np.argmax(self.codes == code)) + 1, self.distinct[code].strip())
 
 
-class Derived(ABC):
+class DerivedCells(ABC):
     """Cells that are worked out from another column's, but not until they are asked for."""
 
     def __init__(self, cells: Cells) -> None:
@@ -116,7 +116,7 @@ class Derived(ABC):
         return self._cells.find(pattern, holding)
 
 
-class SomeCells(Derived):
+class SomeCells(DerivedCells):
     """The cells of some rows."""
 
     def __init__(self, cells: Cells, rows: NDArray[np.bool_]) -> None:

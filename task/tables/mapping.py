@@ -16,7 +16,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, 
 
 from hushfed.task.errors import InputError
 from hushfed.task.given import shown
-from hushfed.task.tables.columns import Cells, Derived, Texts
+from hushfed.task.tables.columns import Cells, DerivedCells, Texts
 from hushfed.task.tables.keys import fold, normalized, text_key, tidy
 from hushfed.task.tables.limits import MAX_COLUMNS
 from hushfed.task.tables.numerals import Notation, read_number, unambiguous
@@ -185,13 +185,16 @@ def as_mapping(given: Any) -> SiteMapping:
     """A mapping from a TOML file's path, or from the same content as a dict. `None` is none."""
     if isinstance(given, str | os.PathLike):
         path = Path(given).expanduser()
+        hint = (
+            '. Put text in quotes, and so too a name with a space or an accent: [columns."Größe"]'
+        )
         with explained(str(path)):
-            return SiteMapping.model_validate(read_toml(path, "mapping"))
+            return SiteMapping.model_validate(read_toml(path, "mapping", hint))
     with explained("the mapping"):
         return NO_MAPPING if given is None else SiteMapping.model_validate(given)
 
 
-class MappedCells(Derived):
+class MappedCells(DerivedCells):
     """A column's cells under its entry in a mapping."""
 
     def __init__(self, cells: Cells, column: ColumnMap, notation: Notation) -> None:

@@ -4,8 +4,10 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import tomli_w
+from harness.cluster import HUB
 from harness.hostile import Target, plan_with, write_table
-from support import people, study
+from support import hushfed, people, study
 
 from hushfed import InputError
 from hushfed.cli.steward import offer_facts
@@ -86,6 +88,17 @@ def test_the_unit_stays_the_column_that_the_ledger_speaks_of(tmp_path):
     with pytest.raises(InputError, match="so use that name"):
         opened(tmp_path, {"patient_id": "person"}, unit="patient_id")
     assert opened(tmp_path, {"patient_id": "person"}, unit="person").unit == "person"
+
+
+def test_a_deployed_site_answers_for_a_cohort_through_its_mapping(cluster):
+    (file := cluster.root / "m.toml").write_text(tomli_w.dumps({"columns": COLOUR}))
+    data = {"north": write_table(cluster.root / "own.csv", OWN).read_text()}
+    cluster.start("north", data=data, terms=("--mapping", str(file)))
+    run = cluster.submit(where={"colour": ["red", "green"]}, trust="local", rounds=2)
+    cluster.reaches(run, "finished")
+    hushfed("verify", cluster.folder(run) / "result")
+    assert "no row has 'green'" in cluster.log("north")
+    assert "no row has" not in cluster.log(HUB)
 
 
 def test_arrays_take_no_mapping(tmp_path):

@@ -103,6 +103,7 @@ def test_each_cell_is_mapped_once_and_by_itself():
         ('columns.sick.values = { 1.5 = "a" }', "in quotes"),
         ("columns.sick.scale = 0", "scale of 0"),
         ('columns.sick.scale = "1/0"', "or a fraction"),
+        ("[columns.Größe]", "Put text in quotes"),
         ("[columns", "not a mapping in UTF-8 TOML"),
     ],
 )
