@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from hushfed.dp.notes import TABLE, Notes
+from hushfed.dp.notes import TABLE, LedgerNotes
 from hushfed.dp.release import Release
 
 FORMAT = 2
@@ -248,9 +248,9 @@ class Ledger:
                 yield _checked_entry(previous, row, name)
 
     @property
-    def _notes(self) -> Notes:
+    def _notes(self) -> LedgerNotes:
         """Those that the last entry vouches for. An entry written without notes voids them all."""
-        return Notes(self._database, self._notes_hash)
+        return LedgerNotes(self._database, self._notes_hash)
 
     def _append(self, entries: tuple[Entry, ...], notes: Mapping[str, str]) -> None:
         if not entries:

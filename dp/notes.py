@@ -20,7 +20,7 @@ class _Node:
     children: dict[str, str]  # the hash of each, by its path's last bit
 
 
-class Notes:
+class LedgerNotes:
     """The notes whose root has the hash `root`, or none if that is empty.
 
     Its methods raise `sqlite3.DatabaseError` at any node that is not the one vouched for.

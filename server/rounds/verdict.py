@@ -22,7 +22,7 @@ from hushfed.task.results.record import (
 
 
 @dataclass(frozen=True)
-class Verdict:
+class AttemptVerdict:
     """`release` is for the job. Without one, `lost` says why. `faults` are by node."""
 
     release: Noised | None = None
@@ -37,19 +37,19 @@ def judged(
     sites: Sequence[int],
     random: SecureRandom,
     on_release: Callable[[str, Noised], None],
-) -> Verdict:
+) -> AttemptVerdict:
     tally = attempt.tally
     tally.count(replies)
     faults = dict(tally.failures)
     if tally.waiting and was_interrupted(grid):
-        return Verdict(lost=CUT_SHORT, faults=faults)
+        return AttemptVerdict(lost=CUT_SHORT, faults=faults)
     if tally.waiting:
         slow = online_nodes(grid) if monotonic() >= attempt.deadline else set()
         faults |= {node: LATE if node in slow else LINK_LOST for node in tally.waiting}
     release = attempt.release(sites, random)
     if release is None:
-        return Verdict(lost=MASKS_LEFT if tally.present else NO_ANSWER, faults=faults)
+        return AttemptVerdict(lost=MASKS_LEFT if tally.present else NO_ANSWER, faults=faults)
     on_release(attempt.stage.name, release)
     if not attempt.accepts(release):
-        return Verdict(lost=IMPOSSIBLE_TOTAL, faults=faults)
-    return Verdict(release, faults=faults)
+        return AttemptVerdict(lost=IMPOSSIBLE_TOTAL, faults=faults)
+    return AttemptVerdict(release, faults=faults)
