@@ -47,9 +47,12 @@ def progress_display() -> Iterator[Callable[["Progress | RunStatus"], None]]:
 
 def say_run(run: "Run", folder: Path) -> None:
     from hushfed.task.results.turnout import extent
+    from hushfed.task.study.where import where_text
 
     record, study, display = run.record, run.study, run.result.display()
     say(f"{display.action} {extent(record)}.")
+    if study.where:
+        say(f"The cohort is the rows where {where_text(study)}.")
     if display.rows:
         say_table(display.header, display.rows)
     for section in display.sections:

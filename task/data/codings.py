@@ -10,7 +10,7 @@ from hushfed.task.errors import InputError
 from hushfed.task.tables import Sample
 
 # The two answers to one question, each with the keys that may spell it.
-_ANSWERS = (
+ANSWERS = (
     (
         {"1", "yes", "y", "true", "t", "positive", "pos", "+", "ja", "oui", "si", "sí"},
         {"0", "no", "n", "false", "f", "negative", "neg", "-", "nein", "non"},
@@ -27,7 +27,7 @@ def check_one_coding(sample: Sample, label: str, classes: Mapping[str, str]) -> 
         return
     if len(sample.tables) > 1:
         _check_tables_agree(sample, label, classes)
-    for answers in _ANSWERS:
+    for answers in ANSWERS:
         spelt = [sorted(answer & classes.keys()) for answer in answers]
         # Beside other classes, one pair may be chance: 0, 1, 2 and "no" for not staged.
         if min(map(len, spelt)) > 1 or sum(map(len, spelt)) == len(classes):

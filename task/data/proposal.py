@@ -16,7 +16,7 @@ import numpy as np
 from hushfed.task.data.arrays import is_loader
 from hushfed.task.data.cells import column_numbers, label_column, unrecognised_cells
 from hushfed.task.data.check import likely_missing_codes
-from hushfed.task.data.codings import _ANSWERS
+from hushfed.task.data.codings import ANSWERS
 from hushfed.task.data.cohort import Cohort, cohort_of, compared_as
 from hushfed.task.errors import InputError
 from hushfed.task.study import Column, Study
@@ -187,7 +187,7 @@ def _recode(entry: _Entry, table: Table, name: str, column: Column, *, complete:
 
 def _same_answer(key: str, held: set[str], listed: set[str]) -> str | None:
     """The one listed key that spells the same answer. 1 is yes only beside 0 alone."""
-    for question in _ANSWERS:
+    for question in ANSWERS:
         numbers = {k for k in held | listed if k.isdigit()}
         for answer, opposite in (question, question[::-1]):
             same = answer & listed

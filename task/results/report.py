@@ -18,6 +18,7 @@ from hushfed.task.results.record import FORMAT, RunRecord
 from hushfed.task.results.small_charts import small_chart
 from hushfed.task.results.tradeoff import TradeOff, trade_off
 from hushfed.task.results.turnout import attendance, extent, run_warnings, turnout, turnout_warnings
+from hushfed.task.study.where import where_text
 
 _FLAGGED = (0.001, 0.01, 0.1)  # the attacker's false-positive rates that the report lists
 
@@ -53,6 +54,7 @@ def report_files(
         display=result.display(),
         custom=record.study.custom,
         extent=extent(record),
+        cohort=where_text(record.study),
         events=dict(turnout_warnings(record, result.figures_from)),
     )
 

@@ -15,7 +15,7 @@ _FURTHEST = 1e6  # spreads from the centre
 
 
 @dataclass(frozen=True)
-class Term:
+class Regressor:
     """A number, or one category's level against the first. `position` is in `Records`."""
 
     name: str
@@ -27,14 +27,14 @@ class Term:
 class Design:
     def __init__(self, study: Study) -> None:
         follow_up = study.column_named(study.time or study.exposure)
-        self.terms = [Term(c, c, n) for n, c in enumerate(study.numbers) if c != follow_up]
+        self.terms = [Regressor(c, c, n) for n, c in enumerate(study.numbers) if c != follow_up]
         self._numbers = [term.position for term in self.terms]
         ranges = [study.columns[term.column].range or (-np.inf, np.inf) for term in self.terms]
         self._lowest, self._highest = np.reshape(ranges, (-1, 2)).T
         self._levels = [len(column.categories or ()) for column in study.categories.values()]
         for position, (name, column) in enumerate(study.categories.items()):
             for level, text in enumerate((column.categories or ())[1:], 1):
-                self.terms.append(Term(f"{name}={text}", name, position, level))
+                self.terms.append(Regressor(f"{name}={text}", name, position, level))
         self.follow_up = list(study.numbers).index(follow_up) if follow_up else None
 
     def standardised(

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import expit
 
-from hushfed.task.jobs.estimate.design import INTERCEPT, Term
+from hushfed.task.jobs.estimate.design import INTERCEPT, Regressor
 from hushfed.task.jobs.estimate.families import Family
 from hushfed.task.jobs.estimate.pooling import Pooled
 from hushfed.task.jobs.estimate.sums import Scaling
@@ -35,7 +35,7 @@ def coefficients(
     turn: Floats,
     family: Family,
     scaling: Scaling,
-    terms: Sequence[Term],
+    terms: Sequence[Regressor],
     flags: Sequence[bool],
     bias: float,
 ) -> list[Coefficient]:

@@ -9,7 +9,7 @@ from hushfed.dp.mechanisms.noise import Noised
 from hushfed.task.encoding.knots import Distribution
 from hushfed.task.encoding.survey import LABEL
 from hushfed.task.errors import InputError
-from hushfed.task.jobs.estimate.design import Design, Term
+from hushfed.task.jobs.estimate.design import Design, Regressor
 from hushfed.task.jobs.estimate.families import Family
 from hushfed.task.jobs.estimate.intervals import Z, coefficients
 from hushfed.task.jobs.estimate.newton import Newton, Start
@@ -102,13 +102,13 @@ class EstimateLearner(ScreeningLearner):
         edges = np.interp(np.linspace(0, 1, PIECES + 1), along, grid).clip(0, 1)
         return end, np.append(0, edges[1:])
 
-    def _scale(self, term: Term) -> tuple[float, float]:
+    def _scale(self, term: Regressor) -> tuple[float, float]:
         if term.level is None:
             return self._distribution(term.position).centre_and_spread()
         share = 1 / len(self.study.columns[term.column].categories or ())
         return share, math.sqrt(share * (1 - share))
 
-    def _is_flag(self, term: Term) -> bool:
+    def _is_flag(self, term: Regressor) -> bool:
         return term.level is not None or self._distribution(term.position).ends == (0, 1)
 
     def _distribution(self, position: int) -> Distribution:
