@@ -35,6 +35,8 @@ def predict(
         rows = run.read(file, decimal=decimal, date_order=date_order)
         for line in unreadable_notes(rows, run.result.inputs(run.study), run.result.encoding):
             note(line)
+    if about := run.result.about_predictions:
+        note(about)
     columns: dict[str, list[Any]] = {}
     if classes := run.study.classes:
         chances = run.probabilities(rows)

@@ -13,7 +13,12 @@ from numpy.typing import NDArray
 
 from hushfed.dp.mechanisms.randomness import SecureRandom
 from hushfed.task.data.arrays import is_dataset, is_pair, loaded
-from hushfed.task.data.check import check_cohort_labels, check_labels, unreadable_notes
+from hushfed.task.data.check import (
+    check_cohort_labels,
+    check_labels,
+    missing_code_notes,
+    unreadable_notes,
+)
 from hushfed.task.data.cohort import Cohort, cohort_of, narrowed
 from hushfed.task.data.declare import declare_arrays, declare_tables, marked_as_read
 from hushfed.task.data.records import Records, array_records, labelled, table_records
@@ -199,6 +204,9 @@ def _from_tables(
         cohort = _noted_cohort(open_table(table, study, units=True), study)
         records, rows = table_records(table, study, to_screen=True, cohort=cohort)
         check_cohort_labels(records, cohort, study, table.name)
+        # A trained model gives far values an effect of their own. Other jobs take them as they are.
+        for note in missing_code_notes(table, study) if study.job != "train" else ():
+            log.warning(note)
         for note in unreadable_notes(cohort.to_check(table), study):
             log.warning(note)
         if not split.column:

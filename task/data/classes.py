@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hushfed.task.data.codings import check_one_coding
+from hushfed.task.data.codings import check_one_coding, event_last
 from hushfed.task.data.records import target_table
 from hushfed.task.errors import InputError
 from hushfed.task.study.keys import MAX_CLASSES, Study
@@ -38,7 +38,10 @@ def with_label(study: Study, sample: Sample, label: str) -> Study:
         only = f"only one class, {classes.get(key := found.pop(), key)!r}" if found else "no values"
         raise InputError(f"the label {label!r} has {only}; there is nothing to tell apart")
     _check_enough(len(classes), label)
-    return study.replace(classes=[classes[key] for key in sorted(classes, key=natural_order)])
+    order = sorted(classes, key=natural_order)
+    if len(order) == 2 and study.job != "train":
+        order = event_last(order, label, must_know=bool(study.time))
+    return study.replace(classes=[classes[key] for key in order])
 
 
 def with_targets(study: Study, targets: NDArray[Any]) -> tuple[Study, list[str]]:

@@ -1,4 +1,4 @@
-"""Refusing a label that is coded in two ways, which would be read as twice the classes.
+"""How a label is coded: which class is the event, and whether two classes are really one.
 
 The answer depends on the records, so it is only for their holder, before any study runs.
 """
@@ -17,8 +17,31 @@ ANSWERS = (
     ),
     ({"m", "male", "man"}, {"f", "female", "woman"}),
 )
+_EVENTS = ANSWERS[0][0] | {
+    *("dead", "death", "died", "deceased", "event", "case", "relapse", "relapsed", "recurrence"),
+    *("progression", "progressed", "disease", "diseased", "sick", "ill", "failed", "failure"),
+}
+_NON_EVENTS = ANSWERS[0][1] | {
+    *("alive", "living", "survived", "survivor", "censored", "control", "healthy", "remission"),
+}
 _SHOWN = 6
 _FIX = "Code it one way throughout. If these really are different classes, list them as `classes`."
+
+
+def event_last(keys: list[str], label: str, *, must_know: bool) -> list[str]:
+    """Two classes, with the one that reads as the event last. Numbers stay in their order."""
+
+    def eventful(key: str) -> int:
+        return (key in _EVENTS) - (key in _NON_EVENTS or key.startswith(("no ", "not ", "non-")))
+
+    if all(key.isdecimal() for key in keys):
+        return keys
+    if must_know and eventful(keys[0]) == eventful(keys[1]):
+        raise InputError(
+            f"which of {keys[0]!r} and {keys[1]!r} in {label!r} is the event? List `classes` in a "
+            "study, with the event last. `hushfed init` without --time writes one to edit"
+        )
+    return sorted(keys, key=eventful)
 
 
 def check_one_coding(sample: Sample, label: str, classes: Mapping[str, str]) -> None:

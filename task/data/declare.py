@@ -83,6 +83,11 @@ def declare_tables(
         raise InputError(" ".join([f"{first.name} has no column to learn from.", *notes.all]))
     for table in tables:
         read_table(table, expect=[name for name in columns if fold(name) in named])
+    for name in filter(None, (study.time, study.exposure)):
+        if infer_kind(sample, name) in ("date", "category"):
+            raise InputError(
+                f"{name!r} must hold a length of time as a number, such as days; not dates or text"
+            )
     if levels := _levels(study.replace(columns=columns), sample, notes, needs):
         columns = {n: c for n, c in (columns | levels).items() if c is not None}
         read["categories"] = "the categories that many share"

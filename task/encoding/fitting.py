@@ -59,6 +59,7 @@ class EncodingFit:
         count: How many rows those stages get when they sample at the rate 1.
         class_shares: The share of units in each class.
         distributions: Each number's, by position in `Records.numbers`.
+        only_zero_seen: Those whose other values the noise hid, and which are taken to be flags.
         usual: For some of them, the range outside which a value has no part in the scale.
     """
 
@@ -83,6 +84,7 @@ class EncodingFit:
         self._blanks = dict(zip(self._survey.numbers, found.numbers[:, -1], strict=True))
         self.usual: dict[int, tuple[float, float]] = {}
         self.distributions: dict[int, Distribution] = {}
+        self.only_zero_seen: set[int] = set()
         self._far: defaultdict[int, list[Noised]] = defaultdict(list)
         for position, ends in wanted.items():
             if ends:
@@ -196,6 +198,7 @@ class EncodingFit:
         lows, highs = CELL_LOWS[first : last + 1], CELL_HIGHS[first : last + 1]
         masses = np.where(kept, scores, 0)[first : last + 1]
         if highs[-1] == lows[0]:  # only zero stands out, so the best guess is a flag
+            self.only_zero_seen.add(position)
             return np.array([0.0, 0.0]), np.array([0.0, 1.0]), np.array([masses[0], 1.0])
         used = (highs > lows) | (masses > _POPULAR_ZERO)
         return lows[used], highs[used], masses[used]

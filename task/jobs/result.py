@@ -107,6 +107,11 @@ class JobResult(ABC):
         """The model and its parameters."""
         raise InputError(_NO_MODEL)
 
+    @property
+    def about_predictions(self) -> str:
+        """What someone who reads its predictions must know, if anything."""
+        return ""
+
     def inputs(self, study: Study) -> Study:
         """The study as it reads the rows to predict."""
         return study

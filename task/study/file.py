@@ -49,6 +49,8 @@ def commented_study(study: Study, notes: list[str]) -> str:
         *(f"# {' '.join(note.split())}" for note in notes),
         *(_line(key, getattr(study, key)) for key in keys if getattr(study, key)),
     ]
+    if len(study.classes or ()) == 2 and study.job != "train":
+        lines.append("# The last of `classes` is the event.")
     if study.regression:
         lines.append("# label_range = [0, 100]  # if known, it need not be learned")
     unit = _line("unit", study.unit) if study.unit else '# unit = "person_id"'

@@ -21,6 +21,12 @@ def odd_question(random, study):
 
     degree = int(random.integers(MAX_DEGREE + 1)) * bool(study.time)
     edges = [(0, 1), (0, 2e-12, 1e-9, 1), np.linspace(0, 1, 49), (0, 1e-11)][random.integers(4)]
+    count = len(edges) - 1
+    pieces = {
+        "edges": edges,
+        "masses": random.choice([1e-9, 1], count),
+        "places": random.choice([-1, 0, 1e-300, 0.3], count),
+    }
     query = FittingQuery(
         centres=random.choice([0, 0, 0, 0.5, -1e30], 8).tolist(),
         spreads=random.choice([1, 1, 1, 1e-30, 1e30], 8).tolist(),
@@ -29,7 +35,7 @@ def odd_question(random, study):
         clip=size(),
         curvature=size(),
         shares=random.choice([1e-6, 1], 5).tolist(),
-        edges=tuple(edges) * bool(study.time),
+        pieces=pieces if study.time else None,
         degree=degree,
         longest=random.choice([0.1, 2, 100]),
     )
@@ -78,7 +84,12 @@ def test_a_guarded_site_answers_alike_or_refuses_alike(tmp_path):
     size = job_for(study).stages[-1].statistic(query, parameters).size
     plan = plan_with(study, 1.0)
     assert form(site.ask(plan, FITTING, query, parameters)) == ("float64", (size,), True)
-    for change in ({"edges": ()}, {"edges": (0, 1, 0.5)}, {"centres": (0,)}, {"clip": 0}):
+    for change in (
+        {"pieces": None},
+        {"pieces": query.pieces.model_copy(update={"edges": (0,)})},
+        {"centres": (0,)},
+        {"clip": 0},
+    ):
         bad = query.model_copy(update=change)
         assert site.ask(plan, FITTING, bad, parameters) is Failure.BAD_QUERY
     assert site.ask(plan, FITTING, query, parameters[1:]) is Failure.BAD_QUERY

@@ -1,12 +1,14 @@
 """Each family of regression: what a row says about its score, and the most that it could say."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import Annotated, ClassVar, Self
 
 import numpy as np
 from numpy.polynomial.legendre import legvander
 from numpy.typing import NDArray
+from pydantic import Field, model_validator
 from scipy.special import expit
 
 from hushfed.task.data.steady import edges_below
@@ -14,7 +16,9 @@ from hushfed.task.errors import InputError
 from hushfed.task.jobs.estimate.design import tame
 from hushfed.task.model import Floats
 from hushfed.task.study import Study
+from hushfed.task.validation import Document
 
+PIECES = 48
 _SCORE_REACH = 30
 _SHORT_FOLLOW_UP = 3  # expected events
 
@@ -37,32 +41,55 @@ class Rows:
     usable: NDArray[np.bool_] | bool = True
 
 
+class Pieces(Document):
+    """Follow-up, from 0 to 1, cut at `edges`.
+
+    Each piece has a first guess at its share of the hazard, and a place from −1 to 1.
+    """
+
+    edges: Annotated[tuple[Annotated[float, Field(ge=0, le=1)], ...], Field(max_length=PIECES + 1)]
+    masses: tuple[Annotated[float, Field(ge=1e-9, le=1)], ...]
+    places: tuple[Annotated[float, Field(ge=-1, le=1)], ...]
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if not len(self.edges) - 1 == len(self.masses) == len(self.places) > 0:
+            raise ValueError("each piece needs two edges, a mass and a place")
+        if self.edges[0] or min(np.diff(self.edges)) < 1e-12:
+            raise ValueError("the edges must rise from 0")
+        return self
+
+    def up_to(self, times: Floats, masses: Sequence[float] | Floats) -> Floats:
+        """The hazard so far at each time."""
+        return np.asarray(np.interp(times, self.edges, np.append(0, np.cumsum(masses))))
+
+
 @dataclass(frozen=True)
 class Baseline:
-    """A baseline hazard: constant between `edges`, and its logarithm a polynomial along them.
+    """A baseline hazard: the pieces' masses, times the exponential of a polynomial along them.
 
     A row is followed until the last edge, or until it has had `longest` expected events. That
     depends on no outcome, so like any such censoring it brings no bias, and it bounds the residual.
     """
 
-    edges: Floats
+    pieces: Pieces
     shape: Floats
     longest: float
     basis: Floats = field(init=False)
     cumulative: Floats = field(init=False)
 
     def __post_init__(self) -> None:
-        pieces, degrees = len(self.edges) - 1, np.arange(1, len(self.shape) + 1)
-        middles = (2 * np.arange(pieces) + 1) / pieces - 1
-        basis = legvander(middles, len(self.shape))[:, 1:] * 0.65 * np.sqrt(2 * degrees + 1)
-        hazards = np.diff(self.edges) / self.edges[-1] * risk_of(basis @ self.shape)
+        sizes = 0.65 * np.sqrt(2 * np.arange(1, len(self.shape) + 1) + 1)
+        basis = tame(legvander(self.pieces.places, len(self.shape))[:, 1:] * sizes)
+        hazards = self.pieces.masses * risk_of(basis @ self.shape)
         vars(self).update(basis=basis, cumulative=np.append(0, hazards.cumsum()))
 
     def follow(self, risk: Floats, event: Floats, time: Floats) -> tuple[Floats, Floats, Floats]:
         """A column for each piece: events, expected events, and those if followed to the end."""
-        edges, cumulative = self.edges, self.cumulative
+        edges, cumulative = np.array(self.pieces.edges), self.cumulative
         piece = edges_below(edges[1:-1], time)
         along = tame((time - edges[piece]) / np.diff(edges)[piece], 1)
+        along += (time == 0) / 2  # those who leave at once were at risk for a while, on average
         reached = risk * (cumulative[piece] + along * np.diff(cumulative)[piece])
         counted = event * (reached <= self.longest) * (time <= edges[-1])
         whole = np.minimum(risk[:, None] * cumulative, self.longest)
@@ -135,7 +162,7 @@ class Poisson(Family):
 
 
 class Hazard(Family):
-    """`mean` is the chance of the event by the baseline's last edge."""
+    """`mean` is the chance of the event by the horizon."""
 
     name, effect, log_link = "hazard", "hazard ratio", True
 

@@ -68,10 +68,7 @@ def coefficients(
     known = unclear.sum(axis=1) < _MOST_UNCLEAR * along.sum(axis=1)
     known[1:] &= Z * np.sqrt(sampling + noise)[1:] * spreads[:-1] / spreads[-1] < _WIDEST
 
-    # Each term's mean among the rows, as weighted by their curvature.
-    curvature = found.curvature.total[0, : len(turn)]
-    means = np.linalg.solve(turn.T, curvature / max(curvature[0], found.curvature.deviation))[1:]
-    means = means * spreads[:-1] + centres[:-1]
+    means = term_means(found, turn, scaling)
     rows = []
     for n, name in enumerate(names):
         if not known[n]:
@@ -95,6 +92,13 @@ def coefficients(
             )
         )
     return rows
+
+
+def term_means(found: Pooled, turn: Floats, scaling: Scaling) -> Floats:
+    """Each term's mean among the rows, as weighted by their curvature."""
+    curvature = found.curvature.total[0, : len(turn)]
+    means = np.linalg.solve(turn.T, curvature / max(curvature[0], found.curvature.deviation))[1:]
+    return np.asarray(means * scaling.spreads[:-1] + scaling.centres[:-1])
 
 
 def _stretched(shift: float, shares: Floats, chances: Floats) -> list[float]:

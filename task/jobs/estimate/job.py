@@ -8,11 +8,11 @@ import numpy as np
 from hushfed.task.data.declare import Needs
 from hushfed.task.errors import InputError
 from hushfed.task.jobs.estimate.design import INTERCEPT, Design
-from hushfed.task.jobs.estimate.families import family_of
+from hushfed.task.jobs.estimate.families import PIECES, Pieces, family_of
 from hushfed.task.jobs.estimate.learner import EstimateLearner
 from hushfed.task.jobs.estimate.newton import ROUNDS
 from hushfed.task.jobs.estimate.result import Regression, RegressionFacts
-from hushfed.task.jobs.estimate.sums import FITTING, MAX_DEGREE, PIECES, FittingQuery, NewtonSums
+from hushfed.task.jobs.estimate.sums import FITTING, MAX_DEGREE, FittingQuery, NewtonSums
 from hushfed.task.jobs.job import Job, Outlook, Question, Stage
 from hushfed.task.jobs.result import Arrays
 from hushfed.task.jobs.screening.stage import screened_encoding_stages, screened_encoding_trials
@@ -56,6 +56,7 @@ class EstimateJob(Job):
 
     def trials(self) -> dict[str, Question]:
         terms, timed = self._terms, bool(self.study.time)
+        edges = tuple(np.linspace(0, 1, PIECES + 1))
         query = FittingQuery(
             centres=(0,) * terms,
             spreads=(1,) * terms,
@@ -63,7 +64,7 @@ class EstimateJob(Job):
             clip=1,
             curvature=1,
             shares=(1, 1, 1, 1, 1),
-            edges=tuple(np.linspace(0, 1, PIECES + 1)) * timed,
+            pieces=Pieces(edges=edges, masses=edges[1:], places=edges[1:]) if timed else None,
             degree=MAX_DEGREE * timed,
         )
         parameters = np.append(np.zeros(terms + query.degree), np.eye(terms))

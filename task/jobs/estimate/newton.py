@@ -6,15 +6,15 @@ weights, so that they can be pooled.
 """
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
 from hushfed.dp.mechanisms.noise import Noised, average
 from hushfed.task.jobs.estimate.families import Baseline, Family
 from hushfed.task.jobs.estimate.pooling import Pooled, View, pooled
-from hushfed.task.jobs.estimate.sums import MAX_DEGREE, FittingQuery, NewtonSums, Scaling, Sums
-from hushfed.task.jobs.estimate.tails import clip_factor, clipped_off
+from hushfed.task.jobs.estimate.start import Start
+from hushfed.task.jobs.estimate.sums import MAX_DEGREE, FittingQuery, NewtonSums, Sums
+from hushfed.task.jobs.estimate.tails import Clip
 from hushfed.task.jobs.job import Question
 from hushfed.task.model import Floats
 from hushfed.task.study import Study
@@ -33,23 +33,8 @@ _LONGEST_MOVE = 1.0  # of a coefficient in one round, per spread of its term
 _CURVATURE_NOISE = 0.015  # a bound that adds about twice this share of error costs nothing
 _MOST_BLUR = 0.35  # the size of the curvature's noise, over its own, that needs no larger share
 _LEAST_SIZES = {True: (0.6, 0.7), False: (0.75, 1.3)}  # of the reach, and of the curvature
-_MUCH_LOWER = 3.0  # a later round lowers the clip only by this much, as pooling then starts anew
+_LAST_NEW_START = 8  # the last round after which a clip that proves too low is raised
 _FIRST_ROUNDS, _SHORT_STEP = (2, 5), 0.35  # the fewest and the most; and a typical change of score
-
-
-@dataclass(frozen=True)
-class Start:
-    """What the survey and the scales tell. `score` fits the outcome's mean, of about `rows` rows.
-
-    `noise` is each round's, and `edges` are a baseline's.
-    """
-
-    scaling: Scaling
-    score: float
-    mean: float
-    rows: float
-    noise: float
-    edges: tuple[float, ...] = ()
 
 
 class Newton:
@@ -60,17 +45,17 @@ class Newton:
         self._terms = terms = len(start.scaling.centres)
         self._counts: list[Noised] = []
         self.views: list[View] = []
-        self.turn, self._lengths = np.eye(terms), list[Noised]()
-        self._settled = False
+        self.turn, self._settled = np.eye(terms), False
         later = (ROUNDS - _FIRST_ROUNDS[0]) * _SHARES[family.bounded, False][1]
         self._noise = start.noise / math.sqrt(later)  # in the pooled gradient, in clips
         events = start.rows * start.mean / self._noise
-        self._degree = int(np.clip(math.log2(events + 1) - 5, 2, MAX_DEGREE)) * bool(start.edges)
+        self._degree = int(np.clip(math.log2(events + 1) - 5, 2, MAX_DEGREE)) * bool(start.pieces)
         self.coefficients = np.zeros(terms + self._degree)
         self.coefficients[0] = start.score
         self._longest = float(np.clip(2 * (start.rows / (750 * self._noise)) ** (1 / 3), 1.5, 100))
-        self._weigh()
-        self._clip = self._reach if family.bounded else self._allowed(6 * math.sqrt(terms))
+        self._weigh(math.inf)
+        size = math.sqrt(terms)
+        self._tail = Clip(6 * size, start.furthest * size, self._noise)
 
     @property
     def count(self) -> Noised:
@@ -82,12 +67,15 @@ class Newton:
     @property
     def bias(self) -> float:
         """The most that clipping clearly took from the gradient, or infinity."""
-        if self._family.bounded or not self.views:
+        if self._family.bounded:
             return 0.0
-        return self._clip * clipped_off(self._pooled_lengths())
+        if self._start.rest_unseen and not self._tail.saw_a_group:
+            return math.inf
+        return self._tail.bias(self._pooled_lengths())
 
     def baseline(self, coefficients: Floats) -> Baseline:
-        return Baseline(np.array(self._start.edges), coefficients[self._terms :], self._longest)
+        assert self._start.pieces
+        return Baseline(self._start.pieces, coefficients[self._terms :], self._longest)
 
     def pooled(self) -> Pooled:
         curved, resampled = bool(self._family.effect), bool(self._study.unit)
@@ -100,7 +88,7 @@ class Newton:
             clip=self._clip,
             curvature=self._curvature,
             shares=self._later_shares if self._settled else _SHARES[self._family.bounded, True],
-            edges=self._start.edges,
+            pieces=self._start.pieces,
             degree=self._degree,
             longest=self._longest,
         )
@@ -117,35 +105,40 @@ class Newton:
             return
         self.views.append(view)
         self._move(self.pooled())
-        if not self._family.bounded and len(self._counts) <= ROUNDS - _FIRST_ROUNDS[0]:
-            factor = clip_factor(self._pooled_lengths(), self._rows, self._noise)
-            clip = self._allowed(factor * self._clip)
-            too_high = len(self.views) == 1 and clip < self._clip / _MUCH_LOWER
-            if too_high or (self.bias > self._noise * self._clip and clip > self._clip):
-                self._clip, self.views = clip, []
+        if self._family.bounded or len(self._counts) > _LAST_NEW_START:
+            return
+        if self._tail.bias(lengths := self._pooled_lengths()) > self._noise * self._clip:
+            self._tail.update(lengths, self._rows, near=True, least=self._least_clip)
+            self.views, self._settled = [], not self._tail.chasing
 
     def _approach(self, view: View) -> None:
-        """One of the first rounds. They end once a step is short, or mostly noise."""
-        found, done, bounded = (
-            Pooled([view], np.ones(1), self._terms),
-            len(self._counts),
-            self._family.bounded,
-        )
+        """One of the first rounds. They end once the step is short and the clip steady."""
+        found, done = Pooled([view], np.ones(1), self._terms), len(self._counts)
+        information = max(found.curvature.total[0, 0], 3 * found.curvature.deviation)
         gain = np.square(found.moves) @ found.strengths
         by_noise = (found.gradient.deviation**2 / found.strengths).sum()
-        short = (
-            not self._family.effect
-            or gain - 2 * by_noise < _SHORT_STEP**2 * found.curvature.total[0, 0]
-        )
+        near = gain - 2 * by_noise < _SHORT_STEP**2 * information
         self._move(found)
         self._turn(view.sums)
-        self._weigh()
-        factor = 1 if bounded else clip_factor(view.sums.lengths, self._rows, self._noise)
-        if steady := 1 / 3 < factor < 3:
-            factor = math.sqrt(factor) if done > 1 else factor  # the last round's is as good
-        self._clip = self._reach if bounded else self._allowed(factor * self._clip)
+        self._weigh(information)
         fewest, most = _FIRST_ROUNDS
-        self._settled = done >= most or (short and steady and done >= fewest + (not bounded))
+        if not self._family.bounded:
+            near = done > 1 and (near or done >= most or not self._family.effect)
+            change = self._tail.update(
+                view.sums.lengths, self._rows, near=near, least=self._least_clip
+            )
+            near, fewest = near and 1 / 3 < change < 3, fewest + 1
+            most = _LAST_NEW_START + 1 if self._tail.chasing else most
+        self._settled = done >= most or (near and done >= fewest)
+
+    @property
+    def _clip(self) -> float:
+        return self._reach if self._family.bounded else self._tail.value
+
+    @property
+    def _least_clip(self) -> float:
+        """A count's is its weights' reach, since a rare event would not show in time."""
+        return self._reach * self._family.log_link
 
     @property
     def _rows(self) -> float:
@@ -156,16 +149,15 @@ class Newton:
     def _pooled_lengths(self) -> Noised:
         return average([view.sums.lengths for view in self.views])
 
-    def _allowed(self, clip: float) -> float:
-        """A count's clip is never below its weights' reach: a rare event would not show in time."""
-        return float(np.clip(max(clip, self._reach * self._family.log_link), 1e-9, 1e15))
+    def _weigh(self, seen: float) -> None:
+        """Tighter bounds mean less noise, and more rows whose weights waste some of their worth.
 
-    def _weigh(self) -> None:
-        """Tighter bounds mean less noise, and more rows whose weights waste some of their worth."""
+        `seen` is the intercept's curvature in the last round.
+        """
         score, outcome = self.coefficients[:1], np.zeros(1)
-        if self._family.log_link and not self._start.edges:  # a step may have overshot
+        if self._family.log_link and not self._start.pieces:  # a step may have overshot
             score = score.clip(*np.log([self._start.mean, 3 * self._start.mean]))
-        if self._start.edges:
+        if self._start.pieces:
             most = min(
                 math.exp(score.clip(-30, 30)[0]) * self.baseline(self.coefficients).cumulative[-1],
                 self._longest,
@@ -173,7 +165,8 @@ class Newton:
             outcome = self.baseline(self.coefficients).summed(outcome, outcome, np.array([most]))
         row, width = self._family.rows(score, outcome, np.ones(1)), self._terms + bool(self._degree)
         worst, steepest = float(row.worst[0]), max(float(row.steepest[0]), 1e-6)
-        information = self._rows * (self._start.mean if self._start.edges else steepest)
+        information = self._rows * (self._start.mean if self._start.pieces else steepest)
+        information = min(information, 1.5 * seen)
         noise = (self._noise * worst) ** 2 * width / information  # over the sampling's variance
         size = min(0.69 * (0.45 / noise) ** (1 / 3), 1e3)
         # Where the model does not fit, weights change the answer. So they are kept as mild as the

@@ -24,6 +24,7 @@ _UNKNOWN = "the data cannot tell"
 class RegressionFacts(Document):
     coefficients: tuple[Coefficient, ...]
     scaling: Scaling
+    horizon: float | None = None  # the follow-up time that a hazard predicts for
     rows: tuple[int, int, int]  # that were used, and the ends of its interval
     incomplete: bool = False  # over a tenth of the rows miss some value
     cut_short: bool = False  # the outcome's tail was too long to bound the bias
@@ -58,8 +59,17 @@ class Regression(JobResult):
 
     def summary(self) -> dict[str, Any]:
         rows = dict(zip(("value", "low", "high"), self._facts.rows, strict=True))
-        horizon = {"horizon": self._facts.scaling.follow_up} if self._study.time else {}
+        horizon = {"horizon": self._facts.horizon} if self._facts.horizon else {}
         return {"family": self._family.name, "rows_used": rows} | horizon
+
+    @property
+    def about_predictions(self) -> str:
+        horizon = self._facts.horizon
+        return (
+            f"Its predictions are the chance of the event by {self._study.time} = {horizon:g}."
+            if horizon
+            else ""
+        )
 
     def inputs(self, study: Study) -> Study:
         """A hazard's predictions are for one horizon, so new rows need no follow-up time."""
@@ -87,7 +97,7 @@ class Regression(JobResult):
         unknown = [row.term for row in facts.coefficients if None in (row.low, row.high)]
         if facts.cut_short:
             found["long_tail"] = (
-                f"Some values of {self._study.label} lie too far from the rest to bound their "
+                f"Some values of {self._study.label} may lie too far from the rest to bound their "
                 "effect, so no coefficient is given. Declare a label_range, or use its logarithm."
             )
         elif unknown:
@@ -109,6 +119,7 @@ class Regression(JobResult):
         used, low, high = self._facts.rows
         first = "; ".join(f"{n} = {(c.categories or [''])[0]}" for n, c in study.categories.items())
         rows = f"It used about {used:,} rows ({low:,} to {high:,}) that miss no value."
+        rows = f"{rows} {self.about_predictions}".strip()
         return Display(
             action=f"Fitted a {self._family.name} regression",
             title=f"{(effect or 'coefficient').capitalize()}s for {outcome}",

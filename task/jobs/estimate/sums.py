@@ -6,23 +6,23 @@ weight that depends only on its columns, under which no outcome needs clipping (
 
 import math
 from dataclasses import dataclass
-from typing import Annotated, ClassVar, Self
+from typing import Annotated, ClassVar
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from hushfed.dp.mechanisms.noise import Noised
 from hushfed.task.data.records import Records
 from hushfed.task.data.steady import edges_below
 from hushfed.task.data.sums import Statistic
 from hushfed.task.jobs.estimate.design import Design, tame
-from hushfed.task.jobs.estimate.families import Baseline, Family, risk_of
+from hushfed.task.jobs.estimate.families import PIECES, Baseline, Family, Pieces, risk_of
 from hushfed.task.jobs.job import Query
 from hushfed.task.model import Floats, Vector
 from hushfed.task.study import Study
 
 FITTING = "fitting"
-MAX_DEGREE, PIECES = 6, 48  # of a baseline hazard
+MAX_DEGREE = 6  # of a baseline hazard
 LENGTH_EDGES: Floats = np.exp2(np.arange(-6, 3))  # of the gradients' lengths, over the clip
 _LARGEST = 1e6
 
@@ -47,7 +47,7 @@ class FittingQuery(Scaling):
         reach: Weights keep a row's worst gradient within it.
         clip, curvature: The bounds on one row's gradient and curvature.
         shares: Of the round's budget, for each part of `Sums` in turn.
-        edges, degree, longest: Of a `Baseline`, in units of `follow_up`.
+        pieces, degree, longest: Of a `Baseline`, in units of `follow_up`.
     """
 
     VARYING: ClassVar[set[str]] = {"reach", "clip", "curvature", "shares", "longest"}
@@ -56,19 +56,9 @@ class FittingQuery(Scaling):
     clip: Size
     curvature: Size
     shares: tuple[Share, Share, Share, Share, Share]
-    edges: Annotated[
-        tuple[Annotated[float, Field(ge=0, le=1)], ...], Field(max_length=PIECES + 1)
-    ] = ()
+    pieces: Pieces | None = None
     degree: Annotated[int, Field(ge=0, le=MAX_DEGREE)] = 0
     longest: Annotated[float, Field(ge=0.1, le=100)] = 1
-
-    @model_validator(mode="after")
-    def _rising(self) -> Self:
-        if self.edges and not (
-            self.edges[0] == 0 < self.edges[-1] and min(np.diff(self.edges)) > 1e-12
-        ):
-            raise ValueError("the edges must rise from 0")
-        return self
 
 
 @dataclass(frozen=True)
@@ -99,15 +89,11 @@ class NewtonSums(Statistic):
         fits = parameters is not None and len(parameters) == width + terms**2
         if not (fits and len(query.centres) == len(query.spreads) == terms):
             raise ValueError("the query does not fit the study's terms")
-        if bool(query.edges) != bool(study.time) or (query.degree and not study.time):
+        if bool(query.pieces) != bool(study.time) or (query.degree and not study.time):
             raise ValueError("a baseline is for a hazard, and a hazard needs one")
         given = tame(np.asarray(parameters, np.float64), _LARGEST)
         self._coefficients, self._turn = given[:terms], given[width:].reshape(terms, terms)
-        self._baseline = (
-            Baseline(np.array(query.edges), given[terms:width], query.longest)
-            if study.time
-            else None
-        )
+        self._baseline = query.pieces and Baseline(query.pieces, given[terms:width], query.longest)
         # With √2 off the diagonal, half of a symmetric matrix is as long as all of it.
         self._half = np.triu_indices(width)
         self._stretch = np.where(self._half[0] == self._half[1], 1, math.sqrt(2))
@@ -118,7 +104,7 @@ class NewtonSums(Statistic):
         self._scales = np.sqrt(np.array(query.shares) / sum(query.shares)) / bounds
 
     def batch_rows(self, like: Records) -> int:
-        return 2**18 // (self._width + len(self._query.edges) + int(like.numbers.shape[1]))
+        return 2**18 // (self._width + PIECES * bool(self._baseline) + int(like.numbers.shape[1]))
 
     def total(self, sample: Records) -> Floats:
         step = self.batch_rows(sample)

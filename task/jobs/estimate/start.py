@@ -1,0 +1,139 @@
+"""Where the rounds start from: what the survey and the scales tell of the terms and the outcome."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from hushfed.task.encoding.fitting import EncodingFit
+from hushfed.task.encoding.knots import Distribution
+from hushfed.task.encoding.survey import LABEL
+from hushfed.task.errors import InputError
+from hushfed.task.jobs.estimate.design import Design, Regressor
+from hushfed.task.jobs.estimate.families import PIECES, Family, Pieces
+from hushfed.task.jobs.estimate.sums import Scaling
+from hushfed.task.model import Floats
+from hushfed.task.study import Study
+
+_GRID = 2000
+
+
+@dataclass(frozen=True)
+class Start:
+    """`score` fits the outcome's `mean`, of about `rows` rows. `noise` is each round's.
+
+    Attributes:
+        flags: For each term, whether it is only ever 0 or 1.
+        furthest: If most outcomes are one value, how far off the rest may be, in its spreads.
+        rest_unseen: Whether the noise hid all of that rest, so that `furthest` is a guess.
+        pieces, horizon: A hazard's pieces of follow-up, and the time that it predicts for.
+    """
+
+    scaling: Scaling
+    score: float
+    mean: float
+    rows: float
+    noise: float
+    flags: tuple[bool, ...]
+    furthest: float = 0
+    rest_unseen: bool = False
+    pieces: Pieces | None = None
+    horizon: float | None = None
+
+
+def start_of(study: Study, family: Family, fit: EncodingFit, noise: float) -> Start:
+    def learned(position: int) -> Distribution:
+        if position not in fit.distributions:
+            named = position != LABEL and f"a range for {list(study.numbers)[position]}"
+            raise InputError(
+                f"too few records to learn the scales privately at ε = {study.epsilon:g}. Declare "
+                f"{named or 'label_range'} in a study (`hushfed init` writes one), and run again"
+            )
+        return fit.distributions[position]
+
+    def scale(term: Regressor) -> tuple[float, float]:
+        if term.level is None:
+            return _scale(learned(term.position))
+        share = 1 / len(study.columns[term.column].categories or ())
+        return share, math.sqrt(share * (1 - share))
+
+    design, label, follow_up = Design(study), (0.0, 1.0), 1.0
+    furthest, pieces, horizon = 0.0, None, None
+    times = None if design.follow_up is None else learned(design.follow_up)
+    if study.classes:
+        mean = float(fit.class_shares[1])
+        score = math.log(mean / fit.class_shares[0])
+    elif family.log_link:
+        mean = max(float(learned(LABEL).quantiles().mean()), 0.01)
+        score, follow_up = math.log(mean), float(times.quantiles().clip(0).mean()) if times else 1
+    else:
+        label, mean, score = _scale(outcome := learned(LABEL)), 1, 0
+        if _is_mostly_one_value(outcome):
+            furthest = float(np.abs(np.subtract(outcome.ends, label[0])).max()) / label[1]
+    if study.time and times:
+        follow_up, late = times.quantiles(np.array([1 - min(noise / fit.count, 0.05), 0.9]))
+        if not late > 0:
+            raise InputError(f"{study.time!r} must hold follow-up times, which are above zero")
+        each = (times.quantiles((np.arange(_GRID) + 0.5) / _GRID) / follow_up).clip(0, 1)
+        pieces, horizon = _pieces(each, mean), _round_below(late)
+        score = math.log(mean / max(float(pieces.up_to(each, pieces.masses).mean()), 1e-3))
+    centres, spreads = zip(*map(scale, design.terms), label, strict=True)
+    return Start(
+        Scaling(
+            centres=centres,
+            spreads=spreads,
+            follow_up=follow_up or 1,
+            rows_per_unit=fit.rows_per_unit,
+        ),
+        score,
+        mean,
+        fit.count,
+        noise,
+        tuple(t.level is not None or learned(t.position).ends == (0, 1) for t in design.terms),
+        furthest,
+        bool(furthest) and LABEL in fit.only_zero_seen,
+        pieces,
+        horizon,
+    )
+
+
+def _is_mostly_one_value(found: Distribution) -> bool:
+    low, high = found.quantiles(np.array([0.2, 0.8]))
+    return bool(high - low < 0.01 * (found.ends[1] - found.ends[0]) and low <= 0 <= high)
+
+
+def _scale(found: Distribution) -> tuple[float, float]:
+    """A rare flag's own spread is mostly noise, and a step of one spread would be huge."""
+    centre, spread = found.centre_and_spread()
+    return centre, 0.5 if found.ends == (0, 1) and not 0 < np.median(
+        found.quantiles()
+    ) < 1 else spread
+
+
+def _pieces(times: Floats, events: float) -> Pieces:
+    """Shorter pieces early on, and where many people's follow-up ends.
+
+    The coefficients are right as long as a polynomial along the pieces can follow who is still at
+    risk, which changes where the events are. The more of the `times` are `events`, the better
+    those times tell where that is.
+    """
+    early = float(np.clip(np.quantile(times, 0.1), 1e-4, 1 / 30))
+    grid = np.union1d(np.geomspace(early, 1 + early, _GRID)[1:-1] - early, [0, 1e-9, 1])
+    ended = times.searchsorted(grid) / len(times)
+    trust = min(events * events * 2, 0.85)
+    along = 0.6 * np.log1p(grid / early) / math.log1p(1 / early) + 0.4 * grid
+    along += trust * (ended / max(ended[-1], 1e-9) - along)
+    risk = -np.log1p(-0.98 * ended)
+    risk = grid + trust * (risk / max(risk[-1], 1e-9) - grid)
+    chosen = along.searchsorted(np.linspace(0, along[-1], PIECES)).clip(0, len(grid) - 1)
+    edges = np.unique([0, *chosen, len(grid) - 1])
+    return Pieces(
+        edges=tuple(grid[edges]),
+        masses=tuple(np.diff(risk[edges]).clip(1e-9, 1)),
+        places=tuple((along[edges][:-1] + along[edges][1:] - 1).clip(-1, 1)),
+    )
+
+
+def _round_below(value: float) -> float:
+    power = 10.0 ** math.floor(math.log10(value))
+    return power * max(factor for factor in (1, 2, 5) if factor * power <= value * (1 + 1e-9))
