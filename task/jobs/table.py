@@ -1,6 +1,7 @@
 """The jobs, by name. A site runs only those in its own table, so no code ever crosses."""
 
 from hushfed.task.errors import InputError
+from hushfed.task.jobs.describe.job import DescribeJob
 from hushfed.task.jobs.estimate.job import EstimateJob
 from hushfed.task.jobs.job import Job
 from hushfed.task.jobs.train.job import TrainJob
@@ -9,6 +10,7 @@ from hushfed.task.study import Study
 
 JOBS: dict[str, type[Job]] = {
     "train": TrainJob,
+    "describe": DescribeJob,
     "estimate": EstimateJob,
 }
 

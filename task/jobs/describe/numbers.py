@@ -1,0 +1,127 @@
+"""A number's quartiles, mean and deviation in one group."""
+
+import math
+
+import numpy as np
+from scipy.optimize import isotonic_regression
+
+from hushfed.dp.mechanisms.noise import Noised
+from hushfed.task.jobs.describe.cells import CLEAR, Cells, Estimate, Z
+from hushfed.task.jobs.describe.outline import Outline, Tail
+from hushfed.task.jobs.describe.sums import BEND, SLOPE
+from hushfed.task.model import Floats
+
+QUARTILES = {"q1": 0.25, "median": 0.5, "q3": 0.75}
+# How far a mean or a variance from the cells alone may be off, over the deviation or the variance.
+_CELLS_ERROR = 0.04, 0.15
+
+
+def quartiles(cells: Cells, edges: Floats, outline: Outline) -> dict[str, Estimate]:
+    """An interval runs between the edges that the quartile is clearly above and clearly not above
+    (Woodruff, 1952), so it holds however the values lie within a cell."""
+    if not cells.is_clear(cells.known):
+        return dict.fromkeys(QUARTILES, Estimate())
+    below, least, most = cells.shares(np.tri(len(edges), len(edges) + 2), cells.known).T
+    below = isotonic_regression(below).x + 1e-12 * np.arange(len(edges))
+    found = {}
+    for name, share in QUARTILES.items():
+        value = np.interp(share, below, edges)
+        low = edges[(most < share) & (edges <= value)].max(initial=-math.inf)
+        high = edges[(least > share) & (edges >= value)].min(initial=math.inf)
+        figures = np.array([value if below[0] < share < below[-1] else math.nan, low, high])
+        if outline.whole:
+            figures = np.array([np.ceil(figures[0]), low + 1, high])
+        found[name] = Estimate.of(*np.where(np.abs(figures) < 1e-90, 0, figures))
+    return found
+
+
+def flag_moments(ones: Estimate, cells: Cells, *, sure: bool) -> dict[str, Estimate]:
+    """From the share of ones. Unless it is `sure` to be a flag, its rare values may be anything."""
+    value, low, high = ones
+    if value is None or low is None or high is None:
+        return {"mean": Estimate(), "sd": Estimate()}
+    sds = [math.sqrt(p * (1 - p)) for p in (value, low, high, min(max(0.5, low), high))]
+    if not (sure or math.sqrt(cells.variance) * CLEAR < 1):
+        return {"mean": Estimate(None, low), "sd": Estimate(None, min(sds))}
+    return {"mean": ones, "sd": Estimate(sds[0], min(sds), max(sds))}
+
+
+def moments(cells: Cells, sums: Noised, edges: Floats, outline: Outline) -> dict[str, Estimate]:
+    """The intervals come from the clipped sums, and are widened by what clipping may have cut.
+
+    All is worked out for the value scaled to [-1, 1].
+    """
+    if not cells.is_clear(cells.known):
+        return {"mean": Estimate(), "sd": Estimate()}
+    centre, reach = (edges[0] + edges[-1]) / 2, (edges[-1] - edges[0]) / 2
+    rows, doubt = cells.known @ cells.counts, cells.covariance(cells.known, cells.known)
+    mean, bent = sums.total / [SLOPE * rows, rows]
+    mean = min(max(mean, -1), 1)
+    per_row = 1 / (rows**2 - Z**2 * doubt)  # as in Fieller's interval, for a count that is noisy
+    mean_noise = (sums.deviation**2 / SLOPE**2 + mean**2 * doubt) * per_row
+    variance = (1 - bent) / BEND - mean**2
+    slopes = np.array([2 * mean / SLOPE, 1 / BEND, bent / BEND + 2 * mean**2])
+    variance_noise = slopes**2 @ [sums.deviation**2, sums.deviation**2, doubt] * per_row
+    variance_noise += 2 * mean_noise**2
+
+    points = (outline.points - centre) / reach
+    by_cells = _from_cells(cells, (edges - centre) / reach, points)
+    gaps = np.square(points - points.mean())
+    excess = max(gaps.var() / max(gaps.mean() ** 2, 1e-24), 2)  # kurtosis - 1
+    plain = max(variance, by_cells[1][0], 0)
+    mean_margin = Z * math.sqrt(mean_noise + plain / rows) + 2 * cells.unseen * math.sqrt(plain)
+    variance_margin = Z * math.sqrt(variance_noise + excess * plain**2 / rows)
+    variance_margin += 2 * cells.unseen * plain
+    means = np.array([mean - mean_margin, mean + mean_margin])
+    variances = np.array([variance - variance_margin, max(variance, 0) + variance_margin]).clip(0)
+    for side, sign in enumerate((-1, 1)):
+        tail = _tail_in_group(outline.tail(side), cells, side)
+        means[side] += sign * tail.share * tail.mean / reach
+        far = tail.square / reach**2 + 2 * (1.001 - sign * mean) * tail.mean / reach
+        variances[1] += tail.share * far
+
+    mean = _blended((mean, mean_noise), by_cells[0], means)
+    variance = _blended((variance, variance_noise), by_cells[1], variances)
+    # Far values that have no bound may be most of a figure, and a zero would claim too much.
+    bounded = np.isfinite(means).all()
+    sd = math.sqrt(variance) if bounded and variance > 0 else math.nan
+    return {
+        "mean": Estimate.of(*centre + reach * np.array([mean if bounded else math.nan, *means])),
+        "sd": Estimate.of(*reach * np.array([sd, *np.sqrt(variances)])),
+    }
+
+
+def _tail_in_group(tail: Tail, cells: Cells, side: int) -> Tail:
+    """Everyone's tail, unless the group's own count beyond that end says otherwise."""
+    beyond, deviation = cells.counts[-2 if side else 0], math.sqrt(cells.variance)
+    rows = cells.known @ cells.counts
+    if beyond > max(2 * tail.share * rows + (CLEAR + 0.5) * deviation, 0.5):
+        return Tail(beyond / rows, math.inf, math.inf)
+    most = max(beyond, 0) + Z * deviation
+    if most < 0.9 or not tail.share:
+        return Tail()
+    return Tail(min(tail.share, most / rows), tail.mean, tail.square)
+
+
+def _from_cells(cells: Cells, edges: Floats, points: Floats) -> list[tuple[float, float]]:
+    """A mean and a variance, each with its squared error, if cells are filled as everyone's are."""
+    middles = (edges[1:] + edges[:-1]) / 2
+    values = np.append(points, middles).clip(edges[0], edges[-1])
+    weights = np.append(np.ones(len(points)), np.full(len(middles), 1e-6))
+    places = edges[1:-1].searchsorted(values)
+    inner = cells.counts[1:-2]
+    rows, found = max(inner.sum(), math.sqrt(cells.variance)), list[tuple[float, float]]()
+    for power, error in enumerate(_CELLS_ERROR, 1):
+        terms = (values - (found[0][0] if found else 0)) ** power
+        each = np.bincount(places, weights * terms, len(inner))
+        each /= np.bincount(places, weights, len(inner)).clip(1e-9)
+        figure = each @ inner / rows
+        noise = cells.variance * np.square(each - figure).sum() / rows**2
+        found.append((figure, noise + (error * points.std() ** power) ** 2))
+    return found
+
+
+def _blended(one: tuple[float, float], other: tuple[float, float], ends: Floats) -> float:
+    """Two estimates, weighted by their squared errors."""
+    value = (one[0] * other[1] + other[0] * one[1]) / (one[1] + other[1])
+    return float(min(max(value, ends[0]), ends[1]))

@@ -1,0 +1,172 @@
+"""A number's outline for everyone: where to count it, where to clip it, and what that leaves out."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import exprel
+
+from hushfed.dp.mechanisms.noise import Noised
+from hushfed.task.encoding.knots import Distribution
+from hushfed.task.encoding.ranges import ANCHOR, ANYWHERE, NEIGHBOUR
+from hushfed.task.jobs.describe.sums import FRACTION_WEIGHT, LARGEST, TINY
+from hushfed.task.model import Floats
+
+# Beyond the bulk, edges lie at these multiples of its reach from the median.
+_LADDER = np.array([1, 1.2, 1.45, 1.75, 2.2, 3, 4, 6, 9, 14, *(24 * 3.0 ** np.arange(12))])
+_ZERO, _ONE = (-TINY, 0.0), (1 - 2.0**-53, 1.0)  # the edges of cells that hold one value
+ROW_EDGES = tuple(np.unique(np.append(0, np.floor(1.5 ** np.arange(34)))).tolist())
+_MOST_CELLS = 190
+_SHAPES = np.linspace(-3, 3, 240)
+_HEAVIER = 0.15  # a tail is taken to be this much heavier than it looks
+
+
+def cell_count(rows: float, deviation: float, each: float) -> int:
+    """As many cells as can have `each` deviations of the noise."""
+    return int(np.clip(rows / (each * deviation), 4, _MOST_CELLS))
+
+
+def outline_edges(found: Distribution, units: float, deviation: float) -> tuple[float, ...]:
+    tail = _tail_share(units, deviation)
+    even = np.linspace(tail, 1 - tail, cell_count(units, deviation, 7) + 1)
+    bulk = found.quantiles(np.sort([*even, 3 * tail, 1 - 3 * tail]))
+    middle = float(np.median(bulk))
+    least = (bulk[-1] - bulk[0]) / 8 or (found.ends[1] - found.ends[0]) / 100
+    below, above = max(middle - bulk[0], least), max(bulk[-1] - middle, least)
+    edges = _rounded(
+        np.concatenate([middle - below * _LADDER[1:], bulk, middle + above * _LADDER[1:]])
+    )
+    ones = _ONE if bulk[0] > -1 and bulk[-1] < 4 else ()
+    return tuple(np.unique([*edges, *_ZERO, *ones]).tolist())
+
+
+@dataclass(frozen=True)
+class Tail:
+    """What may lie beyond one end.
+
+    Attributes:
+        share: The share of values there.
+        mean, square: Their mean distance from the end, and its mean square. Either may be infinite.
+    """
+
+    share: float = 0
+    mean: float = 0
+    square: float = 0
+
+
+class Outline:
+    """What a number's part of the noised `Outlines` shows. `limits` is any declared range.
+
+    Attributes:
+        seen: Whether anything stands out from the noise. If not, nothing else here holds.
+        whole: Whether its values seem to be whole numbers.
+        flag: Whether they seem to be 0 or 1.
+        ends: Where to clip it. The lower one is just below the values.
+    """
+
+    def __init__(
+        self, edges: tuple[float, ...], release: Noised, limits: tuple[float, float] | None
+    ) -> None:
+        self._deviation = deviation = max(release.deviation, 0.05)
+        cuts, counts, fractions = np.array(edges), release.total[1:-3], release.total[-1]
+        self.whole = bool(fractions < 3 * deviation < FRACTION_WEIGHT * counts.sum() / 3)
+        possible = np.diff(np.floor(cuts)) > 0 if self.whole else np.ones(len(counts), bool)
+        if self.whole:
+            cuts, counts = np.unique(np.floor(cuts)), counts[possible]
+        scores = counts / deviation
+        self.seen = bool(scores.max(initial=0) > ANCHOR + 0.3)
+        if not self.seen:
+            return
+        first, last = np.flatnonzero(scores >= min(ANYWHERE, scores.max()))[[0, -1]]
+        binary = (cuts[1:] == 0) | (cuts[1:] == 1)
+        near = ~binary & (cuts[1:] > 0) & (cuts[1:] < 10)
+        self.flag = bool(
+            self.whole
+            and binary[first] & binary[last] & (np.diff(cuts)[binary] == 1).all()
+            and scores[near].sum() < 3 * math.sqrt(max(near.sum(), 1))
+        )
+        signless = cuts[first + 1] >= 0  # no negative value stands out
+        lowest, highest = limits or (-math.inf, math.inf)
+        self._limits = (
+            max(lowest if cuts[first + 1] >= lowest else -math.inf, 0 if signless else -math.inf),
+            highest if cuts[last] < highest else math.inf,
+        )
+        while first and scores[first - 1] > NEIGHBOUR and cuts[first] >= self._limits[0]:
+            first -= 1
+        while last + 1 < len(scores) and scores[last + 1] > NEIGHBOUR:
+            last += 1
+        # One more cell each way has little in it, but that little is far out.
+        first -= bool(first and cuts[first] >= self._limits[0])
+        last += bool(last + 1 < len(scores) and cuts[last + 1] < self._limits[1])
+        self._edges, self._masses = cuts[first : last + 2], counts[first : last + 1].clip(1e-9)
+        self.ends = float(self._edges[0]), float(self._edges[-1])
+        self.count = float(self._masses.sum())
+        self._zeros = (self._edges[1:] == 0) & (self._edges[:-1] >= (-1 if self.whole else -TINY))
+
+    def quantiles(self, shares: Floats, *, zeros: bool = True) -> Floats:
+        """With each cell's values spread evenly over it."""
+        ends = np.append(0, np.where(self._zeros & (not zeros), 1e-9, self._masses).cumsum())
+        return np.asarray(np.interp(shares * ends[-1], ends, self._edges))
+
+    @cached_property
+    def points(self) -> Floats:
+        """Values that stand for all of them in an average."""
+        values = self.quantiles((np.arange(2000) + 0.5) / 2000)
+        return np.ceil(values) if self.whole else values
+
+    def edges(self, cells: int) -> tuple[float, ...]:
+        """About that many cells with equal shares, and one for zero if it is common."""
+        if self.flag:
+            return -1.0, 0.0, 1.0
+        zeros = self._masses[self._zeros].sum()
+        apart = zeros > ANCHOR * self._deviation
+        cells = max(round(cells * (1 - apart * zeros / self.count)), 3)
+        shares = np.linspace(0, 1, cells + 1)
+        inner = self.quantiles(
+            np.sort([*shares, shares[1] / 3, 1 - shares[1] / 3]), zeros=not apart
+        )
+        edges = np.array([*_rounded(inner)[1:-1], *(_ZERO if apart else ())])
+        edges = np.floor(edges) if self.whole else edges
+        return tuple(np.unique([*edges.clip(*self.ends), *self.ends]).tolist())
+
+    def tail(self, side: int) -> Tail:
+        """Below the ends for 0, and above for 1: a generalised Pareto tail (Pickands, 1975).
+
+        It goes through the median and two far quantiles of the values that are not zero.
+        """
+        sign, others = 2 * side - 1, float(self._masses[~self._zeros].sum())
+        room = max(sign * (self._limits[side] - self.ends[side]), 0)
+        share, mean, square = 3 * self._deviation / self.count, math.inf, math.inf
+        if others > 8 * self._deviation:
+            far = _tail_share(others, self._deviation)
+            shares = np.array([0.5, 4 * far, far])
+            middle, *outer = self.quantiles(1 - shares if side else shares, zeros=False)
+            near, reach = np.maximum(sign * (np.array(outer) - middle), TINY)
+            logs = np.log(0.5 / shares[1:])
+            growth = logs * exprel(_SHAPES[:, None] * logs)
+            shape = float(np.interp(reach / near, growth[:, 1] / growth[:, 0], _SHAPES))
+            shape = max(shape + _HEAVIER, 0.01)
+            scale = reach / (logs[1] * exprel(shape * logs[1]))
+            spread = scale + shape * max(sign * (self.ends[side] - middle), 0)
+            share = 0.5 * (spread / scale) ** (-1 / shape) * others / self.count
+            if shape < 0.9:
+                mean = spread / (1 - shape)
+            if shape < 0.45:
+                square = 2 * spread * mean / (1 - 2 * shape)
+        return Tail(share * bool(room), min(mean, room), min(square, min(mean, room) * room))
+
+
+def _tail_share(count: float, deviation: float) -> float:
+    """The least share that stands out from the noise."""
+    return float(np.clip(3 * deviation / count, 0.005, 0.07))
+
+
+def _rounded(values: Floats) -> Floats:
+    """Rising, each with the digits that tell it from the next. Common values are round ones."""
+    values = np.unique(np.where(np.abs(values) < 1e-30, 0, values).clip(-LARGEST, LARGEST))
+    gaps = np.minimum(np.diff(values, prepend=-LARGEST), np.diff(values, append=LARGEST))
+    digits = -np.floor(np.log10(gaps.clip(1e-30))).astype(int)
+    return np.unique(
+        [round(v, n) + 0.0 for v, n in zip(values.tolist(), digits.tolist(), strict=True)]
+    )
