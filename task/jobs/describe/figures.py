@@ -100,17 +100,10 @@ class Reading:
             return 0
         if not (outline := self._outlines.get(UNIT_ROWS)):
             return 1
-        tail, people = outline.tail(1), outline.count
-        expected = (
-            tail.share
-            * people
-            * kept
-            / max(self._block(self._groups[None], ("rows", 0)).total.sum(), kept)
-        )
-        units = max(
-            min(expected, over + Z * rows.deviation), over * (over > CLEAR * rows.deviation)
-        )
-        return float(units * min(tail.mean / self._query.most_rows, 4) / kept)
+        cap, everyone = self._query.most_rows, self._block(self._groups[None], ("rows", 0))
+        tail, part = outline.beyond(cap), kept / max(float(everyone.total.sum()), kept)
+        expected, margin = tail.share * outline.count * part, Z * rows.deviation
+        return min(max(expected, over - margin), over + margin) * tail.mean / cap / kept
 
     def _group_counts(self) -> Iterator[Figure]:
         for name in self._subjects.groups:
@@ -149,9 +142,7 @@ class Reading:
             shares = cells.each_share()[1:-1]
             if outline.flag:
                 yield "share", "1", shares[1]
-                sure = outline.points.max() > 0 or subject.column.range == (0, 1)
-                sure &= not cells.counts[-2] > max((CLEAR + 0.5) * math.sqrt(cells.variance), 0.5)
-                found |= flag_moments(shares[1], cells, sure=bool(sure))
+                found |= flag_moments(shares[1], cells, outline)
             else:
                 sums = self._block(self._groups[group], ("moments", position))
                 found |= moments(cells, sums, edges, outline)

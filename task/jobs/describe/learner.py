@@ -103,7 +103,7 @@ class DescribeLearner(ScreeningLearner):
         deviation = self._deviation(DESCRIBING, 1.3 * self._tallies(TallyQuery(edges=edges)).bound)
         most_rows, kept = 1, 1 / max(len(subjects.groups), 1)
         if rows := outlines.get(UNIT_ROWS):
-            most_rows = max(round(rows.ends[1]), 1)
+            most_rows = _most_rows(rows, deviation / (kept * rows.count))
             kept *= max(float(rows.points.mean()), 1) / most_rows
         known = {n: outline for n, outline in outlines.items() if n in edges}
         edges |= {n: o.edges(cell_count(kept * o.count, deviation, 9)) for n, o in known.items()}
@@ -115,6 +115,14 @@ class DescribeLearner(ScreeningLearner):
             edges=edges, moments=moments, times=tuple(spans.tolist()), most_rows=most_rows
         )
         return query, times
+
+
+def _most_rows(rows: Outline, noise: float) -> int:
+    """The cap on a unit's rows that makes intervals shortest: a higher one brings more noise."""
+    caps = [edge for edge in ROW_EDGES[1:] if edge <= max(rows.ends[1], 1)]
+    tails = map(rows.beyond, caps)
+    costs = [2 * noise * cap + t.share * t.mean for cap, t in zip(caps, tails, strict=True)]
+    return round(caps[int(np.argmin(costs))])
 
 
 def _fullest(releases: Sequence[Noised]) -> list[Noised]:

@@ -35,15 +35,20 @@ def quartiles(cells: Cells, edges: Floats, outline: Outline) -> dict[str, Estima
     return found
 
 
-def flag_moments(ones: Estimate, cells: Cells, *, sure: bool) -> dict[str, Estimate]:
-    """From the share of ones. Unless it is `sure` to be a flag, its rare values may be anything."""
+def flag_moments(ones: Estimate, cells: Cells, outline: Outline) -> dict[str, Estimate]:
+    """From the share of ones. The noise may hide a few twos, as a count of rare events has."""
     value, low, high = ones
     if value is None or low is None or high is None:
         return {"mean": Estimate(), "sd": Estimate()}
     sds = [math.sqrt(p * (1 - p)) for p in (value, low, high, min(max(0.5, low), high))]
-    if not (sure or math.sqrt(cells.variance) * CLEAR < 1):
+    tail = _tail_in_group(Tail(1, 1, 1) if outline.tail(1).share else Tail(), cells, 1)
+    # Where not even the ones stand out, the rare values may be anything.
+    if tail.share and (tail.mean == math.inf or not outline.points.any()):
         return {"mean": Estimate(None, low), "sd": Estimate(None, min(sds))}
-    return {"mean": ones, "sd": Estimate(sds[0], min(sds), max(sds))}
+    return {
+        "mean": Estimate.of(value, low, high + tail.share),
+        "sd": Estimate.of(sds[0], min(sds), math.sqrt(max(sds) ** 2 + 2 * tail.share)),
+    }
 
 
 def moments(cells: Cells, sums: Noised, edges: Floats, outline: Outline) -> dict[str, Estimate]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.special import exprel
+from scipy.special import erfcx, ndtr
 
 from hushfed.dp.mechanisms.noise import Noised
 from hushfed.task.encoding.knots import Distribution
@@ -16,10 +16,12 @@ from hushfed.task.model import Floats
 # Beyond the bulk, edges lie at these multiples of its reach from the median.
 _LADDER = np.array([1, 1.2, 1.45, 1.75, 2.2, 3, 4, 6, 9, 14, *(24 * 3.0 ** np.arange(12))])
 _ZERO, _ONE = (-TINY, 0.0), (1 - 2.0**-53, 1.0)  # the edges of cells that hold one value
-ROW_EDGES = tuple(np.unique(np.append(0, np.floor(1.5 ** np.arange(34)))).tolist())
+ROW_EDGES = tuple(np.unique(np.append(0, np.floor(1.3 ** np.arange(50)))).tolist())
 _MOST_CELLS = 190
-_SHAPES = np.linspace(-3, 3, 240)
-_HEAVIER = 0.15  # a tail is taken to be this much heavier than it looks
+_BODY = np.array([-1.15, 0, 1.15])  # the normal scores of the quantiles that show the skew
+_MORE_SKEW = 0.25
+_MOST_SKEW = 2.7, 1.5  # beyond these, a mean and then a deviation rest on values that no one saw
+_LEAST_EXCESS = 0.3  # of an end's distance from the median
 
 
 def cell_count(rows: float, deviation: float, each: float) -> int:
@@ -127,34 +129,42 @@ class Outline:
             np.sort([*shares, shares[1] / 3, 1 - shares[1] / 3]), zeros=not apart
         )
         edges = np.array([*_rounded(inner)[1:-1], *(_ZERO if apart else ())])
-        edges = np.floor(edges) if self.whole else edges
+        if self.whole:
+            edges = np.append(edges.round(), [-1] * bool(apart))
         return tuple(np.unique([*edges.clip(*self.ends), *self.ends]).tolist())
 
     def tail(self, side: int) -> Tail:
-        """Below the ends for 0, and above for 1: a generalised Pareto tail (Pickands, 1975).
+        """Below the ends for 0, and above for 1.
 
-        It goes through the median and two far quantiles of the values that are not zero.
+        No count can show how far a few values reach. So the tail is taken to be at most a shifted
+        lognormal one, somewhat more skewed than the values that are not zero, and to hold at least
+        as many as the noise hides.
         """
         sign, others = 2 * side - 1, float(self._masses[~self._zeros].sum())
         room = max(sign * (self._limits[side] - self.ends[side]), 0)
-        share, mean, square = 3 * self._deviation / self.count, math.inf, math.inf
-        if others > 8 * self._deviation:
-            far = _tail_share(others, self._deviation)
-            shares = np.array([0.5, 4 * far, far])
-            middle, *outer = self.quantiles(1 - shares if side else shares, zeros=False)
-            near, reach = np.maximum(sign * (np.array(outer) - middle), TINY)
-            logs = np.log(0.5 / shares[1:])
-            growth = logs * exprel(_SHAPES[:, None] * logs)
-            shape = float(np.interp(reach / near, growth[:, 1] / growth[:, 0], _SHAPES))
-            shape = max(shape + _HEAVIER, 0.01)
-            scale = reach / (logs[1] * exprel(shape * logs[1]))
-            spread = scale + shape * max(sign * (self.ends[side] - middle), 0)
-            share = 0.5 * (spread / scale) ** (-1 / shape) * others / self.count
-            if shape < 0.9:
-                mean = spread / (1 - shape)
-            if shape < 0.45:
-                square = 2 * spread * mean / (1 - 2 * shape)
+        share, mean, square = self._deviation / self.count, math.inf, math.inf
+        if others > 7 * self._deviation:
+            back, middle, out = sign * self.quantiles(ndtr(sign * _BODY), zeros=False)
+            reach = max(sign * self.ends[side] - middle, TINY)
+            ratio = max(out - middle, TINY) / max(middle - back, TINY)
+            skew = max(math.log(ratio) / _BODY[-1], 0) + _MORE_SKEW
+            if skew < _MOST_SKEW[0]:
+                scale = max(out - middle, 1e-6 * reach) / math.expm1(skew * _BODY[-1])
+                end = math.log1p(reach / scale) / skew
+                share = max(share, float(ndtr(-end)) * others / self.count)
+                # The first two moments of exp(skew (Z - end)), for a normal Z above `end`.
+                first, second = erfcx((end - skew * np.array([1, 2])) / 2**0.5) / erfcx(end / 2**0.5)
+                mean = max((scale + reach) * (first - 1), _LEAST_EXCESS * reach)
+                if skew < _MOST_SKEW[1]:
+                    square = max((scale + reach) ** 2 * (second - 2 * first + 1), 4 * mean**2)
         return Tail(share * bool(room), min(mean, room), min(square, min(mean, room) * room))
+
+    def beyond(self, cap: float) -> Tail:
+        """The values above a cap that is within the ends."""
+        tail, gaps = self.tail(1), (self.points - cap).clip(0)
+        share = float((gaps > 0).mean()) + tail.share
+        far = self.ends[1] - cap + min(tail.mean, 4 * self.ends[1])
+        return Tail(share, (float(gaps.mean()) + tail.share * far) / max(share, TINY), math.inf)
 
 
 def _tail_share(count: float, deviation: float) -> float:
