@@ -105,3 +105,10 @@ def as_shares(rows: Floats) -> list[Estimate]:
     return [
         Estimate.of(min(max(value, low), high), low, high) for value, low, high in rows.tolist()
     ]
+
+
+def adding_up(shares: list[Estimate]) -> list[Estimate]:
+    """With the values scaled to add up to 1, as far as their intervals allow."""
+    rows = np.array(shares, float)
+    rows[:, 0] /= rows[:, 0].sum() or 1
+    return as_shares(rows)

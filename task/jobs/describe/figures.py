@@ -8,12 +8,12 @@ import numpy as np
 
 from hushfed.dp.mechanisms.noise import Noised
 from hushfed.task.encoding.survey import LABEL
-from hushfed.task.jobs.describe.cells import CLEAR, Cells, Estimate, Z
+from hushfed.task.jobs.describe.cells import CLEAR, Cells, Estimate, Z, adding_up
 from hushfed.task.jobs.describe.numbers import QUARTILES, flag_moments, moments, quartiles
 from hushfed.task.jobs.describe.outline import Outline
 from hushfed.task.jobs.describe.subjects import Subject, Subjects
 from hushfed.task.jobs.describe.sums import UNIT_ROWS, Tallies, TallyQuery
-from hushfed.task.jobs.describe.survival import curve
+from hushfed.task.jobs.describe.survival import curve, just_before
 from hushfed.task.model import Floats
 from hushfed.task.validation import Document
 
@@ -128,9 +128,8 @@ class Reading:
     def _category(self, subject: Subject, group: str | None) -> Iterator["_Found"]:
         cells, everyone = self._levels(subject, group), self._levels(subject, None)
         others = everyone.counts[-2] > max((CLEAR + 0.5) * math.sqrt(everyone.variance), 0.5)
-        for level, share in zip(
-            subject.levels + (UNLISTED,) * bool(others), cells.each_share(), strict=False
-        ):
+        levels = subject.levels + (UNLISTED,) * bool(others)
+        for level, share in zip(levels, adding_up(cells.each_share()[: len(levels)]), strict=True):
             yield "share", level, share
         yield "missing", None, cells.missing()
 
@@ -154,15 +153,21 @@ class Reading:
         yield "missing", None, cells.missing()
 
     def _survival(self) -> Iterator[Figure]:
+        """Only at times that some rows were clearly followed for: a curve is not extrapolated."""
         time, by = self._subjects.time, self._subjects.by
         if not (time and self._query.times):
             return
+        before = just_before(self._times, self._outlines[time.position])
+        later = np.array([*self._query.edges[time.position], np.inf, -np.inf]) > before[:, None]
+        times = list(zip(self._times.tolist(), later.astype(float), strict=True))
+        times = [each for each in times if self._cells[None]["cells", time.position].is_clear(each[1])]
         # Groups that are made by the event itself have no curves worth the name.
         for group in (None,) if by and by.position == LABEL else self._groups:
-            found = dict(
-                zip(self._query.times[1:], curve(self._cells[group]["survival", 0]), strict=True)
-            )
-            yield from (_figure(time, group, "survival", t, found[t]) for t in self._times.tolist())
+            cells = self._cells[group]
+            found = dict(zip(self._query.times[1:], curve(cells["survival", 0]), strict=True))
+            for moment, followed in times:
+                known = cells["cells", time.position].is_clear(followed)
+                yield _figure(time, group, "survival", moment, found[moment] if known else Estimate())
 
 
 _Found = tuple[str, str | None, Estimate]

@@ -23,7 +23,7 @@ from hushfed.task.jobs.describe.sums import (
     Tallies,
     TallyQuery,
 )
-from hushfed.task.jobs.describe.survival import follow_up
+from hushfed.task.jobs.describe.survival import follow_up, just_before
 from hushfed.task.jobs.job import SHORT_STAGE_ATTEMPTS, Job, Outlook, Question
 from hushfed.task.jobs.screening.stage import ScreeningLearner
 from hushfed.task.model import Floats
@@ -110,6 +110,8 @@ class DescribeLearner(ScreeningLearner):
         times = spans = np.empty(0)
         if subjects.time and (outline := known.get(subjects.time.position)):
             times, spans = follow_up(outline, kept * outline.count, deviation)
+            own = [*edges[subjects.time.position], *just_before(times, outline).tolist()]
+            edges[subjects.time.position] = tuple(sorted(set(own)))
         moments = tuple(n for n, outline in known.items() if not outline.flag)
         query = TallyQuery(
             edges=edges, moments=moments, times=tuple(spans.tolist()), most_rows=most_rows

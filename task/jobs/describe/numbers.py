@@ -81,6 +81,7 @@ def moments(cells: Cells, sums: Noised, edges: Floats, outline: Outline) -> dict
     variances = np.array([variance - variance_margin, max(variance, 0) + variance_margin]).clip(0)
     for side, sign in enumerate((-1, 1)):
         tail = _tail_in_group(outline.tail(side), cells, side)
+        means[side] = sign * min(sign * means[side], 1)
         means[side] += sign * tail.share * tail.mean / reach
         far = tail.square / reach**2 + 2 * (1.001 - sign * mean) * tail.mean / reach
         variances[1] += tail.share * far
@@ -105,7 +106,7 @@ def _tail_in_group(tail: Tail, cells: Cells, side: int) -> Tail:
     most = max(beyond, 0) + Z * deviation
     if most < 0.9 or not tail.share:
         return Tail()
-    return Tail(min(tail.share, most / rows), tail.mean, tail.square)
+    return Tail(min(max(tail.share, (beyond + deviation / 2) / rows), most / rows), tail.mean, tail.square)
 
 
 def _from_cells(cells: Cells, edges: Floats, points: Floats) -> list[tuple[float, float]]:

@@ -14,14 +14,14 @@ from hushfed.task.jobs.describe.sums import FRACTION_WEIGHT, LARGEST, TINY
 from hushfed.task.model import Floats
 
 # Beyond the bulk, edges lie at these multiples of its reach from the median.
-_LADDER = np.array([1, 1.2, 1.45, 1.75, 2.2, 3, 4, 6, 9, 14, *(24 * 3.0 ** np.arange(12))])
+_LADDER = np.array([1.35, 1.8, 2.4, 3.3, 5, 8, 14, 25, *(50 * 3.0 ** np.arange(14))])
 _ZERO, _ONE = (-TINY, 0.0), (1 - 2.0**-53, 1.0)  # the edges of cells that hold one value
 ROW_EDGES = tuple(np.unique(np.append(0, np.floor(1.3 ** np.arange(50)))).tolist())
 _MOST_CELLS = 190
 _BODY = np.array([-1.15, 0, 1.15])  # the normal scores of the quantiles that show the skew
-_MORE_SKEW = 0.25
+_MORE_SKEW = 0.33
 _MOST_SKEW = 2.7, 1.5  # beyond these, a mean and then a deviation rest on values that no one saw
-_LEAST_EXCESS = 0.3  # of an end's distance from the median
+_LEAST_EXCESS = 0.45  # of an end's distance from the median
 
 
 def cell_count(rows: float, deviation: float, each: float) -> int:
@@ -30,15 +30,16 @@ def cell_count(rows: float, deviation: float, each: float) -> int:
 
 
 def outline_edges(found: Distribution, units: float, deviation: float) -> tuple[float, ...]:
-    tail = _tail_share(units, deviation)
-    even = np.linspace(tail, 1 - tail, cell_count(units, deviation, 7) + 1)
-    bulk = found.quantiles(np.sort([*even, 3 * tail, 1 - 3 * tail]))
+    """At quantiles in the bulk of the values that are not zero, and ever wider apart beyond it."""
+    values = found.quantiles((np.arange(2000) + 0.5) / 2000)
+    values = values[values != 0] if values.any() else np.array(found.ends)
+    cells = cell_count(units * len(values) / 2000, deviation, 9)
+    tail = max(1 / (cells + 2), min(20 * deviation / units, 0.15))
+    bulk = np.quantile(values, np.linspace(tail, 1 - tail, cells + 1))
     middle = float(np.median(bulk))
     least = (bulk[-1] - bulk[0]) / 8 or (found.ends[1] - found.ends[0]) / 100
     below, above = max(middle - bulk[0], least), max(bulk[-1] - middle, least)
-    edges = _rounded(
-        np.concatenate([middle - below * _LADDER[1:], bulk, middle + above * _LADDER[1:]])
-    )
+    edges = _rounded(np.concatenate([middle - below * _LADDER, bulk, middle + above * _LADDER]))
     ones = _ONE if bulk[0] > -1 and bulk[-1] < 4 else ()
     return tuple(np.unique([*edges, *_ZERO, *ones]).tolist())
 
@@ -94,9 +95,9 @@ class Outline:
             max(lowest if cuts[first + 1] >= lowest else -math.inf, 0 if signless else -math.inf),
             highest if cuts[last] < highest else math.inf,
         )
-        while first and scores[first - 1] > NEIGHBOUR and cuts[first] >= self._limits[0]:
+        while first and cuts[first] >= self._limits[0] and _goes_on(scores[:first][::-1]):
             first -= 1
-        while last + 1 < len(scores) and scores[last + 1] > NEIGHBOUR:
+        while _goes_on(scores[last + 1 :]):
             last += 1
         # One more cell each way has little in it, but that little is far out.
         first -= bool(first and cuts[first] >= self._limits[0])
@@ -143,11 +144,11 @@ class Outline:
         sign, others = 2 * side - 1, float(self._masses[~self._zeros].sum())
         room = max(sign * (self._limits[side] - self.ends[side]), 0)
         share, mean, square = self._deviation / self.count, math.inf, math.inf
-        if others > 7 * self._deviation:
+        if others > 12 * self._deviation:
             back, middle, out = sign * self.quantiles(ndtr(sign * _BODY), zeros=False)
             reach = max(sign * self.ends[side] - middle, TINY)
             ratio = max(out - middle, TINY) / max(middle - back, TINY)
-            skew = max(math.log(ratio) / _BODY[-1], 0) + _MORE_SKEW
+            skew = max(math.log(ratio) / _BODY[-1], 0) + _MORE_SKEW + 4 * self._deviation / others
             if skew < _MOST_SKEW[0]:
                 scale = max(out - middle, 1e-6 * reach) / math.expm1(skew * _BODY[-1])
                 end = math.log1p(reach / scale) / skew
@@ -167,9 +168,10 @@ class Outline:
         return Tail(share, (float(gaps.mean()) + tail.share * far) / max(share, TINY), math.inf)
 
 
-def _tail_share(count: float, deviation: float) -> float:
-    """The least share that stands out from the noise."""
-    return float(np.clip(3 * deviation / count, 0.005, 0.07))
+def _goes_on(scores: Floats) -> bool:
+    """Whether the next cell, or the next few together, seem to hold something."""
+    sums = scores[:3].cumsum()
+    return bool((sums > NEIGHBOUR * np.sqrt(1 + np.arange(len(sums)))).any())
 
 
 def _rounded(values: Floats) -> Floats:

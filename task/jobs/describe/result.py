@@ -1,7 +1,7 @@
 """A description: its rows, and a paper's Table 1 made of them."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import date
 from typing import Any
 
@@ -25,6 +25,7 @@ _PLACES = {
     "median": "median",
     "q3": "upper quartile",
 }
+_MARKS = "A ? is a figure that the data cannot tell, and a * one whose interval is open."
 _SHARES = "share", "missing", "survival"
 _MOST_LINES, _MOST_PLOTS = 6, 60
 _ORIGIN = date(2000, 1, 1).toordinal()
@@ -76,7 +77,7 @@ class Description(JobResult):
             )
         if self._subjects.time and not self._curves():
             found["no_survival"] = (
-                f"There are no survival curves, as too few values of {self._study.time} are above 0."
+                f"There are no survival curves, as too few rows have a {self._study.time} above 0."
             )
         if facts.set_aside:
             found["rounds_set_aside"] = (
@@ -107,7 +108,7 @@ class Description(JobResult):
             "The intervals allow for the noise, for who happened to take part, and for clipping.",
             header,
             every,
-            gist="The figures are noised. The report and statistics.csv give each one's interval.",
+            gist=f"The figures are noised, and statistics.csv has each one's interval. {_MARKS}",
         )
         return Display(
             "Described the cohort",
@@ -120,7 +121,7 @@ class Description(JobResult):
             ],
             "Each figure is noised, and ± is the longer side of its 95% interval. Shares are of "
             "those with a value, and missing values get a line where there clearly are some."
-            f"{about} A ? is a figure that the data cannot tell.",
+            f"{about} {_MARKS}",
             [*self._plots(), intervals],
         )
 
@@ -139,7 +140,7 @@ class Description(JobResult):
                     strict=True,
                 )
                 yield [f"{subject.name}, {title}", *(form.format(*cell) for cell in cells)]
-        if any((row.low or 0) > 0.1 * (row.high or 0) for row in lines["missing", None].values()):
+        if any((row.low or 0) > 0.25 * (row.high or 0) for row in lines["missing", None].values()):
             yield [_title(subject.name, "missing", None), *self._points(lines["missing", None])]
 
     def _points(self, line: dict[str | None, Figure], *, bare: bool = False) -> list[str]:
@@ -148,21 +149,15 @@ class Description(JobResult):
     def _point(self, row: Figure, *, bare: bool = False) -> str:
         if row.value is None:
             return "?"
+        text = self._shown(row, row.value)
         if row.low is None or row.high is None:
-            return self._shown(row, row.value) + (
-                " or more" if row.low is not None else " or less" if row.high is not None else "?"
-            )
+            return f"{text}*"
         if bare or self._is_date(row):
-            return self._shown(row, row.value)
+            return text
         margin = max(row.high - row.value, row.value - row.low)
-        text = (
-            self._shown(row, margin).rstrip("%")
-            if row.statistic in (*_SHARES, "count")
-            else figure(margin)
-            if margin >= 100
-            else f"{margin:.2g}"
-        )
-        return f"{self._shown(row, row.value)} ±{text}"
+        if row.statistic in (*_SHARES, "count") or margin >= 100:
+            return f"{text} ±{self._shown(row, margin).rstrip('%')}"
+        return f"{text} ±{float(f'{margin:.2g}'):g}"
 
     def _text(self, row: Figure) -> str:
         value, low, high = (
@@ -255,8 +250,8 @@ class Description(JobResult):
         return Intervals(subject.name, labels, values, reference=0)
 
 
-def _brief(row: Figure | None, text: Any) -> str:
-    return "" if row is None else str(text(row))
+def _brief(row: Figure | None, text: Callable[[Figure], str]) -> str:
+    return "" if row is None else text(row)
 
 
 def _title(column: str | None, statistic: str, level: Any) -> str:

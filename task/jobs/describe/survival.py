@@ -32,6 +32,12 @@ def follow_up(outline: Outline, rows: float, deviation: float) -> tuple[Floats, 
     return times, np.unique([*edges, *cuts[np.bincount(places)[places] > 1]])
 
 
+def just_before(times: Floats, outline: Outline) -> Floats:
+    """Edges for the time's own histogram, which then shows how many are followed that long."""
+    before = np.ceil(times) - 1 if outline.whole else times * (1 - 1e-9)
+    return np.asarray(before.clip(*outline.ends))
+
+
 def curve(cells: Cells) -> list[Estimate]:
     """Survival at each edge after zero. It is withheld from where too few are still at risk."""
     spans = len(cells.counts) // 2 - 1

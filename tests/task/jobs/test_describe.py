@@ -1,0 +1,214 @@
+"""The job `describe`, against known truth, pandas and statsmodels."""
+
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from harness.cluster import HUB
+from harness.descriptions import Exact, cohort, described, trials
+from statsmodels.datasets import heart
+from typer.testing import CliRunner
+
+import hushfed
+from hushfed.cli import app
+from hushfed.dp.mechanisms.noise import Noised
+from hushfed.dp.mechanisms.trust import TRUSTS
+from hushfed.evidence.verify import verify
+from hushfed.task.jobs.job import Outlook
+from hushfed.task.jobs.table import job_for
+
+SHARES = "share", "missing", "survival"
+EXACT = {"job": "describe", "epsilon": 1000, "seed": 0}
+
+
+def figures(run):
+    rows = run.statistics
+    return {(r["column"], r["level"], r["group"], r["statistic"]): r for r in rows}
+
+
+@pytest.mark.parametrize("kind", ["usual", "awkward", "tiny group", "repeated, skewed"])
+def test_intervals_cover_the_truth(kind):
+    rows = trials(kind, 5000, 20, population=100_000)
+    assert rows.groupby("statistic")["covers"].mean().min() >= 0.88
+    assert rows["width"].map(np.isfinite).mean() > 0.7
+
+
+def test_5000_people_are_described_closely():
+    rows = trials("usual", 5000, 20, population=100_000)
+    errors = rows.groupby(["statistic", "column", "group"])["error"].median()
+    assert errors[list(SHARES)].max() < 0.03
+    assert errors["mean"].max() < 0.1
+    assert rows["error"].isna().mean() < 0.01
+
+
+def agrees(run, frame, exact):
+    for row in run.statistics:
+        if row["level"] == "(not listed)" or row["value"] is None:
+            continue
+        name = row["statistic"]
+        if name in ("count", *SHARES):
+            close = 1 if name == "count" else 0.03 if name == "survival" else 0.005
+        else:
+            close = frame[row["column"]].std() * (0.02 if name in ("mean", "sd") else 0.06)
+        assert row["value"] == pytest.approx(exact(row), abs=close), row
+    assert np.mean([row["value"] is None for row in run.statistics]) < 0.1
+
+
+@pytest.mark.skipif("HUSHFED_TABLES" not in os.environ, reason="needs the real tables")
+@pytest.mark.parametrize(
+    ("name", "by"), [("adult-test", "income"), ("heart", "sex"), ("housing", None)]
+)
+def test_with_a_huge_budget_it_agrees_with_pandas(name, by):
+    path = Path(os.environ["HUSHFED_TABLES"], f"{name}.csv")
+    frame = pd.read_csv(path, na_values="?", dtype={"fbs": str, "exang": str})
+    frame = frame.drop(columns=["id", "fbs", "exang"], errors="ignore")
+    agrees(hushfed.simulate(frame, **EXACT, by=by), frame, Exact(frame, by))
+
+
+def test_with_a_huge_budget_it_agrees_with_kaplan_and_meier():
+    frame, settings = cohort("usual", 3000, 0)
+    agrees(hushfed.simulate(frame, settings, **EXACT), frame, Exact(frame, "arm", "died"))
+    real = heart.load_pandas().data.astype({"censors": int})
+    study = {"label": "censors", "classes": [0, 1], "time": "survival", "columns": {}}
+    run, exact = hushfed.simulate(real, study, **EXACT), Exact(real, None, "censors")
+    curve = [row for row in run.statistics if row["statistic"] == "survival"]
+    assert len(curve) > 3 and {row["group"] for row in curve} == {None}
+    assert [r["value"] for r in curve] == pytest.approx([exact(r) for r in curve], abs=0.04)
+
+
+def test_a_curve_does_not_go_on_past_the_end_of_follow_up():
+    for seed in range(15):
+        rows = described(*cohort("usual", 5000, seed), seed).result().facts.statistics
+        assert 1000 <= max(row.level for row in rows if row.statistic == "survival") <= 1825
+
+
+def test_awkward_columns_and_rows_without_a_label():
+    frame = pd.DataFrame(
+        {
+            "sick": ["no", "yes", "no", None, "unsure"] * 200,
+            "ward": ["a", "b", "c", None] * 250,
+            "flag": [0, 0, 0, 1] * 250,
+            "same": 5,
+            "cost": [0.0] * 900 + [123.5] * 100,
+            "day": ["2020-03-01", "2020-03-11", "2020-03-21", "2020-03-11"] * 250,
+            "empty": np.nan,
+        }
+    )
+    columns = dict.fromkeys(["flag", "same", "cost", "empty"], "number")
+    columns |= {"day": "date", "ward": {"categories": ["a", "b"]}}
+    study = {"label": "sick", "classes": ["no", "yes"], "columns": columns}
+    run = hushfed.simulate(frame, study, **EXACT)
+    values = {key: row["value"] for key, row in figures(run).items()}
+    expected = {
+        (None, None, None, "count"): 1000,
+        (None, None, "yes", "count"): 200,
+        ("sick", None, None, "missing"): 0.2,
+        ("sick", "(not listed)", None, "share"): 0.25,
+        ("ward", None, None, "missing"): 0.25,
+        ("ward", "(not listed)", None, "share"): 1 / 3,
+        ("flag", "1", None, "share"): 0.25,
+        ("same", None, None, "q1"): 5,
+        ("same", None, None, "q3"): 5,
+        ("cost", None, None, "q3"): 0,
+        ("cost", None, None, "mean"): 12.35,
+        ("empty", None, None, "missing"): 1,
+    }
+    assert {key: values[key] for key in expected} == pytest.approx(expected, rel=0.01)
+    assert values["day", None, None, "median"] == values["day", None, None, "mean"] == "2020-03-11"
+    assert values["empty", None, None, "mean"] is None
+    assert [warning["code"] for warning in run.warnings] == ["cannot_tell"]
+
+
+def test_the_count_is_of_people_and_the_rest_is_about_rows():
+    person = np.arange(4000).repeat([1, 3] * 2000)
+    frame = pd.DataFrame({"who": person, "often": person % 2})
+    found = figures(hushfed.simulate(frame, **EXACT, unit="who"))
+    assert found[None, None, None, "count"]["value"] == 4000
+    assert found["often", "1", None, "share"]["value"] == pytest.approx(0.75, abs=0.002)
+
+
+def test_a_count_alone_has_the_whole_budget():
+    run = hushfed.simulate({"age": np.arange(3000)}, {"job": "describe", "columns": {}}, seed=0)
+    (row,) = run.statistics
+    assert [release.purpose for release in run.releases] == ["counting"]
+    assert run.epsilon == pytest.approx(0.1, rel=1e-3)
+    assert abs(row["value"] - 3000) < row["high"] - row["low"] < 150
+
+
+def test_a_round_that_lacks_a_site_is_not_averaged_in():
+    job = job_for(hushfed.Study(job="describe"))
+    learner = job.learner(Outlook(("a", "b"), {"counting": 10}))
+    for count in (2004, 1500, 1996):
+        learner.absorb("counting", Noised(np.array([count], float), 10))
+    assert learner.result().tables()["statistics"][0]["value"] == 2000
+    assert list(learner.result().warnings()) == ["rounds_set_aside"]
+
+
+@pytest.mark.parametrize("people", [1, 30, 300])
+def test_few_people_give_a_result_that_claims_little(people):
+    for seed in range(10):
+        frame, settings = cohort("repeated" if seed % 2 else "awkward", people, seed)
+        result = described(frame, settings, seed).result()
+        assert result.display().rows and "cannot_tell" in result.warnings()
+        rows = [row for row in result.facts.statistics if row.column == "sex" and row.level]
+        assert all(row.value is None or row.high - row.low > 0.15 for row in rows)
+
+
+@pytest.mark.parametrize(
+    ("keys", "cause"),
+    [
+        ({"time": "days"}, "time needs a label with two classes"),
+        ({"label": "age", "by": "age", "task": "regression"}, "cannot give the groups"),
+        ({"family": "hazard"}, "family is for the job estimate"),
+    ],
+)
+def test_a_study_that_does_not_fit_is_told_why(keys, cause):
+    with pytest.raises(hushfed.InputError, match=cause):
+        hushfed.simulate(cohort("usual", 200, 0)[0][["age", "days"]], job="describe", **keys)
+
+
+@pytest.mark.parametrize("trust", TRUSTS)
+def test_at_the_command_line_under_every_trust_mode(tmp_path, trust):
+    frame, out = cohort("usual", 8000, 0)[0].drop(columns="id"), tmp_path / "run"
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    command = f"simulate --job describe --label died --time days --by arm --seed 0 --trust {trust}"
+    said = CliRunner().invoke(app, [*command.split(), "--data", str(tmp_path / "t.csv"), "--out", str(out)])
+    assert "age, mean (SD)" in said.stdout and "Survival at days = " in said.stdout
+    assert verify(out).problems == []
+    run, rows = hushfed.load(out), pd.read_csv(out / "statistics.csv")
+    assert list(rows) == ["column", "level", "group", "statistic", "value", "low", "high"]
+    assert len(rows) == len(json.loads(json.dumps(run.statistics))) and run.record.attempts <= 20
+    mean = figures(run)["age", None, "b", "mean"]["value"]
+    assert mean == pytest.approx(frame.query("arm == 'b'")["age"].mean(), abs=1.5)
+    cells = pd.read_csv(out / "histograms.csv").query("column == 'age' and group == 'a'")
+    assert cells["share"].sum() == pytest.approx(1, abs=0.1)
+    assert "Table 1" in (out / "report.html").read_text()
+
+
+def test_a_restart_at_any_release_goes_on_alike():
+    learner = described(*cohort("repeated", 3000, 0), 0)
+    again = job_for(learner.study).learner(learner.outlook)
+    again.restore(learner.state())
+    assert again.ask("describing") == learner.ask("describing")
+    assert again.result().facts == learner.result().facts
+
+
+def test_over_sockets_and_through_a_crash(cluster):
+    frames = {n: cohort("usual", 2000, seed)[0] for seed, n in enumerate(["north", "south"])}
+    cluster.start(*frames, data={n: f[["age", "sex"]].to_csv(index=False) for n, f in frames.items()})
+    cluster.hold("north", 13)  # the second of the rounds
+    columns = {"age": "number", "sex": {"categories": ["F", "M"]}}
+    study = {"job": "describe", "by": "sex", "columns": columns, "trust": "central"}
+    run = cluster.submit(**study, label=None, classes=None)
+    cluster.until(lambda: cluster.made("north") == 13)
+    cluster.restart(HUB)
+    cluster.let_go("north")
+    cluster.reaches(run, "finished")
+    assert verify(folder := cluster.folder(run) / "result").problems == []
+    found = figures(done := hushfed.load(folder))
+    assert len(done.record.counted_rounds) == 2
+    assert found[None, None, None, "count"]["value"] == pytest.approx(4000, abs=120)
+    assert found["age", None, None, "mean"]["value"] == pytest.approx(64, abs=2)
