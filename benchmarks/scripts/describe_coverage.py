@@ -15,9 +15,15 @@ def main(people: int = 5000, runs: int = 200) -> None:
         rows.loc[rows["statistic"] == "survival", "level"] = ""  # its times vary from run to run
         each = rows.groupby(["statistic", "column", "level", "group"]).agg(summary)
         worst = each.groupby("statistic").agg({"covers": "min", "error": "max"})
-        table = rows.groupby("statistic").agg(summary).join(worst, rsuffix=", worst figure")
+        table = rows.groupby("statistic").agg(summary).join(worst.add_suffix(", worst figure"))
         table["withheld"] = rows["value"].isna().groupby(rows["statistic"]).mean()
-        print(kind, table.round(3).T, each[each["covers"] < 0.9].round(3), sep="\n", flush=True)
+        print(
+            kind,
+            table.round(3).T.to_string(),
+            *each[each["covers"] < 0.9].itertuples(),
+            sep="\n",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

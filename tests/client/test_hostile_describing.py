@@ -29,7 +29,10 @@ def test_no_row_is_longer_than_the_bound_or_moves_another(keys):
     for _ in range(40):
         edges = {0: some_edges(random), 1: some_edges(random)}
         times, cap = (0, *some_edges(random, EDGES[4:])), int(random.choice([1, 3, 10**6]))
-        queries = OutlineQuery(edges=edges), TallyQuery(edges=edges, moments=(0, 1, 1), times=times, most_rows=cap)
+        queries = (
+            OutlineQuery(edges=edges),
+            TallyQuery(edges=edges, moments=(0, 1, 1), times=times, most_rows=cap),
+        )
         rows = Records(
             random.choice(ODD, (12, 2)),
             random.integers(6, size=(12, 1), dtype=np.int16),

@@ -160,14 +160,18 @@ class Reading:
         before = just_before(self._times, self._outlines[time.position])
         later = np.array([*self._query.edges[time.position], np.inf, -np.inf]) > before[:, None]
         times = list(zip(self._times.tolist(), later.astype(float), strict=True))
-        times = [each for each in times if self._cells[None]["cells", time.position].is_clear(each[1])]
+        times = [
+            each for each in times if self._cells[None]["cells", time.position].is_clear(each[1])
+        ]
         # Groups that are made by the event itself have no curves worth the name.
         for group in (None,) if by and by.position == LABEL else self._groups:
             cells = self._cells[group]
             found = dict(zip(self._query.times[1:], curve(cells["survival", 0]), strict=True))
             for moment, followed in times:
                 known = cells["cells", time.position].is_clear(followed)
-                yield _figure(time, group, "survival", moment, found[moment] if known else Estimate())
+                yield _figure(
+                    time, group, "survival", moment, found[moment] if known else Estimate()
+                )
 
 
 _Found = tuple[str, str | None, Estimate]

@@ -124,7 +124,7 @@ def _most_rows(rows: Outline, noise: float) -> int:
     caps = [edge for edge in ROW_EDGES[1:] if edge <= max(rows.ends[1], 1)]
     tails = map(rows.beyond, caps)
     costs = [2 * noise * cap + t.share * t.mean for cap, t in zip(caps, tails, strict=True)]
-    return round(caps[int(np.argmin(costs))])
+    return int(caps[int(np.argmin(costs))])
 
 
 def _fullest(releases: Sequence[Noised]) -> list[Noised]:

@@ -59,7 +59,10 @@ def moments(cells: Cells, sums: Noised, edges: Floats, outline: Outline) -> dict
     if not cells.is_clear(cells.known):
         return {"mean": Estimate(), "sd": Estimate()}
     centre, reach = (edges[0] + edges[-1]) / 2, (edges[-1] - edges[0]) / 2
-    rows, doubt = cells.known @ cells.counts, cells.covariance(cells.known, cells.known)
+    rows, doubt = (
+        float(cells.known @ cells.counts),
+        float(cells.covariance(cells.known, cells.known)),
+    )
     mean, bent = sums.total / [SLOPE * rows, rows]
     mean = min(max(mean, -1), 1)
     per_row = 1 / (rows**2 - Z**2 * doubt)  # as in Fieller's interval, for a count that is noisy
@@ -100,13 +103,15 @@ def moments(cells: Cells, sums: Noised, edges: Floats, outline: Outline) -> dict
 def _tail_in_group(tail: Tail, cells: Cells, side: int) -> Tail:
     """Everyone's tail, unless the group's own count beyond that end says otherwise."""
     beyond, deviation = cells.counts[-2 if side else 0], math.sqrt(cells.variance)
-    rows = cells.known @ cells.counts
+    rows = float(cells.known @ cells.counts)
     if beyond > max(2 * tail.share * rows + (CLEAR + 0.5) * deviation, 0.5):
         return Tail(beyond / rows, math.inf, math.inf)
     most = max(beyond, 0) + Z * deviation
     if most < 0.9 or not tail.share:
         return Tail()
-    return Tail(min(max(tail.share, (beyond + deviation / 2) / rows), most / rows), tail.mean, tail.square)
+    return Tail(
+        min(max(tail.share, (beyond + deviation / 2) / rows), most / rows), tail.mean, tail.square
+    )
 
 
 def _from_cells(cells: Cells, edges: Floats, points: Floats) -> list[tuple[float, float]]:
@@ -116,15 +121,19 @@ def _from_cells(cells: Cells, edges: Floats, points: Floats) -> list[tuple[float
     weights = np.append(np.ones(len(points)), np.full(len(middles), 1e-6))
     places = edges[1:-1].searchsorted(values)
     inner = cells.counts[1:-2]
+    filled = np.bincount(places, weights, len(inner)).clip(1e-9)
     rows, found = max(inner.sum(), math.sqrt(cells.variance)), list[tuple[float, float]]()
-    for power, error in enumerate(_CELLS_ERROR, 1):
+    for power in (1, 2):
         terms = (values - (found[0][0] if found else 0)) ** power
-        each = np.bincount(places, weights * terms, len(inner))
-        each /= np.bincount(places, weights, len(inner)).clip(1e-9)
-        figure = each @ inner / rows
+        each = np.bincount(places, weights * terms, len(inner)) / filled
+        figure = float(each @ inner / rows)
         noise = cells.variance * np.square(each - figure).sum() / rows**2
-        found.append((figure, noise + (error * points.std() ** power) ** 2))
-    return found
+        found.append((figure, float(noise)))
+    spread = math.sqrt(max(found[1][0], 1e-12))
+    return [
+        (v, noise + (e * spread**n) ** 2)
+        for (v, noise), e, n in zip(found, _CELLS_ERROR, (1, 2), strict=True)
+    ]
 
 
 def _blended(one: tuple[float, float], other: tuple[float, float], ends: Floats) -> float:

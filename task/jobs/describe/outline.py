@@ -1,4 +1,4 @@
-"""A number's outline for everyone: where to count it, where to clip it, and what that leaves out."""
+"""A number's outline for everyone: where to count and clip it, and what that leaves out."""
 
 import math
 from dataclasses import dataclass
@@ -14,10 +14,11 @@ from hushfed.task.jobs.describe.sums import FRACTION_WEIGHT, LARGEST, TINY
 from hushfed.task.model import Floats
 
 # Beyond the bulk, edges lie at these multiples of its reach from the median.
-_LADDER = np.array([1.35, 1.8, 2.4, 3.3, 5, 8, 14, 25, *(50 * 3.0 ** np.arange(14))])
+_LADDER = np.array([1.35, 1.8, 2.4, 3.3, 5, *(8 * 1.7 ** np.arange(23))])
 _ZERO, _ONE = (-TINY, 0.0), (1 - 2.0**-53, 1.0)  # the edges of cells that hold one value
 ROW_EDGES = tuple(np.unique(np.append(0, np.floor(1.3 ** np.arange(50)))).tolist())
 _MOST_CELLS = 190
+_SHOWS_ONE = 0.35  # noise below this hardly hides even one value
 _BODY = np.array([-1.15, 0, 1.15])  # the normal scores of the quantiles that show the skew
 _MORE_SKEW = 0.33
 _MOST_SKEW = 2.7, 1.5  # beyond these, a mean and then a deviation rest on values that no one saw
@@ -100,8 +101,9 @@ class Outline:
         while _goes_on(scores[last + 1 :]):
             last += 1
         # One more cell each way has little in it, but that little is far out.
-        first -= bool(first and cuts[first] >= self._limits[0])
-        last += bool(last + 1 < len(scores) and cuts[last + 1] < self._limits[1])
+        if deviation > _SHOWS_ONE:
+            first -= bool(first and cuts[first] >= self._limits[0])
+            last += bool(last + 1 < len(scores) and cuts[last + 1] < self._limits[1])
         self._edges, self._masses = cuts[first : last + 2], counts[first : last + 1].clip(1e-9)
         self.ends = float(self._edges[0]), float(self._edges[-1])
         self.count = float(self._masses.sum())
@@ -154,10 +156,13 @@ class Outline:
                 end = math.log1p(reach / scale) / skew
                 share = max(share, float(ndtr(-end)) * others / self.count)
                 # The first two moments of exp(skew (Z - end)), for a normal Z above `end`.
-                first, second = erfcx((end - skew * np.array([1, 2])) / 2**0.5) / erfcx(end / 2**0.5)
+                first, second = erfcx((end - skew * np.array([1, 2])) / 2**0.5) / erfcx(
+                    end / 2**0.5
+                )
                 mean = max((scale + reach) * (first - 1), _LEAST_EXCESS * reach)
                 if skew < _MOST_SKEW[1]:
                     square = max((scale + reach) ** 2 * (second - 2 * first + 1), 4 * mean**2)
+                mean *= max(skew, 1) ** 2  # such a tail may be a power law in some group
         return Tail(share * bool(room), min(mean, room), min(square, min(mean, room) * room))
 
     def beyond(self, cap: float) -> Tail:

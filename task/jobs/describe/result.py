@@ -224,8 +224,8 @@ class Description(JobResult):
         if shapes:
             yield Section(
                 "Histograms",
-                "Cells differ in width, so a cell's area is its share, and the heights are relative. "
-                "A cell for zeros alone is not drawn. histograms.csv has every cell and its interval.",
+                "Cells differ in width, so a cell's area is its share and the heights are "
+                "relative. A cell for exactly 0.0 is not drawn. histograms.csv has every cell.",
                 plots=[
                     _histograms(name, lines, dates=name in self._dates)
                     for name, lines in shapes.items()

@@ -28,7 +28,7 @@ SLOPE, BEND = math.sqrt(0.75), 1.5
 FRACTION_WEIGHT = 0.5
 _MOMENTS_WEIGHT = 1.2
 _SURVIVAL_WEIGHT = 2.5  # a curve adds up the noise of many cells
-# With more groups than this, adding theirs up is noisier than giving everyone a copy at this weight.
+# With more groups than this, their total is so noisy that everyone gets a copy, at this weight.
 _FEW_GROUPS, _EVERYONE_WEIGHT = 4, 0.6
 
 

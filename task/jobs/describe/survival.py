@@ -29,7 +29,7 @@ def follow_up(outline: Outline, rows: float, deviation: float) -> tuple[Floats, 
     cuts = np.unique(np.floor(cuts) if outline.whole else cuts)
     cuts = cuts[(cuts > 1e-20) & (cuts < times[-1]) & (np.diff(cuts, prepend=0) > 1e-20)]
     places = edges.searchsorted(cuts)
-    return times, np.unique([*edges, *cuts[np.bincount(places)[places] > 1]])
+    return times.astype(float), np.unique([*edges, *cuts[np.bincount(places)[places] > 1]])
 
 
 def just_before(times: Floats, outline: Outline) -> Floats:

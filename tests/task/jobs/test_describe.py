@@ -75,7 +75,8 @@ def test_with_a_huge_budget_it_agrees_with_kaplan_and_meier():
     study = {"label": "censors", "classes": [0, 1], "time": "survival", "columns": {}}
     run, exact = hushfed.simulate(real, study, **EXACT), Exact(real, None, "censors")
     curve = [row for row in run.statistics if row["statistic"] == "survival"]
-    assert len(curve) > 3 and {row["group"] for row in curve} == {None}
+    assert len(curve) > 3
+    assert {row["group"] for row in curve} == {None}
     assert [r["value"] for r in curve] == pytest.approx([exact(r) for r in curve], abs=0.04)
 
 
@@ -133,7 +134,7 @@ def test_the_count_is_of_people_and_the_rest_is_about_rows():
 def test_a_count_alone_has_the_whole_budget():
     run = hushfed.simulate({"age": np.arange(3000)}, {"job": "describe", "columns": {}}, seed=0)
     (row,) = run.statistics
-    assert [release.purpose for release in run.releases] == ["counting"]
+    assert [release["purpose"] for release in run.releases] == ["counting"]
     assert run.epsilon == pytest.approx(0.1, rel=1e-3)
     assert abs(row["value"] - 3000) < row["high"] - row["low"] < 150
 
@@ -152,7 +153,8 @@ def test_few_people_give_a_result_that_claims_little(people):
     for seed in range(10):
         frame, settings = cohort("repeated" if seed % 2 else "awkward", people, seed)
         result = described(frame, settings, seed).result()
-        assert result.display().rows and "cannot_tell" in result.warnings()
+        assert result.display().rows
+        assert "cannot_tell" in result.warnings()
         rows = [row for row in result.facts.statistics if row.column == "sex" and row.level]
         assert all(row.value is None or row.high - row.low > 0.15 for row in rows)
 
@@ -175,12 +177,16 @@ def test_at_the_command_line_under_every_trust_mode(tmp_path, trust):
     frame, out = cohort("usual", 8000, 0)[0].drop(columns="id"), tmp_path / "run"
     frame.to_csv(tmp_path / "t.csv", index=False)
     command = f"simulate --job describe --label died --time days --by arm --seed 0 --trust {trust}"
-    said = CliRunner().invoke(app, [*command.split(), "--data", str(tmp_path / "t.csv"), "--out", str(out)])
-    assert "age, mean (SD)" in said.stdout and "Survival at days = " in said.stdout
+    said = CliRunner().invoke(
+        app, [*command.split(), "--data", str(tmp_path / "t.csv"), "--out", str(out)]
+    )
+    assert "age, mean (SD)" in said.stdout
+    assert "Survival at days = " in said.stdout
     assert verify(out).problems == []
     run, rows = hushfed.load(out), pd.read_csv(out / "statistics.csv")
     assert list(rows) == ["column", "level", "group", "statistic", "value", "low", "high"]
-    assert len(rows) == len(json.loads(json.dumps(run.statistics))) and run.record.attempts <= 20
+    assert len(rows) == len(json.loads(json.dumps(run.statistics)))
+    assert run.record.attempts <= 20
     mean = figures(run)["age", None, "b", "mean"]["value"]
     assert mean == pytest.approx(frame.query("arm == 'b'")["age"].mean(), abs=1.5)
     cells = pd.read_csv(out / "histograms.csv").query("column == 'age' and group == 'a'")
@@ -198,7 +204,9 @@ def test_a_restart_at_any_release_goes_on_alike():
 
 def test_over_sockets_and_through_a_crash(cluster):
     frames = {n: cohort("usual", 2000, seed)[0] for seed, n in enumerate(["north", "south"])}
-    cluster.start(*frames, data={n: f[["age", "sex"]].to_csv(index=False) for n, f in frames.items()})
+    cluster.start(
+        *frames, data={n: f[["age", "sex"]].to_csv(index=False) for n, f in frames.items()}
+    )
     cluster.hold("north", 13)  # the second of the rounds
     columns = {"age": "number", "sex": {"categories": ["F", "M"]}}
     study = {"job": "describe", "by": "sex", "columns": columns, "trust": "central"}
@@ -207,7 +215,8 @@ def test_over_sockets_and_through_a_crash(cluster):
     cluster.restart(HUB)
     cluster.let_go("north")
     cluster.reaches(run, "finished")
-    assert verify(folder := cluster.folder(run) / "result").problems == []
+    folder = cluster.folder(run) / "result"
+    assert verify(folder).problems == []
     found = figures(done := hushfed.load(folder))
     assert len(done.record.counted_rounds) == 2
     assert found[None, None, None, "count"]["value"] == pytest.approx(4000, abs=120)
