@@ -39,6 +39,7 @@ class Histogram(Document):
     column: str
     group: str | None
     edges: tuple[float, ...]
+    whole: bool  # whether its values are whole numbers
     shares: tuple[tuple[float, float, float], ...]
 
 
@@ -148,7 +149,11 @@ class Reading:
             found |= quartiles(cells, edges, outline)
             if cells.is_clear(cells.known) and not outline.flag:
                 parts = {"column": subject.name, "group": group, "shares": shares}
-                self.histograms.append(Histogram.model_validate(parts | {"edges": edges.tolist()}))
+                self.histograms.append(
+                    Histogram.model_validate(
+                        parts | {"edges": edges.tolist(), "whole": outline.whole}
+                    )
+                )
         yield from ((name, None, estimate) for name, estimate in found.items())
         yield "missing", None, cells.missing()
 

@@ -96,6 +96,7 @@ class Outline:
             max(lowest if cuts[first + 1] >= lowest else -math.inf, 0 if signless else -math.inf),
             highest if cuts[last] < highest else math.inf,
         )
+        self._declared = self._limits[0] == lowest > -math.inf, self._limits[1] < math.inf
         while first and cuts[first] >= self._limits[0] and _goes_on(scores[:first][::-1]):
             first -= 1
         while _goes_on(scores[last + 1 :]):
@@ -141,7 +142,7 @@ class Outline:
 
         No count can show how far a few values reach. So the tail is taken to be at most a shifted
         lognormal one, somewhat more skewed than the values that are not zero, and to hold at least
-        as many as the noise hides.
+        as many as the noise hides. With a declared range, all of it is taken to be at the limit.
         """
         sign, others = 2 * side - 1, float(self._masses[~self._zeros].sum())
         room = max(sign * (self._limits[side] - self.ends[side]), 0)
@@ -163,6 +164,8 @@ class Outline:
                 if skew < _MOST_SKEW[1]:
                     square = max((scale + reach) ** 2 * (second - 2 * first + 1), 4 * mean**2)
                 mean *= max(skew, 1) ** 2  # such a tail may be a power law in some group
+        if self._declared[side]:
+            mean, square = room, room**2
         return Tail(share * bool(room), min(mean, room), min(square, min(mean, room) * room))
 
     def beyond(self, cap: float) -> Tail:

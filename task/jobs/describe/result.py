@@ -272,9 +272,16 @@ def _curve(rows: list[Figure]) -> Line:
 
 
 def _density(own: Histogram) -> Line:
-    widths = np.diff(own.edges)
-    heights = np.where(widths > 1e-90, np.array(own.shares)[:, 0] / widths, 0)
-    return Line(own.edges, [*heights.tolist(), float(heights[-1])])
+    """A narrow cell joins the next, as its noise would be a spike."""
+    edges, shares = np.array(own.edges) + 0.5 * own.whole, np.array(own.shares)[:, 0]
+    below = np.append(0, np.where(np.diff(edges) > 1e-90, shares, 0).cumsum())
+    kept = [0]
+    for place, edge in enumerate(edges):
+        if min(edge - edges[kept[-1]], edges[-1] - edge) > (edges[-1] - edges[0]) / 50:
+            kept.append(place)
+    x = edges[[*kept, -1]]
+    heights = (np.diff(below[[*kept, -1]]) / np.diff(x)).tolist()
+    return Line(x.tolist(), [*heights, heights[-1]])
 
 
 def _histograms(name: str, lines: dict[str, Line], *, dates: bool) -> Lines:

@@ -20,7 +20,7 @@ def follow_up(outline: Outline, rows: float, deviation: float) -> tuple[Floats, 
     if not end > 1e-20:
         return np.empty(0), np.empty(0)
     spans = cell_count(rows, deviation, 14)
-    most = min(max(spans, 7), 12)
+    most = min(max(spans, 9), 12)
     power = math.floor(math.log10(end / most))
     step = next(s for f in (1, 2, 2.5, 5, 10) if end / (s := f * 10.0**power) < most + 1)
     times = (step * np.arange(1, int(end / step) + 1)).round(2 - power)

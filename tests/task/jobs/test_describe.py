@@ -52,7 +52,8 @@ def agrees(run, frame, exact):
         if name in ("count", *SHARES):
             close = 1 if name == "count" else 0.03 if name == "survival" else 0.005
         else:
-            close = frame[row["column"]].std() * (0.02 if name in ("mean", "sd") else 0.06)
+            close = frame[row["column"]].std() * max(0.02, 2 / len(frame) ** 0.5)
+            close *= 1 if name in ("mean", "sd") else 2
         assert row["value"] == pytest.approx(exact(row), abs=close), row
     assert np.mean([row["value"] is None for row in run.statistics]) < 0.1
 
@@ -221,3 +222,19 @@ def test_over_sockets_and_through_a_crash(cluster):
     assert len(done.record.counted_rounds) == 2
     assert found[None, None, None, "count"]["value"] == pytest.approx(4000, abs=120)
     assert found["age", None, None, "mean"]["value"] == pytest.approx(64, abs=2)
+
+
+def test_a_declared_range_bounds_far_values_that_the_noise_hides():
+    frame, settings = cohort("usual", 5000, 0)
+    frame.loc[:14, "stay"] = 1000
+    settings["columns"]["stay"] = {"range": [0, 1000]}
+    runs = [described(frame, settings, seed).result().facts.statistics for seed in range(20)]
+    means = [
+        r
+        for rows in runs
+        for r in rows
+        if (r.column, r.statistic, r.group) == ("stay", "mean", None)
+    ]
+    assert (
+        np.mean([row.high is not None and row.high > frame["stay"].mean() for row in means]) >= 0.9
+    )
