@@ -33,6 +33,7 @@ def cell_count(rows: float, deviation: float, each: float) -> int:
 def outline_edges(found: Distribution, units: float, deviation: float) -> tuple[float, ...]:
     """At quantiles in the bulk of the values that are not zero, and ever wider apart beyond it."""
     values = found.quantiles((np.arange(2000) + 0.5) / 2000)
+    mostly_zero = (values == 0).mean() > 0.5
     values = values[values != 0] if values.any() else np.array(found.ends)
     cells = cell_count(units * len(values) / 2000, deviation, 9)
     tail = max(1 / (cells + 2), min(20 * deviation / units, 0.15))
@@ -41,7 +42,7 @@ def outline_edges(found: Distribution, units: float, deviation: float) -> tuple[
     least = (bulk[-1] - bulk[0]) / 8 or (found.ends[1] - found.ends[0]) / 100
     below, above = max(middle - bulk[0], least), max(bulk[-1] - middle, least)
     edges = _rounded(np.concatenate([middle - below * _LADDER, bulk, middle + above * _LADDER]))
-    ones = _ONE if bulk[0] > -1 and bulk[-1] < 4 else ()
+    ones = _ONE if mostly_zero or (bulk[0] > -1 and bulk[-1] < 4) else ()
     return tuple(np.unique([*edges, *_ZERO, *ones]).tolist())
 
 
