@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import grpc
 from google.protobuf.json_format import MessageToDict
@@ -14,6 +14,9 @@ from hushfed.protos.admin_pb2_grpc import AdministrationStub
 from hushfed.protos.channel import admin_target
 from hushfed.task.errors import InputError, Refused
 from hushfed.task.state import SITE_FILE
+
+if TYPE_CHECKING:
+    from hushfed.task.model import Vector
 
 log = logging.getLogger("hushfed")
 
@@ -92,16 +95,19 @@ def sites_to_await(state: Path) -> int | None:
     return len(invited)
 
 
-def submit(state: Path, plan_text: str) -> list[str]:
-    """Returns the coordinator's advice on the run.
+def submit(state: Path, plan_text: str, parameters: "Vector | None" = None) -> list[str]:
+    """Returns the coordinator's advice on the run. `parameters` are what its job starts from.
 
     Once the coordinator is reached the plan may be with it, so a restart is waited out.
     """
     with administration(state):
         pass
-    return list(
-        _through_restarts(state, lambda stub: stub.Submit(Submission(plan=plan_text))).notes
-    )
+    submission = Submission(plan=plan_text)
+    if parameters is not None:
+        import safetensors.numpy  # `status` need not load it
+
+        submission.parameters = safetensors.numpy.save({"parameters": parameters})
+    return list(_through_restarts(state, lambda stub: stub.Submit(submission)).notes)
 
 
 def follow(state: Path, run: str, show: Callable[[RunStatus], None]) -> RunStatus:

@@ -144,6 +144,7 @@ class PrivateStrategy(Strategy):
         Args:
             grid: Carries messages to the sites.
             initial_arrays: Parameters to start from. Once a round is done, the run keeps its own.
+                The job `evaluate` needs its saved run's, at every call.
             num_rounds: The most rounds to do now; by default, all that are left. The stages after
                 the rounds, such as evaluation, wait until the plan's last round is done.
             timeout: Seconds to wait for replies, in place of the study's `round_deadline`.
@@ -331,10 +332,12 @@ class PrivateStrategy(Strategy):
         self._on_progress(Progress(self._ahead[0].name, 0, self.plan.rounds, 0.0))
 
     def _start_from(self, arrays: ArrayRecord | None) -> None:
-        if arrays and not self.rounds_used:
+        if arrays and (self.job.needs_start or not self.rounds_used):
             start = np.concatenate([array.ravel() for array in arrays.to_numpy_ndarrays()])
             self.job.check_start(start)
             self._start = start
+        elif self._start is None:
+            self.job.check_given(None)
 
     def _next_round(self, grid: Grid, *, expected: bool) -> Iterable[Message] | None:
         """The next round's messages. If the caller `expected` one and there is none, note why."""
@@ -394,6 +397,7 @@ class PrivateStrategy(Strategy):
         verdict = judged(attempt, replies, self._grid, list(names), self._random, self._on_release)
         self._answered = present = attempt.tally.present
         if verdict.release:
+            self._learner.note_sites(stage.name, {names[node] for node in present})
             self._learner.absorb(stage.name, verdict.release)
             if not stage.by_site:
                 self._fewest = min(self._fewest, len(present))

@@ -21,6 +21,12 @@ Job = Annotated[
 ]
 Label = Annotated[str | None, Option(metavar="COL", help="The outcome: the column to predict.")]
 By = Annotated[str | None, Option(metavar="COL", help="describe, evaluate: the groups.")]
+SavedRun = Annotated[
+    Path | None, Option(metavar="RUN_DIR", help="evaluate: the saved run to score.")
+]
+Sites = Annotated[
+    list[str] | None, Option(metavar="NAME", help="Only this site takes part. Repeatable.")
+]
 Time = Annotated[
     str | None, Option(metavar="COL", help="Follow-up time. The label is then the event.")
 ]

@@ -17,6 +17,7 @@ def simulate(
     ] = None,
     label: options.Label = None,
     job: options.Job = None,
+    run: options.SavedRun = None,
     by: options.By = None,
     time: options.Time = None,
     exposure: options.Exposure = None,
@@ -26,6 +27,7 @@ def simulate(
     rows_are_people: options.RowsArePeople = False,
     task: options.Task = None,
     sites: Annotated[int | None, Option(help="Split one file this many ways. [default: 3]")] = None,
+    site: options.Sites = None,
     skew: Annotated[
         float | None, Option(help="Split unevenly by class: 0.1 is very uneven, 100 nearly even.")
     ] = None,
@@ -66,6 +68,8 @@ def simulate(
         study,
         label=label,
         job=job,
+        run=run,
+        only_sites=site or None,
         by=by,
         time=time,
         exposure=exposure,
@@ -94,12 +98,12 @@ def simulate(
     )
     folder = out or Path("runs", simulation.plan.run)
     with progress_display() as show:
-        run = simulation.run(show)
-    run.save(folder)
-    comparison = {"comparison": baselines(simulation, run)} if compare else {}
+        done = simulation.run(show)
+    done.save(folder)
+    comparison = {"comparison": baselines(simulation, done)} if compare else {}
     if as_json:
-        say_json(run.summary() | {"folder": str(folder)} | comparison)
+        say_json(done.summary() | {"folder": str(folder)} | comparison)
         return
-    say_run(run, folder)
+    say_run(done, folder)
     if compare:
         say_comparison(comparison["comparison"])

@@ -20,11 +20,13 @@ def train(
         str | None, Option(metavar="RUN", help="Follow or fetch an earlier run.")
     ] = None,
     detach: Annotated[bool, Option("--detach", help="Submit the run, and do not wait.")] = False,
+    site: options.Sites = None,
     min_sites: Annotated[
-        int | None, Option(help="Wait while fewer are there. [default: all that are enrolled]")
+        int | None, Option(help="Wait while fewer are there. [default: all named, or enrolled]")
     ] = None,
     label: options.Label = None,
     job: options.Job = None,
+    run: options.SavedRun = None,
     by: options.By = None,
     time: options.Time = None,
     exposure: options.Exposure = None,
@@ -50,6 +52,8 @@ def train(
     from hushfed.task.files import check_free
     from hushfed.task.jobs.table import job_for
     from hushfed.task.protocol.plan import make_plan
+    from hushfed.task.results.scoring import run_to_score, scoring
+    from hushfed.task.study import Study
     from hushfed.task.study.file import read_study
 
     hub = options.state_folder(state)
@@ -72,7 +76,12 @@ def train(
         "screening": screening,
     }
     if attach and not study:
-        others = settings | {"ignore": ignore or None, "detach": detach or None}
+        others = settings | {
+            "ignore": ignore or None,
+            "detach": detach or None,
+            "site": site or None,
+            "run": run,
+        }
         if given := [name.replace("_", "-") for name, value in others.items() if value is not None]:
             raise InputError(f"--attach follows a run as it was submitted; leave out --{given[0]}")
         check_free(out or Path("runs", attach))
@@ -80,20 +89,23 @@ def train(
             pass
         _see_through(hub, attach, out or Path("runs", attach), as_json)
         return
-    if attach or not study:
+    if attach or not (study or run or job == "evaluate"):
         raise InputError("give a study, or --attach with a run's id")
     if detach and out:
         raise InputError("--detach writes no folder; give --out later, to `hushfed train --attach`")
     if not detach:
         check_free(out or Path("runs", "new run"))
-    declared = read_study(study).without(ignore or ()).replace(**settings)
-    if (least := declared.min_sites or 0) > MAX_SITES:
+    declared = read_study(study).without(ignore or ()) if study else Study()
+    declared = declared.replace(**settings, only_sites=site or None)
+    if saved := run_to_score(declared, run, ignore or ()):
+        declared = scoring(declared, saved)
+    if (least := declared.min_sites or len(declared.only_sites)) > MAX_SITES:
         raise InputError(
             f"min_sites is {least:,}, and a coordinator takes at most {MAX_SITES:,} sites"
         )
     check_memory(job_for(declared))  # the coordinator runs on this machine
     plan = make_plan(declared.replace(min_sites=least or sites_to_await(hub)))
-    for advice in submit(hub, plan.text):
+    for advice in submit(hub, plan.text, saved.parameters if saved else None):
         note(advice)
     note(f"Run {plan.run} is submitted. To come back to it: hushfed train --attach {plan.run}")
     if not detach:

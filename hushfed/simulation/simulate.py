@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from importlib.util import find_spec
 from numbers import Integral
 from typing import Any, Literal, TypeVar
@@ -15,6 +16,7 @@ from hushfed.client import Site, client_app
 from hushfed.dp.ledger import Ledger
 from hushfed.dp.mechanisms.randomness import SecureRandom
 from hushfed.example import LABEL, example_sites
+from hushfed.protos.vectors import pack
 from hushfed.server import LocalGrid, PrivateStrategy
 from hushfed.server.strategy import Progress
 from hushfed.simulation.sites import Reading, Split, check_distinct, gather, public_rows
@@ -23,11 +25,13 @@ from hushfed.task.data.memory import check_memory
 from hushfed.task.data.records import Records
 from hushfed.task.errors import InputError
 from hushfed.task.given import check_length
+from hushfed.task.jobs.evaluate.groups import hashes_groups
 from hushfed.task.jobs.table import job_for
-from hushfed.task.model import Model
+from hushfed.task.model import Model, Vector
 from hushfed.task.plugins import allowed_model
 from hushfed.task.protocol.plan import Plan, make_plan
 from hushfed.task.results.run import Run
+from hushfed.task.results.scoring import run_to_score, scoring, with_groups
 from hushfed.task.study import Study
 from hushfed.task.study.file import read_study
 from hushfed.task.tables import DateOrder, DecimalMark, Table
@@ -48,8 +52,8 @@ def simulate(data: Any = None, study: StudyLike = None, **overrides: Any) -> Run
         study: A TOML file's path, a dict or a `Study`. Columns and classes that it leaves out are
             read from the data, if many units share them.
         **overrides: Any of the study's keys; a `Model` as `model`; and `sites`, `skew`,
-            `site_column`, `test`, `ignore`, `decimal`, `date_order`, `engine` and `seed`, which
-            are as the options of `hushfed simulate`.
+            `site_column`, `test`, `ignore`, `decimal`, `date_order`, `engine`, `seed` and `run`,
+            which are as the options of `hushfed simulate`. `run` may also be a `Run`.
 
     Returns:
         The run: its result, and the ε that it cost.
@@ -76,6 +80,7 @@ class Simulation:
     engine: Engine
     decimal: DecimalMark | None = None
     date_order: DateOrder | None = None
+    start: Vector | None = None
 
     def run(self, on_progress: Callable[[Progress], None] = lambda _: None) -> Run:
         with self.engine(list(self.sites.values())) as grid, Ledger(None) as ledger:
@@ -89,7 +94,7 @@ class Simulation:
                 random=self.random,
                 on_progress=on_progress,
             )
-            strategy.start(grid)
+            strategy.start(grid, None if self.start is None else pack(self.start))
             run = strategy.run()
         result = run.result if self.test is None else run.result.tested_on(self.test)
         facts = {"simulated": True, "decimal": self.decimal, "date_order": self.date_order}
@@ -111,6 +116,7 @@ def prepare(
     model: Model | str | None = None,
     engine: Literal["local", "ray"] = "local",
     hold_some_out: bool = False,
+    run: Run | str | os.PathLike[str] | None = None,
     **settings: Any,
 ) -> Simulation:
     """Read the data, complete the study and plan the run. Nothing is released yet."""
@@ -127,6 +133,11 @@ def prepare(
         )
     declared = as_study(study).replace(**settings, model="custom" if custom else model)
     declared = declared.replace(trust=declared.trust or "central")  # it holds all the data anyway
+    if saved := run_to_score(declared, run, ignore):
+        if hold_some_out or test is not None:
+            raise InputError("--test and --compare are for training; evaluate scores --data")
+        custom = custom or _saved_model(saved, declared)
+        declared = scoring(declared, saved)
     if hold_some_out and declared.holdout == "auto":  # to compare models on
         declared = declared.replace(holdout=0.1)
     elif hold_some_out and not declared.holdout:
@@ -144,7 +155,18 @@ def prepare(
 
     random = SecureRandom(None if seed is None else int(seed))
     reading = Reading([ignore] if isinstance(ignore, str) else ignore, decimal, date_order)
-    complete, records = gather(data, declared, reading, Split(sites, site_column, skew), random)
+    read = partial(
+        gather, data, reading=reading, split=Split(sites, site_column, skew), random=random
+    )
+    if hashes_groups(declared):  # which `gather` would list, and so change what the model reads
+        if not (declared.scored and declared.scored.groups):
+            declared = with_groups(declared, read(declared)[0])
+        complete, records = read(declared.model_copy(update={"by": None}))
+        complete = complete.replace(by=declared.by)
+    else:
+        complete, records = read(declared)
+    complete.check_sites(records)
+    records = {name: held for name, held in records.items() if complete.includes(name)}
     if len(records) < (complete.min_sites or 0):
         raise InputError(f"min_sites is {complete.min_sites}, and there are only {len(records)}")
     if complete.custom:
@@ -162,7 +184,20 @@ def prepare(
         grid_of,
         decimal or _agreed({table.decimal for table in tables}),
         date_order or _agreed({table.date_order for table in tables}),
+        saved.parameters if saved else None,
     )
+
+
+def _saved_model(saved: Run, declared: Study) -> Model | None:
+    """A saved run's custom model, if it is loaded. A folder alone never causes an import."""
+    if not saved.study.custom or declared.custom:
+        return None
+    try:
+        return saved.result.fitted()[0].model
+    except InputError:
+        name = saved.study.model
+        how = "it in Python as model=" if name == "custom" else f"--model {name}"
+        raise InputError(f"the saved run's model is code; if you trust it, pass {how}") from None
 
 
 def as_study(study: StudyLike) -> Study:

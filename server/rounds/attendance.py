@@ -21,6 +21,7 @@ log = logging.getLogger("hushfed.coordinator")
 _GRACE_SECONDS = 5.0  # for enrolled sites that are about to connect, when not all are needed
 _ASK_AGAIN_SECONDS = 1.0  # of a site whose operator has yet to decide
 _OFFLINE, _BUSY = "offline", "still at work on an earlier request"
+_NOT_ENROLLED = "not enrolled, or revoked"
 
 DryRun = Callable[[Collection[int]], dict[int, str]]
 
@@ -29,6 +30,7 @@ class Attendance:
     """The sites that accepted the plan when the run began, and why any other was `left_out`.
 
     `enrolled` gives the sites that there are, by node id; without it, they are the grid's nodes.
+    If the study names its sites, no other is known here.
     `pause` is called, with the reason, again and again while too few are there.
     """
 
@@ -38,7 +40,8 @@ class Attendance:
         enrolled: Callable[[], Mapping[int, str]] | None,
         pause: Callable[[str], None],
     ) -> None:
-        self.offers, self._least = Offers(plan), plan.study.min_sites
+        self.offers, self._named = Offers(plan), frozenset(plan.study.only_sites)
+        self._least = plan.study.min_sites or len(self._named)
         self._enrolled, self._pause = enrolled, pause
         self.names: dict[int, str] = {}
         self.left_out: dict[str, str] = {}
@@ -97,6 +100,7 @@ class Attendance:
                 known[n]: Failure.WAITING.reason if n in undecided else why
                 for n, why in _whereabouts(grid, unheard).items()
             }
+            away |= dict.fromkeys(self._named - set(known.values()), _NOT_ENROLLED)
             if len(accepted) >= needed and not patient:
                 names = {node: known[node] for node in sorted(accepted, key=known.__getitem__)}
                 return names, dict(sorted((away | reasons).items()))
@@ -182,8 +186,10 @@ class Attendance:
 
     def _known(self, grid: Grid) -> Mapping[int, str]:
         if self._enrolled:
-            return self._enrolled()
-        return {node: f"node-{node}" for node in grid.get_node_ids()}
+            known = self._enrolled()
+        else:
+            known = {node: f"node-{node}" for node in grid.get_node_ids()}
+        return {n: s for n, s in known.items() if s in self._named} if self._named else known
 
     def _wait(self, there: int, needed: int, away: Mapping[str, str]) -> None:
         whom = "".join(f"; {name}: {why}" for name, why in sorted(away.items())[:10])

@@ -15,7 +15,9 @@ from hushfed.protos.channel import CHUNK_BYTES
 from hushfed.server.service.gateway import Gateway
 from hushfed.server.service.queue import RunQueue
 from hushfed.server.service.terms import budget_advice
+from hushfed.task.errors import InputError
 from hushfed.task.protocol.plan import Plan
+from hushfed.task.study import Study
 from hushfed.task.validation import explained
 
 Context = grpc.ServicerContext
@@ -50,7 +52,9 @@ class Administration(AdministrationServicer):
         known, confirmed = gateway.registry.sites, gateway.terms.confirmations()
         connected = gateway.connected() - {m.node for m in known.members if m.revoked}
         # An offline site's cap may have changed since it last told of it.
-        budgets = gateway.budgets.figures(connected, plan)
+        asked = {m.node for m in known.members if plan and plan.study.includes(m.name)}
+        budgets = gateway.budgets.figures(connected - asked, None)
+        budgets |= gateway.budgets.figures(connected & asked, plan)
         for member in known.members:
             away = "revoked" if member.revoked else "offline"
             sites[member.name] = admin.SiteStatus(
@@ -66,12 +70,22 @@ class Administration(AdministrationServicer):
                 sites[name] = admin.SiteStatus(name=name, state="invited")
         return list(sites.values())
 
+    def _check_named(self, study: Study) -> None:
+        enrolled = sorted(self._gateway.registry.names().values())
+        for site in self._sites(None):
+            if site.name in study.only_sites and site.name not in enrolled:
+                how = "is revoked" if site.state == "revoked" else "is invited, and has yet to join"
+                raise InputError(f"the site {site.name!r} {how}; `hushfed sites` lists the others")
+        study.check_sites(enrolled)
+
     def Describe(self, request: admin.Nothing, context: Context) -> admin.Overview:
         return self.overview()
 
     def Preview(self, request: admin.Submission, context: Context) -> admin.Overview:
         with _reported(context), explained("the plan"):
-            return self.overview(Plan.model_validate_json(request.plan))
+            plan = Plan.model_validate_json(request.plan)
+            self._check_named(plan.study)
+            return self.overview(plan)
 
     def Invite(self, request: admin.InviteRequest, context: Context) -> admin.Token:
         with _reported(context):
@@ -86,9 +100,12 @@ class Administration(AdministrationServicer):
     def Submit(self, request: admin.Submission, context: Context) -> admin.Advice:
         with _reported(context), explained("the plan"):
             plan = Plan.model_validate_json(request.plan)
-            # Before the run can begin, or it would be counted against itself.
-            refusals = [] if plan.run in self._queue.runs else budget_advice(self._sites(plan))
-            self._queue.submit(plan)
+            refusals = []
+            if plan.run not in self._queue.runs:
+                self._check_named(plan.study)
+                # Before the run can begin, or it would be counted against itself.
+                refusals = budget_advice(self._sites(plan))
+            self._queue.submit(plan, request.parameters)
         return admin.Advice(notes=refusals + self._gateway.terms.advice(plan.study))
 
     def Cancel(self, request: admin.RunId, context: Context) -> admin.Nothing:

@@ -20,6 +20,7 @@ from hushfed.server.service.open_files import make_room, shortage
 from hushfed.server.service.queue import RunQueue
 from hushfed.server.service.registry import MAX_SITES, Registry
 from hushfed.server.service.terms import LatestReceipts
+from hushfed.task.results.folder import MAX_FILE_BYTES
 from hushfed.task.errors import InputError
 from hushfed.task.state import COORDINATOR_FILE, SITE_FILE, occupied
 
@@ -79,7 +80,8 @@ def coordinator(
         if viewing:
             app = page_app(administration.overview, runs, [viewing.host, public[0]])
             stack.enter_context(served(app, viewing))
-        options = [("grpc.max_receive_message_length", MAX_QUERY_FRAME)]
+        # A submission has a plan, and may have a saved run's parameters.
+        options = [("grpc.max_receive_message_length", MAX_QUERY_FRAME + MAX_FILE_BYTES)]
         server = grpc.server(ThreadPoolExecutor(64), options=options)
         add_AdministrationServicer_to_server(administration, server)
         server.add_insecure_port(socket)

@@ -9,12 +9,21 @@ from pathlib import Path
 
 from hushfed.dp.errors import PrivacyBudgetExhausted
 from hushfed.dp.ledger import Ledger, LedgerError
+from hushfed.protos.vectors import pack
 from hushfed.server.service.gateway import Gateway
 from hushfed.server.service.holds import OpenHolds
-from hushfed.server.service.queued_run import Ending, Outcome, QueuedRun, SubmittedPlan
+from hushfed.server.service.queued_run import (
+    GIVEN,
+    Ending,
+    Outcome,
+    QueuedRun,
+    SubmittedPlan,
+    given_parameters,
+)
 from hushfed.server.strategy import PrivateStrategy, Progress
 from hushfed.task.errors import Blocked, InputError, Refused
 from hushfed.task.files import replace_file
+from hushfed.task.jobs.table import job_for
 from hushfed.task.model import Model
 from hushfed.task.plugins import allowed_model
 from hushfed.task.protocol.plan import Plan
@@ -62,9 +71,10 @@ class RunQueue:
             raise InputError(f"there is no run {run!r}; `hushfed status` lists them")
         return self.runs[run]
 
-    def submit(self, plan: Plan) -> None:
+    def submit(self, plan: Plan, parameters: bytes = b"") -> None:
+        """`parameters` are what the job starts from, if anything, as a safetensors file."""
         plan.check_stages()
-        self._model(plan)
+        job_for(plan.study, self._model(plan)).check_given(given_parameters(parameters))
         with self._lock:
             if plan.run in self.runs:
                 return
@@ -72,6 +82,8 @@ class RunQueue:
             folder.mkdir(exist_ok=True)
             with Ledger(folder / "ledger.sqlite") as ledger:
                 plan.gate(ledger)
+            if parameters:
+                replace_file(folder / GIVEN, parameters)
             write_document(folder / "plan.json", SubmittedPlan(submitted=time.time(), plan=plan))
             entry = QueuedRun(folder)
             if not all(other.ended for other in self.runs.values()):
@@ -150,14 +162,15 @@ class RunQueue:
                 check()
                 try:
                     strategy.save()
-                    strategy.start(self._grid)
+                    strategy.start(self._grid, None if given is None else pack(given))
                     return
                 except OSError as error:
                     self._block(entry, error)
 
         try:
             model = self._model(entry.plan)
-        except InputError as error:  # it was allowed when the run was submitted
+            given = None if entry.cancelled else entry.given()
+        except InputError as error:  # both passed when the run was submitted
             raise Blocked(str(error)) from None
         with Ledger(entry.folder / "ledger.sqlite", create=False) as ledger:
             strategy = PrivateStrategy(
@@ -215,6 +228,7 @@ class RunQueue:
             write_document(entry.folder / "outcome.json", outcome)
             if entry.result.exists():
                 (entry.folder / "checkpoint.safetensors").unlink(missing_ok=True)
+            (entry.folder / GIVEN).unlink(missing_ok=True)
         entry.show_end(outcome)
         log.info(
             "run %s %s%s",

@@ -4,14 +4,19 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
+import safetensors.numpy
+
 from hushfed.dp.ledger import Ledger, LedgerError
 from hushfed.protos.admin_pb2 import RunStatus
 from hushfed.task.errors import InputError
+from hushfed.task.jobs.table import job_for
+from hushfed.task.model import Vector
 from hushfed.task.protocol.plan import Plan, make_plan
 from hushfed.task.state import read_document, write_document
 from hushfed.task.validation import Document
 
 Ending = Literal["finished", "cancelled", "refused", "failed"]
+GIVEN = "given.safetensors"  # the parameters that a run was submitted with
 
 
 class SubmittedPlan(Document):
@@ -66,6 +71,18 @@ class QueuedRun:
                 self.show(state="damaged", detail=str(error), has_result=self.result.exists())
                 self.ended = True
 
+    def given(self) -> Vector | None:
+        """The parameters that the run was submitted with, or an `InputError` if they are lost."""
+        path = self.folder / GIVEN
+        try:
+            given = given_parameters(path.read_bytes() if path.exists() else b"")
+            job_for(self.plan.study).check_given(given)
+        except InputError:
+            raise InputError(
+                f"{path} is missing or damaged: restore it, or cancel the run"
+            ) from None
+        return given
+
     def show(self, **changes: Any) -> None:
         """Readers get a whole status or the one before it, never one half changed."""
         fields = {field.name: value for field, value in self.status.ListFields()}
@@ -82,6 +99,13 @@ class QueuedRun:
     def show_end(self, outcome: Outcome) -> None:
         self.show(**outcome.model_dump(exclude={"format"}), has_result=self.result.exists())
         self.ended = True
+
+
+def given_parameters(content: bytes) -> Vector | None:
+    try:
+        return safetensors.numpy.load(content)["parameters"] if content else None
+    except (safetensors.SafetensorError, KeyError):
+        raise InputError("the run's parameters cannot be read") from None
 
 
 def _has_spent(folder: Path) -> bool:

@@ -50,7 +50,8 @@ class PublishedTerms:
 
     def advice(self, study: Study) -> list[str]:
         """How much noise the sites that have not confirmed the roster would add to this study."""
-        members, confirmed = self._registry.members(), self.confirmations()
+        members = [member for member in self._registry.members() if study.includes(member.name)]
+        confirmed = self.confirmations()
         now = {m.fingerprint: self.told.get(m.node, _NEW_SITE) for m in members}
         if not now or (study.trust or least_noise(now, study.colluders)) == "central":
             return []

@@ -33,6 +33,7 @@ JOB_KEYS = {
     "exposure": "estimate",
     "time": "describe or estimate",
     "by": "describe or evaluate",
+    "scored": "evaluate",
 }
 
 Units = Literal["all", "not held out", "held out", "labelled or not"]
@@ -129,6 +130,9 @@ class Learner(ABC):
         """Take in the answer to the stage's latest question."""
         self.releases[stage].append(release)
 
+    def note_sites(self, stage: str, sites: Collection[str]) -> None:  # noqa: B027
+        """Just before `absorb`: whose sums are in that release. `restore` does not repeat it."""
+
     def forget(self, stage: str, place: int) -> None:
         """Drop one release of a stage that counts all units, as that stage ends: it was false."""
         del self.releases[stage][place]
@@ -171,6 +175,7 @@ class Job(ABC):
 
     needs: ClassVar[Needs] = Needs()
     keys: ClassVar[Collection[str]] = ()  # those of `JOB_KEYS` that it uses
+    needs_start: ClassVar[bool] = False  # whether it must be given parameters, at every start
     stages: Sequence[Stage[Any]]
 
     def __init__(self, study: Study, model: Model | None = None) -> None:
@@ -214,6 +219,11 @@ class Job(ABC):
     def earlier_result(self, arrays: Arrays) -> JobResult:
         """The result so far in a checkpoint whose plan had an earlier release's stages."""
         raise InputError("an earlier version of Hushfed began the run, and it had no result yet")
+
+    def check_given(self, parameters: Vector | None) -> None:
+        """As `check_start`, where there may be no parameters."""
+        if parameters is not None or self.needs_start:
+            self.check_start(np.empty(0) if parameters is None else parameters)
 
     def check_start(self, parameters: Vector) -> None:
         """Raise `InputError` unless the job can start from these parameters."""

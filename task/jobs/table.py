@@ -2,6 +2,7 @@
 
 from hushfed.task.errors import InputError
 from hushfed.task.jobs.estimate.job import EstimateJob
+from hushfed.task.jobs.evaluate.job import EvaluateJob
 from hushfed.task.jobs.job import Job
 from hushfed.task.jobs.train.job import TrainJob
 from hushfed.task.model import Model
@@ -10,6 +11,7 @@ from hushfed.task.study import Study
 JOBS: dict[str, type[Job]] = {
     "train": TrainJob,
     "estimate": EstimateJob,
+    "evaluate": EvaluateJob,
 }
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from datetime import date
 from typing import Annotated, Any, Literal, Self
 
@@ -125,6 +125,30 @@ class Column(Document):
         return self
 
 
+Digest = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
+
+
+class Scored(Document):
+    """The saved run that `evaluate` scores. Hushfed fills it in from the run's folder.
+
+    Attributes:
+        run, job, sites: Its id, its job, and the sites that it learned from.
+        result, parameters: The hashes of its result, as in its receipts, and of its parameters.
+        inputs: How many of the study's columns, from the first, are the model's.
+        model: The rest of what predicting takes, as JSON.
+        groups: The categories of `by`, if the model reads that column by hash buckets.
+    """
+
+    run: Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{16}$")]
+    job: Literal["train", "estimate"]
+    sites: tuple[Name, ...]
+    result: Digest
+    parameters: Digest
+    inputs: Annotated[int, Field(ge=0, le=MAX_COLUMNS)]
+    model: str
+    groups: Values = ()
+
+
 class Study(Document):
     """What to learn, from which columns, within which budget. All of it is public.
 
@@ -139,6 +163,7 @@ class Study(Document):
         family: The kind of regression that `estimate` fits. By default, it follows from the label.
         time, exposure: The column of follow-up time, whose label is the event; or of exposure.
         by: The column whose categories are the groups of `describe` and `evaluate`.
+        scored: For `evaluate`, the saved run. `--run` fills it in.
         where: Conditions that a row must meet to be in the study, by column.
         unit: The column that ties one person's rows together.
         rows_are_people: Says that an id which repeats is not a person's, so no `unit` is needed.
@@ -156,6 +181,7 @@ class Study(Document):
             tracks a quantile of their norms.
         optimizer, learning_rate, momentum: How the model steps.
         holdout: The chance that a unit is held out for evaluation.
+        only_sites: The names of the sites that take part, if not all of them.
         min_sites, round_deadline: How many sites a round needs, and the seconds that they have.
 
     Raises:
@@ -179,6 +205,7 @@ class Study(Document):
     time: Name | None = None
     exposure: Name | None = None
     by: Name | None = None
+    scored: Scored | None = None
     where: Annotated[dict[Name, Condition], Field(max_length=100)] = {}
     unit: Name | None = None
     rows_are_people: bool = False
@@ -210,6 +237,7 @@ class Study(Document):
     momentum: Annotated[Real, Field(ge=0, lt=1)] = 0.9
     holdout: Annotated[Real, Field(ge=0, le=0.5)] | Literal["auto"] = "auto"
 
+    only_sites: Annotated[tuple[Value, ...], Field(max_length=10_000)] = ()
     min_sites: Annotated[Whole, Field(gt=0)] | None = None
     round_deadline: Annotated[Real, Field(gt=0, le=86_400)] = 60.0
 
@@ -275,6 +303,33 @@ class Study(Document):
                 if category_key(name) not in known:
                     raise ValueError(f"class_weights: {name!r} is not among {list(self.classes)}")
         return self
+
+    @model_validator(mode="after")
+    def _sites_suffice(self) -> Self:
+        if (twice := _repeated(self.only_sites)) is not None:
+            raise ValueError(f"the site {twice!r} is named twice")
+        if 0 < len(self.only_sites) < (self.min_sites or 0):
+            raise ValueError(f"min_sites is {self.min_sites}, and fewer sites than that are named")
+        return self
+
+    def check_sites(self, known: Collection[str]) -> None:
+        """Raise `InputError` if `only_sites` names a site that is not there.
+
+        Args:
+            known: The names of the sites that there are.
+        """
+        for name in self.only_sites:
+            if name not in known:
+                hint = suggestion(name, known) or f"; the sites are: {', '.join(known) or 'none'}"
+                raise InputError(f"there is no site {name!r:.100}{hint:.300}")
+
+    def includes(self, site: str) -> bool:
+        """Return whether a site may take part.
+
+        Args:
+            site: Its name.
+        """
+        return not self.only_sites or site in self.only_sites
 
     def replace(self, **changes: Any) -> "Study":
         """Return a changed copy, or raise `InputError` if that is no valid study.

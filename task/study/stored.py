@@ -21,6 +21,7 @@ BASELINE: dict[str, Any] = {
     "time": None,
     "exposure": None,
     "by": None,
+    "scored": None,
     "where": {},
     "unit": None,
     "rows_are_people": False,
@@ -45,6 +46,7 @@ BASELINE: dict[str, Any] = {
     "learning_rate": None,
     "momentum": 0.9,
     "holdout": 0.1,
+    "only_sites": [],
     "min_sites": None,
     "round_deadline": 60.0,
 }

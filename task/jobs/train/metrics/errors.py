@@ -15,8 +15,8 @@ from hushfed.task.jobs.train.metrics.estimate import (
     SURE,
     Assessment,
     Estimate,
+    OfPredictions,
     Overfit,
-    Scores,
     count_draws,
     estimate,
     ratio,
@@ -32,15 +32,15 @@ _STANDS_OUT, _STANDS_OUT_ALONE = 2.5, 4  # deviations of the noise
 _UNDERSTATED = 0.06
 
 
-class ErrorHistograms(Scores):
+class ErrorHistograms(OfPredictions):
     """A unit adds its error to one histogram, and that of guessing the centre to another."""
 
     size, bound = 2 * len(_SIZES), 1.0
 
-    def _of_chunk(self, sample: Records) -> Floats:
+    def of_predictions(self, predictions: Floats, sample: Records) -> Floats:
         standardised = self._predictor.encoder.standardised
         labels = standardised(sample.labels)
-        errors = standardised(self._predictor.values(self._parameters, sample)) - labels
+        errors = standardised(predictions) - labels
         return self.of(errors, labels, sample.weights)
 
     @staticmethod
@@ -49,12 +49,19 @@ class ErrorHistograms(Scores):
         histograms = [knot_histogram(values, _SIZES**2, weights)[:-1] for values in squares]
         return np.ravel(_WEIGHTS * histograms)
 
-    def assessment(self, released: Noised, overfit: Overfit, offset: float = 0) -> Assessment:
-        """`offset` is how far the label's mean is from its centre, in spreads."""
+    @staticmethod
+    def sizes(released: Noised) -> tuple["Sizes", "Sizes"]:
+        """Of the model's errors, and of the labels' distances from their centre."""
         noise = np.maximum(released.deviation / _WEIGHTS, 0.3)
         counts = released.total.reshape(2, -1) / _WEIGHTS
         found = count_draws(counts, released.deviation / _WEIGHTS)
-        model, guess = (_Sizes(found[:, n], float(noise[n, 0])) for n in range(2))
+        return Sizes(found[:, 0], float(noise[0, 0])), Sizes(found[:, 1], float(noise[1, 0]))
+
+    def assessment(
+        self, released: Noised, overfit: Overfit, offset: Floats | float = 0
+    ) -> Assessment:
+        """`offset`, or draws of it, is how far the label's mean is from its centre, in spreads."""
+        model, guess = self.sizes(released)
         (square, square_tail), (size, size_tail) = model.mean(2), model.mean(1)
         variance, variance_tail = guess.mean(2)
         variance = variance - offset**2
@@ -99,7 +106,7 @@ def _root(squares: Floats) -> Floats:
     return np.asarray(np.sqrt(np.maximum(squares, 0)))
 
 
-class _Sizes:
+class Sizes:
     """Draws of one histogram, up to the first cell in which nothing stands out."""
 
     def __init__(self, found: Floats, noise: float) -> None:
@@ -113,6 +120,13 @@ class _Sizes:
         first = min(first, self._last - 2)
         self._cells, self._sizes = found[:, first : self._last + 1], _SIZES[first : self._last + 1]
         self.units = float(self._cells[0].sum())
+        self.reach = float(self._sizes[-1])  # few sizes are larger
+
+    def excess(self, cap: float) -> Floats:
+        """Draws of the most that capping the sizes takes from their sum."""
+        # Splitting by squares understates it by up to a third.
+        seen = 1.5 * self._cells @ np.maximum(self._sizes - cap, 0)
+        return np.asarray(np.maximum(seen, 0) + self.mean(1)[1] * self._cells.sum(axis=1))
 
     def mean(self, power: int) -> tuple[Floats, Floats]:
         """Draws of the mean of size^power in those cells, and of the most that lies beyond them."""

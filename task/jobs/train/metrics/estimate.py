@@ -30,6 +30,10 @@ class Estimate:
     high: float | None
     guess: float | None = None
 
+    def as_json(self) -> dict[str, float | None]:
+        """With `guess` only if there is one."""
+        return {key: v for key, v in vars(self).items() if key != "guess" or v is not None}
+
 
 @dataclass(frozen=True)
 class Assessment:
@@ -81,6 +85,24 @@ class Scores(Statistic):
         """The total of a few rows, since each row has a score for each class."""
 
 
+class OfPredictions(Scores):
+    """One that needs only the predictions, so that several can share them."""
+
+    @abstractmethod
+    def of_predictions(self, predictions: Floats, sample: Records) -> Floats:
+        """The total, given each row's probability of each class, or its predicted value."""
+
+    def _of_chunk(self, sample: Records) -> Floats:
+        predictor = self._predictor
+        predict = predictor.probabilities if predictor.study.classes else predictor.values
+        return self.of_predictions(predict(self._parameters, sample), sample)
+
+
+def counted(count: float, deviation: float) -> Estimate:
+    """A noised count, in whole numbers."""
+    return Estimate(*(float(max(round(count + z * deviation), 0)) for z in (0, -1.96, 1.96)))
+
+
 def draws(values: Floats, deviations: Floats) -> Floats:
     """The values, then plausible alternatives. This is post-processing: any randomness will do."""
     count = max(200, min(_DRAWS, 2_000_000 // values.size))
@@ -115,10 +137,12 @@ def estimate(
     lower: Floats | float = 0,
     higher: Floats | float = 0,
     guess: float | None = None,
+    widest: float | None = None,
 ) -> Estimate:
     """From a metric's draws. The truth may be `lower` or `higher` by that much, through bias.
 
-    An undefined draw could be anything, so it counts against both ends.
+    An undefined draw could be anything, so it counts against both ends. `widest` is the longest
+    interval that still gets a figure, for a metric that is neither a share nor a size.
     """
     below, above = found - lower, found + higher
     low = np.quantile(np.where(np.isnan(below), least, below), 0.025, method="lower")
@@ -128,6 +152,8 @@ def estimate(
     )
     low, high = ends[1:3]
     narrow = high <= _WIDEST_FACTOR * low if most == math.inf else high - low <= _WIDEST_SHARE
+    if widest is not None:
+        narrow = high - low <= widest
     if not (narrow and math.isfinite(high)):
         ends[0] = np.nan
     return Estimate(*(float(end) if math.isfinite(end) else None for end in ends))

@@ -12,8 +12,8 @@ from hushfed.task.data.steady import edges_below
 from hushfed.task.encoding.survey import count_cells
 from hushfed.task.jobs.train.metrics.estimate import (
     Assessment,
+    OfPredictions,
     Overfit,
-    Scores,
     count_draws,
     estimate,
     ratio,
@@ -24,7 +24,7 @@ from hushfed.task.model import Floats, Vector
 from hushfed.task.models.predictor import Predictor
 
 
-class ClassHistograms(Scores):
+class ClassHistograms(OfPredictions):
     """For each class, histograms of its score among others and among members. Then two pairs of
     cells between which a unit is split: by whether it is a hit, and by its squared error.
 
@@ -54,8 +54,8 @@ class ClassHistograms(Scores):
         self._weights = np.append(weights, np.ones(4))
         self.size = len(self._weights)
 
-    def _of_chunk(self, sample: Records) -> Floats:
-        chances = self._predictor.probabilities(self._parameters, sample)
+    def of_predictions(self, predictions: Floats, sample: Records) -> Floats:
+        chances = predictions
         bins = np.column_stack(
             [edges_below(e, p) for e, p in zip(self._edges, chances.T, strict=True)]
         )

@@ -12,8 +12,8 @@ from hushfed.task.data.steady import edges_below
 from hushfed.task.encoding.survey import count_cells
 from hushfed.task.jobs.train.metrics.estimate import (
     Assessment,
+    OfPredictions,
     Overfit,
-    Scores,
     count_draws,
     estimate,
     ratio,
@@ -28,7 +28,7 @@ _BINS, _REST = math.sqrt(0.86), math.sqrt(0.07)
 _CLEAR_AUC = 0.55  # a calibrated model with this much beats guessing
 
 
-class RiskHistogram(Scores):
+class RiskHistogram(OfPredictions):
     """A unit adds to its class's bin for its risk p. It also adds how far p and its squared error
     are from those in the middle of that bin, so that their sums are exact.
 
@@ -43,18 +43,15 @@ class RiskHistogram(Scores):
         super().__init__(predictor, parameters)
         self._edges = np.unique([*edges, threshold])
         self._says_yes = np.append(False, self._edges >= threshold)
-        risks = np.concatenate([[0], expit(self._edges), [1]])
+        self.ends = risks = np.concatenate([[0], expit(self._edges), [1]])
         ends = np.array([risks, risks**2, (1 - risks) ** 2])  # p, and each class's squared error
         self._middles = (ends[:, 1:] + ends[:, :-1]) / 2
         self._reach = np.abs(np.diff(ends)).max(axis=1) / 2
         self._bins = len(self._edges) + 1
         self.size = 2 * self._bins + 2
 
-    def _of_chunk(self, sample: Records) -> Floats:
-        risks, yes = (
-            self._predictor.probabilities(self._parameters, sample)[:, 1],
-            sample.labels == 1,
-        )
+    def of_predictions(self, predictions: Floats, sample: Records) -> Floats:
+        risks, yes = predictions[:, 1], sample.labels == 1
         bins = edges_below(expit(self._edges), risks)
         counts = count_cells((yes * self._bins + bins)[:, None], 2 * self._bins, sample)
         rest = [
@@ -80,7 +77,14 @@ class RiskHistogram(Scores):
             np.append(_BINS * np.concatenate(counts), _REST * np.array(rest)) * units / len(logits)
         )
 
-    def assessment(self, released: Noised, overfit: Overfit) -> Assessment:
+    def counts(self, released: Noised) -> Noised:
+        """A row for each class, and a column for each bin between `ends`."""
+        return Noised(released.total[:-2].reshape(2, -1) / _BINS, released.deviation / _BINS)
+
+    def assessment(
+        self, released: Noised, overfit: Overfit, *, calibrated: bool = True
+    ) -> Assessment:
+        """`calibrated` says that the model and its bins were fitted to people like these."""
         weights = np.append(np.full(2 * self._bins, _BINS), [_REST, _REST])
         values = released.total / weights
         # The last two are sums of terms within ±1, of which an even spread has a variance of 1/3.
@@ -97,9 +101,14 @@ class RiskHistogram(Scores):
 
         pairs = np.where(np.minimum(negatives, positives) > 0, negatives * positives, np.nan)
         auc = (yes * (no.cumsum(axis=1) - no / 2)).sum(axis=1) / pairs
-        unseen = float(
-            np.maximum(yes[0], 0) * np.maximum(no[0], 0) @ self._ordered_within() / pairs[0]
-        )
+        seen = np.maximum([no[0], yes[0]], 0)
+        ties, right, wrong = seen.prod(axis=0) / pairs[0], self._ordered_within(), np.zeros(1)
+        if not calibrated:
+            by_counts = _ordered_by_counts(seen, float(auc[0]))
+            # Nothing shows the order within a bin that holds most of the pairs.
+            right = np.max([right, by_counts * (auc[0] > 0.5), ties / 4], axis=0)
+            wrong = np.maximum(by_counts * (auc[0] < 0.5), ties / 4)
+        unseen, reversed_order = float(ties @ right), float(np.sum(ties * wrong))
         shift = flattering_shift(float(auc[0]), float(pairs[0] / units[0]), overfit)
         separation = math.sqrt(2) * ndtri(np.clip(auc[0], 0.5, 0.999))
         auc_flattery = ndtr(separation / math.sqrt(2)) - ndtr((separation - shift) / math.sqrt(2))
@@ -112,7 +121,9 @@ class RiskHistogram(Scores):
         guess = float(self._says_yes[self._edges.searchsorted(logit(share))])
         estimates = {
             "rate": estimate(rate, 0, 1),
-            "auc": estimate(auc, 0, 1, lower=auc_flattery, higher=2 * unseen, guess=0.5),
+            "auc": estimate(
+                auc, 0, 1, lower=auc_flattery + 2 * reversed_order, higher=2 * unseen, guess=0.5
+            ),
             "brier": estimate(brier, 0, 1, higher=brier_flattery, guess=share * (1 - share)),
             "calibration": estimate(ratio(risks, positives), 0, math.inf, guess=1),
             "accuracy": estimate(
@@ -139,6 +150,14 @@ class RiskHistogram(Scores):
         outer = 2 * float(np.median(widths)) if len(widths) else 3.0
         every = np.concatenate([[outer], np.minimum(widths, outer), [outer]])
         return np.asarray(np.minimum(every / 12, 0.25))
+
+
+def _ordered_by_counts(counts: Floats, auc: float) -> Floats:
+    """As `_ordered_within`, but with each bin's width in true logits, were both classes normal."""
+    separation = math.sqrt(2) * abs(float(ndtri(np.clip(auc, 0.001, 0.999))))
+    below = np.append(0, ratio(counts, counts.sum(axis=1, keepdims=True)).mean(axis=0).cumsum())
+    widths = np.diff(ndtri(below.clip(0.01, 0.99))) * separation * math.hypot(1, separation / 2)
+    return np.asarray(np.minimum(widths / 12, 0.25))
 
 
 def flattering_shift(auc: float, effective_units: float, overfit: Overfit) -> float:
