@@ -133,7 +133,8 @@ def prepare(
         )
     declared = as_study(study).replace(**settings, model="custom" if custom else model)
     declared = declared.replace(trust=declared.trust or "central")  # it holds all the data anyway
-    if saved := run_to_score(declared, run, ignore):
+    reading = Reading([ignore] if isinstance(ignore, str) else ignore, decimal, date_order)
+    if saved := run_to_score(declared, run, reading.ignore):
         if hold_some_out or test is not None:
             raise InputError("--test and --compare are for training; evaluate scores --data")
         custom = custom or _saved_model(saved, declared)
@@ -154,7 +155,6 @@ def prepare(
     check_distinct(data, test)
 
     random = SecureRandom(None if seed is None else int(seed))
-    reading = Reading([ignore] if isinstance(ignore, str) else ignore, decimal, date_order)
     read = partial(
         gather, data, reading=reading, split=Split(sites, site_column, skew), random=random
     )

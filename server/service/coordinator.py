@@ -20,8 +20,8 @@ from hushfed.server.service.open_files import make_room, shortage
 from hushfed.server.service.queue import RunQueue
 from hushfed.server.service.registry import MAX_SITES, Registry
 from hushfed.server.service.terms import LatestReceipts
-from hushfed.task.results.folder import MAX_FILE_BYTES
 from hushfed.task.errors import InputError
+from hushfed.task.results.folder import MAX_FILE_BYTES
 from hushfed.task.state import COORDINATOR_FILE, SITE_FILE, occupied
 
 log = logging.getLogger("hushfed.coordinator")

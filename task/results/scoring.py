@@ -101,9 +101,7 @@ def _model_of(saved: Run) -> SavedModel:
     result = saved.result
     if not isinstance(result, Regression):
         weights = tuple(result.decision_weights or ()) or None
-        return SavedModel(
-            encoding=result.encoding or Encoding(), decision_weights=weights
-        )
+        return SavedModel(encoding=result.encoding or Encoding(), decision_weights=weights)
     centre, spread = result.facts.scaling.centres[-1], result.facts.scaling.spreads[-1]
     if family_of(saved.study).log_link:  # a count's scale is its mean, at the columns' centres
         centre = spread * math.exp(min(max(float(result.parameters[0]), -30), 30))
@@ -121,8 +119,8 @@ def _check_keys(study: Study, old: Study) -> None:
         "unit": old.unit or study.unit,
         "time": None,
     }
-    if old.job == "estimate" or (old.custom and study.model == "custom"):
-        own["model"] = "linear" if old.job == "estimate" else "custom"
+    if (old.job == "estimate" and not study.custom) or (old.custom and study.model == "custom"):
+        del own["model"]
     for key in sorted(own.keys() & study.model_fields_set):
         given = getattr(study, key)
         if given and _plain(given) != _plain(own[key]):

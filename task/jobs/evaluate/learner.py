@@ -31,7 +31,9 @@ from hushfed.task.models.predictor import Predictor
 from hushfed.task.study import Study
 
 _SCORE_REACH = 12  # logits, or a label's spreads: beyond them, scores count alike
-_MOST_POINTS = 10
+_MOST_BINS = 12
+# A run gives hundreds of intervals, each from a normal approximation to counts that may be small.
+_MARGIN = 1.1
 _ROUND_STEPS = np.outer(10.0 ** -np.arange(1, 10), [1, 0.5]).ravel()
 _NO_PARAMETERS = np.empty(0)  # reading a sum takes none
 _UNKNOWN = Estimate(None, None, None)
@@ -148,9 +150,10 @@ class EvaluateLearner(Learner):
     def _subset(self, total: Noised, everyone: Noised) -> Subset:
         figures = figures_for(self._predictor, _NO_PARAMETERS, self._query, self._decision_weights)
         # However little the noise, a count of none does not show that there could be none.
-        reading = figures.read(Noised(total.total, math.hypot(total.deviation, 1)), everyone)
+        deviation = math.hypot(total.deviation, bool(self._classes))
+        reading = figures.read(_discounted(Noised(total.total, deviation)), _discounted(everyone))
         (count, noise), each = reading.count, self._rows_per_unit
-        sampling = math.sqrt(max(count, 0)) * (each > 1)
+        sampling, each = math.sqrt(max(count, 0)) * (each > 1), each * _MARGIN**2
         metrics = {
             name: replace(found, guess=None) if found.value is None else found
             for name, found in reading.assessment.estimates.items()
@@ -214,9 +217,10 @@ class EvaluateLearner(Learner):
         query, shares = FiguresQuery(rows_per_unit=self._rows_per_unit), self._fit.class_shares
         if self._classes == 2:
             logits = self._scores.quantiles()
-            risks = _rounded(expit(edges_for(logits, count * shares.min(), deviation)))
+            rarer = min(count * shares.min(), _MOST_BINS**2 * max(deviation, 1))
+            risks = _rounded(expit(edges_for(logits, rarer, max(deviation, 1))))
             return query.model_copy(update={"edges": tuple(logit(risks).clip(-30, 30).tolist())})
-        points = int(np.clip(math.sqrt(count / max(12 * deviation, 30)), 2, _MOST_POINTS))
+        points = int(np.clip(math.sqrt(count / max(12 * deviation, 30)), 2, _MOST_BINS))
         ends = self._scores.quantiles(np.linspace(0.005, 0.995, points + 1))
         chosen: dict[str, object]
         if self._classes:
@@ -242,6 +246,11 @@ def _rounded(shares: Floats) -> Floats:
     near = np.abs(choices - shares[:, None]) <= 0.4 * np.minimum(gaps[:-1], gaps[1:])[:, None]
     near[:, -1] = True
     return np.unique(choices[np.arange(len(shares)), near.argmax(axis=1)].round(12))
+
+
+def _discounted(released: Noised) -> Noised:
+    """The same shares from fewer rows, so that their noise and sampling are `_MARGIN` larger."""
+    return Noised(released.total / _MARGIN**2, released.deviation / _MARGIN)
 
 
 def _added(parts: Sequence[Noised]) -> Noised:

@@ -91,6 +91,11 @@ class Evaluation(JobResult):
             gaps.append("There are no figures by group, as every attempt at them was lost.")
         if gaps:
             found["partial_figures"] = " ".join(gaps)
+        if (error := facts.overall.metrics.get("rmse")) and error.low and error.high is None:
+            found["long_tail"] = (
+                "The noise hides how large the largest errors are, so the RMSE has no upper end. "
+                "The mean absolute error depends on them less."
+            )
         if not facts.overall.beats_guessing:
             found["may_not_beat_guessing"] = (
                 "The figures do not show that the model's predictions are better than guessing "

@@ -48,6 +48,11 @@ def test_simulate_and_predict(tmp_path):
     right = np.mean(predicted == np.load(tmp_path / "c.npz")["y"])
     assert right == result["metrics"]["test"]["accuracy"]
 
+    evaluate = "simulate", "--job", "evaluate", "--run", "run", "--data", "c.npz", "--epsilon", 100
+    assert "--model mine:make" in hushfed(*evaluate, cwd=tmp_path, expect=2).stderr
+    scores = hushfed_json(*evaluate, "--model", "mine:make", cwd=tmp_path)["metrics"]["private"]
+    assert scores["accuracy"]["value"] == pytest.approx(right, abs=0.005)
+
 
 def test_a_deployment_loads_it_only_where_it_is_allowed(cluster):
     write_files(cluster.root)
@@ -67,9 +72,13 @@ def test_a_deployment_loads_it_only_where_it_is_allowed(cluster):
         "--allow-model" in hushfed(*train, "--model", "os:abort", cwd=cluster.root, expect=2).stderr
     )
     assert "c: it does not allow" in hushfed(*train, cwd=cluster.root, expect=3).stderr
-    result = hushfed_json(*train, "--min-sites", 2, cwd=cluster.root)
+    result = hushfed_json(*train, "--min-sites", 2, "--out", "run", cwd=cluster.root)
     assert result["sites"] == ["a", "b"]
     assert result["metrics"]["private"]["accuracy"]["value"] > 0.7
+    evaluate = "train", "--state", HUB, "--job", "evaluate", "--run", "run", "--site"
+    assert "c: it does not allow" in hushfed(*evaluate, "c", cwd=cluster.root, expect=3).stderr
+    scores = hushfed_json(*evaluate, "a", cwd=cluster.root)["metrics"]["private"]
+    assert scores["accuracy"]["value"] > 0.7
 
 
 def test_bad_arrays_and_models_are_named_before_anything_is_spent(tmp_path):
