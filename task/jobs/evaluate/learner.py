@@ -152,8 +152,8 @@ class EvaluateLearner(Learner):
         # However little the noise, a count of none does not show that there could be none.
         deviation = math.hypot(total.deviation, bool(self._classes))
         reading = figures.read(_discounted(Noised(total.total, deviation)), _discounted(everyone))
-        (count, noise), each = reading.count, self._rows_per_unit
-        sampling, each = math.sqrt(max(count, 0)) * (each > 1), each * _MARGIN**2
+        (count, noise), each = reading.count, self._rows_per_unit * _MARGIN**2
+        sampling = math.sqrt(max(count, 0)) * (self._rows_per_unit > 1)
         metrics = {
             name: replace(found, guess=None) if found.value is None else found
             for name, found in reading.assessment.estimates.items()

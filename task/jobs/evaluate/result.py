@@ -127,7 +127,7 @@ class Evaluation(JobResult):
             explanation=(
                 f"The model is that of run {scored.run}, from {', '.join(scored.sites):.300}. "
                 f"Its result's hash starts {scored.result[:16]}. The intervals allow for the noise "
-                "and for who happened to take part. They do not allow for the model's edge on anyone "
+                "and for who happened to take part, but not for the model's edge on anyone "
                 "it was trained on. Guessing knows only the outcome's rate or mean. Lower is "
                 "better for the Brier score and for errors, and 1 is right for predicted over "
                 "observed." + capped * bool(facts.rows_per_unit)
