@@ -52,7 +52,7 @@ class Threshold:
 
 
 @dataclass(frozen=True)
-class Reading:
+class Measured:
     """`count` is of the rows in the sum, with its noise."""
 
     count: tuple[float, float]
@@ -67,7 +67,7 @@ class Figures(Parts):
     _ends: Floats
 
     @abstractmethod
-    def read(self, released: Noised, everyone: Noised) -> Reading:
+    def read(self, released: Noised, everyone: Noised) -> Measured:
         """`everyone` is a sum that has these rows, and maybe more."""
 
     def _placed(self, predicted: Floats) -> tuple[NDArray[np.intp], Floats]:
@@ -113,7 +113,7 @@ class _TwoClasses(Figures):
         risks = self._risks.of_predictions(predictions, sample)
         return [risks, self._by_bin(bins, along * sample.weights)]
 
-    def read(self, released: Noised, everyone: Noised) -> Reading:
+    def read(self, released: Noised, everyone: Noised) -> Measured:
         parts = self.split(released)
         counts = self._risks.counts(parts["risks"])
         no, yes, points = self._rates(counts, parts["along"])
@@ -131,7 +131,7 @@ class _TwoClasses(Figures):
             shares = {name: estimate(ratio(a, a + b), 0, 1) for name, (a, b) in pairs.items()}
             thresholds.append(Threshold(above, shares))
         assessment = self._risks.assessment(parts["risks"], Overfit(), calibrated=False)
-        return Reading(_sum(counts), assessment, points, tuple(thresholds))
+        return Measured(_sum(counts), assessment, points, tuple(thresholds))
 
 
 class _ManyClasses(Figures):
@@ -153,11 +153,11 @@ class _ManyClasses(Figures):
             self._by_bin(bins, along * sample.weights),
         ]
 
-    def read(self, released: Noised, everyone: Noised) -> Reading:
+    def read(self, released: Noised, everyone: Noised) -> Measured:
         parts, bound = self.split(released), self._classes.bound
         own = Noised(parts["classes"].total * bound, parts["classes"].deviation * bound)
         points = self._rates(parts["hits"], parts["along"])[2]
-        return Reading(_sum(parts["hits"]), self._classes.assessment(own, Overfit()), points)
+        return Measured(_sum(parts["hits"]), self._classes.assessment(own, Overfit()), points)
 
 
 class _Numbers(Figures):
@@ -191,7 +191,7 @@ class _Numbers(Figures):
             np.array([tame(labels / self._caps[1], 1) @ sample.weights]),
         ]
 
-    def read(self, released: Noised, everyone: Noised) -> Reading:
+    def read(self, released: Noised, everyone: Noised) -> Measured:
         parts = self.split(released)
         errors, labels = self._errors.sizes(self.split(everyone)["errors"])
         count, noise = _sum(parts["counts"])
@@ -204,7 +204,7 @@ class _Numbers(Figures):
         if not abs(offset[0]) < _SAME_CENTRE:
             assessment.estimates["mae"] = replace(assessment.estimates["mae"], guess=None)
         points = self._means(parts, errors.excess(self._caps[0]))
-        return Reading((count, noise), assessment, points)
+        return Measured((count, noise), assessment, points)
 
     def _means(self, parts: dict[str, Noised], excess: Floats) -> tuple[Point, ...]:
         """All that the cap takes from everyone's residuals, the `excess`, may be in any one bin."""

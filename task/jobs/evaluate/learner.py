@@ -151,18 +151,18 @@ class EvaluateLearner(Learner):
         figures = figures_for(self._predictor, _NO_PARAMETERS, self._query, self._decision_weights)
         # However little the noise, a count of none does not show that there could be none.
         deviation = math.hypot(total.deviation, bool(self._classes))
-        reading = figures.read(_discounted(Noised(total.total, deviation)), _discounted(everyone))
-        (count, noise), each = reading.count, self._rows_per_unit * _MARGIN**2
+        measured = figures.read(_discounted(Noised(total.total, deviation)), _discounted(everyone))
+        (count, noise), each = measured.count, self._rows_per_unit * _MARGIN**2
         sampling = math.sqrt(max(count, 0)) * (self._rows_per_unit > 1)
         metrics = {
             name: replace(found, guess=None) if found.value is None else found
-            for name, found in reading.assessment.estimates.items()
+            for name, found in measured.assessment.estimates.items()
         }
         return Subset(
             metrics={"rows": counted(each * count, each * math.hypot(noise, sampling))} | metrics,
-            beats_guessing=reading.assessment.beats_guessing,
-            calibration=reading.calibration,
-            thresholds=reading.thresholds,
+            beats_guessing=measured.assessment.beats_guessing,
+            calibration=measured.calibration,
+            thresholds=measured.thresholds,
         )
 
     def _pooled(self, stage: str) -> tuple[Present, Noised] | None:
