@@ -63,7 +63,7 @@ def plan(
     chosen = make_plan(declared)
     methods = {method: _by_method(chosen, method) for method in METHODS}
     budgets = _site_budgets(state, chosen)
-    most = sites or declared.min_sites or 3
+    most = sites or len(declared.only_sites) or declared.min_sites or 3
     fewest = min(declared.min_sites or most, most)
     observers = observer_epsilons(chosen, [most] * most, fewest)
     modes = {mode: noise_factor(mode, most, declared.colluders) for mode in TRUSTS}

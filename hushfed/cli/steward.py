@@ -265,6 +265,8 @@ def say_offer(facts: dict[str, Any]) -> None:
     say(f"Run {facts['run']}, offered on {facts['offered'][:10]}: {facts['title'] or 'no title'}")
     say(f"  Job: {facts['job']}, with the label {facts['label'] or 'none'}")
     say(f"  Columns: {', '.join(facts['columns']) or 'none'}")
+    if facts["scores"]:
+        say(f"  It scores the model of run {facts['scores']}")
     if facts["cohort"]:
         say(f"  Only the rows where {facts['cohort']}")
     say(f"  Trust: {facts['trust'] or 'the mode with the least noise that all its sites accept'}")
@@ -279,4 +281,5 @@ def say_offer(facts: dict[str, Any]) -> None:
 
 def _study_facts(study: "Study") -> dict[str, Any]:
     columns = [name for name in study.columns_used if name != study.label]
-    return study.model_dump(include={"title", "job", "label"}) | {"columns": columns}
+    facts = {"columns": columns, "scores": study.scored and study.scored.run}
+    return study.model_dump(include={"title", "job", "label"}) | facts

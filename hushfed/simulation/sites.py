@@ -21,7 +21,7 @@ from hushfed.task.data.check import (
 )
 from hushfed.task.data.cohort import Cohort, cohort_of, narrowed
 from hushfed.task.data.declare import declare_arrays, declare_tables, marked_as_read
-from hushfed.task.data.records import Records, array_records, labelled, table_records
+from hushfed.task.data.records import Records, array_records, labelled, rows_covered, table_records
 from hushfed.task.data.sources import open_table
 from hushfed.task.data.units import unit_draws
 from hushfed.task.errors import InputError
@@ -218,7 +218,7 @@ def _from_tables(
                 _grouped(records, site_of_row[rows], names),
             )
         kept = sites.values() if split.column else [records]
-        _note_dropped(table, cohort, sum(int(labelled(part, study).sum()) for part in kept))
+        _note_dropped(table, cohort, sum(rows_covered(part, study) for part in kept))
     return study, sites
 
 

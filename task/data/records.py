@@ -7,10 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hushfed.task.data.cells import BUCKETS as BUCKETS
-from hushfed.task.data.cells import code_count as code_count
-from hushfed.task.data.cells import label_column as label_column
-from hushfed.task.data.cells import read_column
+from hushfed.task.data.cells import label_column, read_column
 from hushfed.task.data.cohort import Cohort, cohort_of
 from hushfed.task.data.readings import read_units
 from hushfed.task.errors import InputError
@@ -94,11 +91,11 @@ def table_records(
 ) -> tuple[Records, RowIndices]:
     """The cohort's rows that have whatever label and unit the study names; and where they stood.
 
-    With `to_screen`, if the study screens, the rows without a usable label are there too and
-    `unrecognised` is filled in. Only screening may see them: `labelled` tells them apart.
+    With `to_screen`, if the study screens or describes, the rows without a usable label are there
+    too and `unrecognised` is filled in. `labelled` tells them apart.
     A caller that has the study's `cohort` gives it, so that no cell is read twice.
     """
-    to_screen = to_screen and study.screening != "off"
+    to_screen = to_screen and (study.screening != "off" or study.covers_unlabelled)
     features, unrecognised = _features(table, study)
     labels = features.labels
     if study.label:
@@ -114,16 +111,22 @@ def table_records(
     records = records if usable.all() else records.take(rows)
     if digests is not None:
         unit_of_row = unit_numbers[rows]
-        counts = np.bincount(unit_of_row[has_label[rows]], minlength=len(table))
+        covered = has_label[rows] | study.covers_unlabelled
+        counts = np.bincount(unit_of_row[covered], minlength=len(table))
         records = replace(records, unit_rows=counts[unit_of_row])
     return records, rows
 
 
 def labelled(records: Records, study: Study) -> NDArray[np.bool_]:
-    """Which rows every stage may see. The others are there for screening alone."""
+    """Which rows every stage may see. The others are only screened or described."""
     if records.unrecognised is None or not study.label:
         return np.ones(len(records), bool)
     return np.asarray(~np.isnan(records.labels))
+
+
+def rows_covered(records: Records, study: Study) -> int:
+    """How many rows the study's figures are about."""
+    return len(records) if study.covers_unlabelled else int(labelled(records, study).sum())
 
 
 def array_records(inputs: Any, targets: Any, study: Study) -> Records:

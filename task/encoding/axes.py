@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
-from hushfed.task.data.records import BUCKETS, Records, code_count
+from hushfed.task.data.cells import BUCKETS, code_count
+from hushfed.task.data.records import Records
 from hushfed.task.encoding.knots import KnotGrid, Knots, knot_histogram
 from hushfed.task.errors import InputError
 from hushfed.task.study import Study

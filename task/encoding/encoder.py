@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
-from hushfed.task.data.records import Records, code_count
+from hushfed.task.data.cells import code_count
+from hushfed.task.data.records import Records
 from hushfed.task.encoding.axes import MAX_PAIRS, Axis, Lookups, Term, check_codes, positions
 from hushfed.task.errors import InputError
 from hushfed.task.study import Study

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hushfed.dp.mechanisms.noise import Noised, average
-from hushfed.task.data.records import code_count
+from hushfed.task.data.cells import code_count
 from hushfed.task.encoding.axes import Axis
 from hushfed.task.encoding.encoder import Encoding, Scale
 from hushfed.task.encoding.knots import Distribution

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hushfed.dp.mechanisms.noise import Noised, average
-from hushfed.task.data.records import BUCKETS
+from hushfed.task.data.cells import BUCKETS
 from hushfed.task.encoding.encoder import Encoding, Scale
 from hushfed.task.encoding.ranges import ANCHOR, ANYWHERE, standing_out
 from hushfed.task.encoding.survey import CELL_HIGHS, CELL_LOWS, LABEL, NUMBER_CELLS, Survey

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from hushfed.task.data.records import BUCKETS, Records
+from hushfed.task.data.cells import BUCKETS
+from hushfed.task.data.records import Records
 from hushfed.task.data.steady import edges_below
 from hushfed.task.data.sums import Statistic
 from hushfed.task.study import Study

@@ -3,6 +3,7 @@
 from hushfed.task.errors import InputError
 from hushfed.task.jobs.describe.job import DescribeJob
 from hushfed.task.jobs.estimate.job import EstimateJob
+from hushfed.task.jobs.evaluate.job import EvaluateJob
 from hushfed.task.jobs.job import Job
 from hushfed.task.jobs.train.job import TrainJob
 from hushfed.task.model import Model
@@ -12,6 +13,7 @@ JOBS: dict[str, type[Job]] = {
     "train": TrainJob,
     "describe": DescribeJob,
     "estimate": EstimateJob,
+    "evaluate": EvaluateJob,
 }
 
 

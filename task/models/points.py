@@ -8,7 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from hushfed.task.data.records import BUCKETS, table_features
+from hushfed.task.data.cells import BUCKETS
+from hushfed.task.data.records import table_features
 from hushfed.task.encoding.axes import Axis
 from hushfed.task.model import Floats
 from hushfed.task.study import Column, Study

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from hushfed.task.data.records import BUCKETS, Records
+from hushfed.task.data.cells import BUCKETS
+from hushfed.task.data.records import Records
 from hushfed.task.encoding.encoder import MAX_FEATURES, Encoding, Scale
 from hushfed.task.errors import InputError
 from hushfed.task.model import Array, Model, Vector

@@ -25,7 +25,12 @@ NOBODY, ONE, EVERYONE = {"dose": [99]}, {"dose": [1]}, {"dose": {"at_least": 0}}
 @pytest.mark.parametrize("unit", [None, "who"])
 @pytest.mark.parametrize(
     "settings",
-    [{}, {"model": "mlp", "holdout": 0.3, "columns": {"x": "number"}}, {"job": "estimate"}],
+    [
+        {},
+        {"model": "mlp", "holdout": 0.3, "columns": {"x": "number"}},
+        {"job": "estimate"},
+        {"job": "describe"},
+    ],
 )
 def test_the_cohort_s_size_changes_no_refusal_shape_or_tick(tmp_path, monkeypatch, unit, settings):
     ticks = Mock(return_value=0)

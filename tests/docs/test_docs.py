@@ -29,7 +29,7 @@ def blocks(page, language):
 @pytest.mark.parametrize(
     ("page", "language"),
     [("tutorial.md", "sh"), ("accounting.md", "sh"), ("evidence.md", "sh")]
-    + [("estimate.md", "sh")]
+    + [(page, "sh") for page in ("describe.md", "estimate.md", "evaluate.md")]
     + [("additive.md", "python")]
     + [(page, "python") for page in ("python.md", "accounting.md", "optimizer.md", "pytorch.md")],
 )

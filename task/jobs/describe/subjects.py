@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from hushfed.task.data.records import label_column
+from hushfed.task.data.cells import label_column
 from hushfed.task.encoding.survey import LABEL
 from hushfed.task.errors import InputError
 from hushfed.task.study import Column, Study

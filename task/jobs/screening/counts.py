@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from hushfed.task.data.records import BUCKETS, Records, code_count, label_column
+from hushfed.task.data.cells import BUCKETS, code_count, label_column
+from hushfed.task.data.records import Records
 from hushfed.task.data.sums import Statistic
 from hushfed.task.encoding.survey import histogram_rows
 from hushfed.task.jobs.job import Query

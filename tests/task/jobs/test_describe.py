@@ -87,6 +87,17 @@ def test_a_curve_does_not_go_on_past_the_end_of_follow_up():
         assert 1000 <= max(row.level for row in rows if row.statistic == "survival") <= 1825
 
 
+@pytest.mark.parametrize("screening", ["stop", "off"])
+def test_people_with_no_label_are_described_too(screening, caplog):
+    table = {"who": np.arange(3000) // 3, "sick": ["no"] * 900 + ["yes"] * 600 + [None] * 1500}
+    table["age"] = [40.0] * 1500 + [60.0] * 1500
+    study = {"label": "sick", "unit": "who", "columns": {"age": "number"}, "screening": screening}
+    found = figures(hushfed.simulate(table, study, **EXACT))
+    assert found[None, None, None, "count"]["value"] == pytest.approx(1000, abs=3)
+    assert found["age", None, None, "mean"]["value"] == pytest.approx(50, abs=0.3)
+    assert "Dropped" not in caplog.text
+
+
 def test_awkward_columns_and_rows_without_a_label():
     frame = pd.DataFrame(
         {
