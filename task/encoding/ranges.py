@@ -29,7 +29,9 @@ def standing_out(scores: Scores, anchor: float) -> NDArray[np.bool_] | None:
         return None
     kept = scores > ANYWHERE
     kept[peak] = True
-    beside = np.convolve(kept, [1, 1, 1], "same").astype(bool) | kept[::-1]
+    # Zero says nothing of the tiny values beside it: a false one would be a rare flag's scale.
+    beside = np.convolve(kept & (CELL_LOWS != CELL_HIGHS), [1, 1, 1], "same") > 0
+    beside |= kept[::-1]
     beside[_ZERO] = True  # zero is a likely value in any column
     return np.asarray(kept | beside & (scores > NEIGHBOUR))
 

@@ -102,6 +102,7 @@ def _model_of(saved: Run) -> SavedModel:
     if not isinstance(result, Regression):
         weights = tuple(result.decision_weights or ()) or None
         return SavedModel(encoding=result.encoding or Encoding(), decision_weights=weights)
+    result.check_can_predict()
     centre, spread = result.facts.scaling.centres[-1], result.facts.scaling.spreads[-1]
     if family_of(saved.study).log_link:  # a count's scale is its mean, at the columns' centres
         centre = spread * math.exp(min(max(float(result.parameters[0]), -30), 30))

@@ -43,8 +43,10 @@ def cohort(kind, rows, seed):
     random = np.random.default_rng([seed, rows])
     make, columns = KINDS[kind]
     table, score = patients(random, rows, **columns)
+    effects = TRUTH | ({"smoker": np.log(30)} if "strong rare flag" in kind else {})
+    score += (effects["smoker"] - TRUTH["smoker"]) * table["smoker"]
     more, settings, level, scale = make(random, score)
-    truth = {term: scale * value for term, value in TRUTH.items()}
+    truth = {term: scale * value for term, value in effects.items()}
     if level is not None:
         truth["intercept"] = level + scale * SCORE_AT_ZERO
     table |= more
@@ -98,6 +100,7 @@ KINDS = {
     "logistic, strong": (partial(logistic, level=-1, scale=3), {}),
     "logistic, rare levels": (logistic, RARE),
     "logistic, rare reference": (logistic, {"wards": (0.02, 0.58, 0.4), "crp": 1.2}),
+    "logistic, strong rare flag": (partial(logistic, level=-3), {"smokers": 0.02}),
     "logistic, repeated": (partial(repeated, outcome=logistic), {}),
     "linear": (linear, {}),
     "linear, skewed": (partial(linear, skew=1, uneven=True), {}),
@@ -108,11 +111,13 @@ KINDS = {
     "poisson, skewed": (partial(poisson, level=0, shape=0.4), {}),
     "poisson, rare outcome": (partial(poisson, level=-4.5), {}),
     "poisson, rare levels": (poisson, RARE),
+    "poisson, strong rare flag": (partial(poisson, level=-2.5), {"smokers": 0.02}),
     "poisson, repeated": (partial(repeated, outcome=poisson), {}),
     "hazard": (hazard, {}),
     "hazard, most die": (partial(hazard, rate=0.05, shape=2, scale=2), {}),
     "hazard, early deaths": (partial(hazard, rate=0.2, shape=0.5), {}),
     "hazard, rare levels": (hazard, RARE),
+    "hazard, strong rare flag": (hazard, {"smokers": 0.02}),
     "hazard, repeated": (partial(repeated, outcome=hazard), {}),
 }
 

@@ -17,6 +17,9 @@ from hushfed.task.jobs.estimate.sums import FITTING
 from hushfed.task.jobs.job import Job, Outlook, Question
 from hushfed.task.jobs.screening.stage import ScreeningLearner
 
+_PRIOR = 0.5  # a coefficient's usual size, per spread, for predictions alone
+_MOST_SCORE_NOISE = 0.35  # in a typical row's score; beyond it, a rate could be off by half
+
 
 class EstimateLearner(ScreeningLearner):
     """All that it knows follows from its releases, so a restart only goes through them again."""
@@ -42,7 +45,7 @@ class EstimateLearner(ScreeningLearner):
         flags = self._start.flags
         rows = coefficients(found, newton.turn, self._family, scaling, terms, flags, newton.bias)
         # Predictions leave out what the noise hides, which could be anything.
-        whole = found.at + found.step(found.moves)
+        whole = found.at + found.step(newton.tempered(found, found.moves, _PRIOR))
         clear = found.directions[:, found.clear]
         own = whole[: len(newton.turn)]
         parameters = newton.turn @ np.append(own[0], (clear @ (clear.T @ own))[1:])
@@ -57,12 +60,16 @@ class EstimateLearner(ScreeningLearner):
         count, scale = newton.count, self.fit.rows_per_unit
         used, margin = scale * float(count.total[0]), scale * Z * count.deviation
         all_rows, deviation = scale * self.fit.count, scale * self.fit.units[1]
+        score_noise = found.gradient.deviation * np.linalg.norm(
+            found.directions[0] / found.strengths
+        )
         facts = RegressionFacts(
             coefficients=tuple(rows[bool(self.study.time) :]),
             scaling=scaling,
             horizon=horizon,
             rows=(max(round(used), 0), max(round(used - margin), 0), max(round(used + margin), 0)),
             incomplete=used + margin + Z * deviation < 0.9 * all_rows,
+            can_predict=not self._family.effect or score_noise < _MOST_SCORE_NOISE,
             cut_short=newton.bias == math.inf,
             screening=self.screened,
         )

@@ -30,6 +30,7 @@ _SHARES = {
 }
 _MOST_STRETCH = 10  # of a term's spread. More would give a rare level's rows tiny weights
 _LONGEST_MOVE = 1.0  # of a coefficient in one round, per spread of its term
+_USUAL_EFFECT = 1.5  # a prior on a coefficient, per spread, which steers only where to ask next
 _CURVATURE_NOISE = 0.015  # a bound that adds about twice this share of error costs nothing
 _MOST_BLUR = 0.35  # the size of the curvature's noise, over its own, that needs no larger share
 _LEAST_SIZES = {True: (0.6, 0.7), False: (0.75, 1.3)}  # of the reach, and of the curvature
@@ -80,6 +81,20 @@ class Newton:
     def pooled(self) -> Pooled:
         curved, resampled = bool(self._family.effect), bool(self._study.unit)
         return pooled(self.views, self._terms, curved=curved, resampled=resampled)
+
+    def tempered(self, found: Pooled, moves: Floats, usual: float) -> Floats:
+        """Moves that are not too long, drawn by their noise towards coefficients of `usual` size.
+
+        Along a direction that the noise swamps, a curved link's steps would wander off for good.
+        """
+        if not self._family.effect:
+            return moves
+        sizes = np.abs(self.turn @ found.directions)[1:].max(axis=0).clip(0.7)
+        doubt = np.square(sizes * found.gradient.deviation / found.strengths / usual)
+        reached = (found.at + found.step(moves))[: self._terms]
+        reached[0] -= self._start.score
+        moves = moves - found.directions.T @ reached * doubt / (1 + doubt)
+        return np.asarray(moves.clip(-_LONGEST_MOVE / sizes, _LONGEST_MOVE / sizes))
 
     def question(self) -> Question:
         query = FittingQuery(
@@ -195,10 +210,7 @@ class Newton:
             )
             ratio = float(np.clip(1 + own, 0.1, 20))
             moves, level = (moves - own * found.directions[0]) / max(ratio, 1), math.log(ratio)
-        if self._family.effect:
-            most = _LONGEST_MOVE / np.abs(self.turn @ found.directions)[1:].max(axis=0).clip(0.7)
-            moves = moves.clip(-most, most)
-        self.coefficients = found.at + found.step(moves)
+        self.coefficients = found.at + found.step(self.tempered(found, moves, _USUAL_EFFECT))
         self.coefficients[0] += level
 
     def _turn(self, sums: Sums) -> None:

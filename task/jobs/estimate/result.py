@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from hushfed.task.data.records import Records
+from hushfed.task.errors import InputError
 from hushfed.task.figures import figure
 from hushfed.task.jobs.estimate.design import INTERCEPT, Design
 from hushfed.task.jobs.estimate.families import family_of
@@ -19,6 +20,7 @@ from hushfed.task.study import Study
 from hushfed.task.validation import Document
 
 _UNKNOWN = "the data cannot tell"
+_NO_PREDICTIONS = "the noise hides the overall rate, which takes more events or a larger ε"
 
 
 class RegressionFacts(Document):
@@ -27,6 +29,7 @@ class RegressionFacts(Document):
     horizon: float | None = None  # the follow-up time that a hazard predicts for
     rows: tuple[int, int, int]  # that were used, and the ends of its interval
     incomplete: bool = False  # over a tenth of the rows miss some value
+    can_predict: bool = True  # not if the noise leaves even the overall rate unknown
     cut_short: bool = False  # the outcome's tail was too long to bound the bias
     screening: Screened | None = None
 
@@ -76,7 +79,12 @@ class Regression(JobResult):
         columns = {n: c for n, c in study.columns.items() if n != study.column_named(study.time)}
         return study.model_copy(update={"time": None, "columns": columns})
 
+    def check_can_predict(self) -> None:
+        if not self._facts.can_predict:
+            raise InputError(f"this run cannot predict: {_NO_PREDICTIONS}")
+
     def values(self, records: Records) -> Floats:
+        self.check_can_predict()
         scaling, position = self._facts.scaling, self._design.follow_up
         terms = self._design.standardised(records, scaling.centres[:-1], scaling.spreads[:-1])[0]
         exposure = np.ones(len(records))
@@ -105,6 +113,8 @@ class Regression(JobResult):
                 f"The data cannot bound {', '.join(unknown):.500}. That takes more people or a "
                 "larger ε, merging rare levels, or leaving out a column that repeats others."
             )
+        if not facts.can_predict:
+            found["no_predictions"] = f"It gives no predictions: {_NO_PREDICTIONS}."
         if facts.incomplete:
             found["incomplete_rows"] = (
                 "Over a tenth of the rows were left out, as they miss a value or have a category "

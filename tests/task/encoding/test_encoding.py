@@ -71,3 +71,10 @@ def test_a_histogram_that_noise_made_all_negative_still_gives_a_scale():
 def test_too_few_records_names_the_columns_to_declare():
     with pytest.raises(hushfed.InputError, match=r"too few records.*categories for x, colour"):
         hushfed.simulate(people(20), label="y", seed=0)
+
+
+def test_a_faint_cell_beside_zero_is_not_taken_for_a_rare_flag_s_scale():
+    scores = np.zeros(len(CELL_LOWS))
+    zero = len(scores) // 2
+    scores[zero : zero + 2] = 50, 3.5
+    assert standing_out(scores, ANCHOR).nonzero()[0].tolist() == [zero]

@@ -144,6 +144,56 @@ def test_it_predicts_means_and_its_folder_verifies(family, tmp_path):
         assert found[half].mean() == pytest.approx(truth[half].mean(), rel=0.1)
 
 
+@pytest.mark.parametrize("kind", ["poisson, strong rare flag", "poisson, rare outcome"])
+def test_predictions_are_near_the_overall_rate_or_withheld(kind):
+    withheld = 0
+    for seed in range(12):
+        table, settings, _ = cohort(kind, 5000, seed)
+        run = fitted(table, settings, seed)[0]
+        if "no_predictions" in [warning["code"] for warning in run.warnings]:
+            withheld += 1
+            with pytest.raises(hushfed.InputError, match="cannot predict"):
+                run.predict(table)
+        else:
+            assert 0.5 < run.predict(table).mean() / table["y"].mean() < 2
+    assert 0 < withheld < 9
+
+
+@pytest.mark.parametrize("shape", ["in a window", "on the first day"])
+def test_a_hazard_that_is_concentrated_in_time_does_not_bias_the_ratios(shape):
+    found = []
+    for seed in range(8):
+        random = np.random.default_rng(seed)
+        x = random.normal(size=10_000)
+        spent = random.exponential(size=len(x)) / np.exp(0.5 * x)
+        window = [0, 100, 130, 1000] if shape == "in a window" else [0, 0.01, 1, 1000]
+        days = np.interp(spent, [0, 0.02, 0.6, 0.7], window).round()
+        table = {"x": x, "days": days, "y": (days < 1000).astype(int)}
+        settings = {"job": "estimate", "label": "y", "time": "days", "columns": {"x": "number"}}
+        found.append(fitted(table, settings, seed)[1]["x"]["estimate"])
+    assert np.median(found) == pytest.approx(0.5, abs=0.06)
+
+
+def test_a_linear_model_of_a_rare_yes_gives_the_risk_difference():
+    random = np.random.default_rng(0)
+    treated = (random.random(20_000) < 0.5).astype(int)
+    table = {"treated": treated, "y": (random.random(20_000) < 0.03 + 0.04 * treated).astype(int)}
+    settings = {"job": "estimate", "label": "y", "family": "linear"}
+    found = [fitted(table, settings, seed)[1]["treated"]["estimate"] for seed in range(5)]
+    exact = table["y"][treated == 1].mean() - table["y"][treated == 0].mean()
+    assert found == pytest.approx([exact] * 5, abs=0.008)
+
+
+@pytest.mark.parametrize("words", [("censored", "died"), ("survived", "dead"), ("no", "yes")])
+def test_the_class_that_reads_as_the_event_is_the_event(words):
+    table, settings, _ = cohort("hazard", 5000, 0)
+    table["y"] = np.array(words)[table["y"]]
+    del settings["classes"]
+    run, rows = fitted(table, settings)
+    assert run.study.classes == words
+    assert rows["smoker"]["low"] > 0
+
+
 def test_rows_that_miss_a_value_are_left_out_and_counted():
     table, settings, truth = cohort("logistic", 20_000, 0)
     table["bmi"][:4000], table["ward"][4000:6000] = np.nan, ""
@@ -204,6 +254,7 @@ def test_from_a_file_to_hazard_ratios_and_predictions(tmp_path):
         ({"family": "poisson"}, "needs a number as its label"),
         ({"classes": [0, 1, 2]}, "needs a label with two classes"),
         ({"time": "ward"}, "must then be a number"),
+        ({"test": {"y": [0]}}, "--test and --compare are for the job train"),
         ({"by": "ward"}, "by is for the job describe or evaluate"),
         ({"job": "train", "time": "age"}, "time is for the job describe or estimate"),
     ],

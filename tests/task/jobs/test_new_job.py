@@ -78,5 +78,5 @@ def test_over_sockets_and_through_a_crash_under_every_trust_mode(cluster):
 
 
 def test_a_job_that_is_not_in_the_table_is_named():
-    with pytest.raises(hushfed.InputError, match="job must be one of .* mean, not 'median'"):
+    with pytest.raises(hushfed.InputError, match=r"job must be one of .* mean, not 'median'"):
         hushfed.simulate({"age": [1, 2]}, STUDY, job="median")
