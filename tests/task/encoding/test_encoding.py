@@ -6,6 +6,8 @@ import hushfed
 from hushfed.dp.mechanisms.noise import Noised
 from hushfed.task.data.readings import _digest
 from hushfed.task.encoding.knots import Distribution
+from hushfed.task.encoding.ranges import ANCHOR, standing_out
+from hushfed.task.encoding.survey import CELL_LOWS
 
 
 def encoding(rows=20_000, model="linear", **columns):
