@@ -69,7 +69,7 @@ class EstimateLearner(ScreeningLearner):
             horizon=horizon,
             rows=(max(round(used), 0), max(round(used - margin), 0), max(round(used + margin), 0)),
             incomplete=used + margin + Z * deviation < 0.9 * all_rows,
-            can_predict=not self._family.effect or float(level) < _MOST_SCORE_NOISE,
+            can_predict=not self._family.effect or float(score_noise) < _MOST_SCORE_NOISE,
             cut_short=newton.bias == math.inf,
             screening=self.screened,
         )
