@@ -151,11 +151,6 @@ class Newton:
         return self._reach if self._family.bounded else self._tail.value
 
     @property
-    def _least_clip(self) -> float:
-        """A count's is its weights' reach, since a rare event would not show in time."""
-        return self._reach * self._family.log_link
-
-    @property
     def _rows(self) -> float:
         if not self._counts:
             return self._start.rows
@@ -188,6 +183,8 @@ class Newton:
         # noise allows, and mildest for counts and numbers, which seldom fit well.
         reach, size = (max(size, least) for least in _LEAST_SIZES[self._family.bounded])
         self._reach = reach * worst * math.sqrt(width) if self._family.effect else 1e15
+        # A count's clip must let a rare event through, since that would not show in time.
+        self._least_clip = min(reach, 3) * worst * math.sqrt(width) * self._family.log_link
         harmless = _CURVATURE_NOISE * information / self._noise
         self._curvature = min(max(1.3 * size * width * steepest, harmless), 1e15)
         # With many terms and few people, it is the curvature's noise that hides the coefficients.

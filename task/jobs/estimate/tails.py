@@ -15,6 +15,7 @@ from hushfed.task.jobs.estimate.sums import LENGTH_EDGES
 
 _BULK = 0.3  # the share of rows beyond the point from which the tail is read
 _STANDS_OUT = 3.0  # deviations
+_LATE_ALARM = 1.25  # times that, once rounds are pooled: a false alarm throws them away
 _SHAPES = np.geomspace(0.3, 2, 40)  # Weibull's
 _MISFIT = 0.15  # the share by which a cell may differ from such a tail's
 _MOST_CHANGE, _JUMP = 16, 8
@@ -54,6 +55,7 @@ class Clip:
         """How much was clearly clipped off the gradients in all. It may have no bound."""
         margin = _STANDS_OUT * max(lengths.deviation, 0.01)
         *cells, furthest = lengths.total[_CLIPPED]
+        margin *= _LATE_ALARM
         if furthest > margin or self.chasing:
             return math.inf
         excess = 1.4 * LENGTH_EDGES[_CLIPPED[1:]][:-1] - 1  # a cell's mean is near its start
