@@ -106,6 +106,7 @@ def test_every_coordinate_has_the_planned_noise_however_many_answer(answering):
 def test_a_bad_reply_is_dropped_and_the_rest_count(spoil, monkeypatch):
     # Or the time that a round takes would decide whether the bad site joins the next stage.
     monkeypatch.setattr("hushfed.server.rounds.troubles._LONGEST_REST", 0)
+    monkeypatch.setattr("hushfed.server.rounds.troubles._REST_PER_DELAY", 0)
 
     def run_with(replace):
         def change(message, reply):

@@ -58,7 +58,7 @@ def test_confirming_the_roster_removes_noise_and_a_new_site_does_not_undo_it(clu
     assert set(confirmations(cluster).values()) == {"current"}
     done = at(cluster, HUB, "train", "study.toml", "--out", "second", run=hushfed)
     assert "times the noise" not in done.stderr
-    assert "Added 1/2 of the noise" in (cluster.root / "second/report.html").read_text()
+    assert "Added at least 1/2 of the noise" in (cluster.root / "second/report.html").read_text()
     hushfed("verify", cluster.root / "second", "--signer", shown["sites"][0]["fingerprint"])
 
     with cluster.administration() as hub:

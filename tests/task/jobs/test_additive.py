@@ -182,6 +182,7 @@ LOST = {
 )
 def test_lost_attempts_still_leave_a_model(lost, columns, monkeypatch):
     monkeypatch.setattr("hushfed.server.rounds.troubles._LONGEST_REST", 0)
+    monkeypatch.setattr("hushfed.server.rounds.attendance.MOST_FAILURES", 99)  # or it would pause
     (stage, numbers), seen = LOST[lost], []
 
     def lose(message, reply):
