@@ -10,6 +10,7 @@ from hushfed.client import open_site
 from hushfed.dp.mechanisms.randomness import SecureRandom
 from hushfed.dp.release import Release
 from hushfed.protos.messages import Failure, Request, sum_in
+from hushfed.task.jobs.evaluate.saved import digest
 from hushfed.task.jobs.table import job_for
 from hushfed.task.protocol.plan import Plan
 
@@ -25,6 +26,13 @@ def plan_with(declared, noise):
     stages = job_for(declared).stages
     releases = [Release(s.name, noise, s.sampling_rate, s.attempts) for s in stages]
     return Plan(run=secrets.token_hex(8), study=declared, releases=releases)
+
+
+def scoring(declared, saved, parameters, groups=()):
+    """The study that scores any `SavedModel`, with no saved run behind it."""
+    scored = {"run": "0" * 16, "job": "train", "sites": [], "result": "0" * 64, "groups": groups}
+    scored |= {"parameters": digest(parameters), "model": saved.model_dump_json()}
+    return declared.replace(job="evaluate", scored=scored | {"inputs": len(declared.columns)})
 
 
 class Target:

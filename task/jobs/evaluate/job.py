@@ -87,9 +87,16 @@ class EvaluateJob(Job):
         return memory_for(self._predictor.size if known else 0)
 
     def rehearse(self, like: Records) -> None:
-        self.trials()  # a model that cannot be rebuilt is refused with the offer
+        """The trials use the coordinator's model, so a later failure would count as the site's."""
+        self.check()
+        trial = self.trials()[EVALUATION]
         if self.model and self.study.custom:
             rehearse(self.study, self.model, like)
+        try:
+            with np.errstate(all="ignore"):
+                self._figures(FiguresQuery(), trial.parameters).total(like.made_up(2))
+        except Exception as error:
+            raise InputError(f"the saved run's model fails on made-up rows: {error}") from error
 
     def trials(self) -> dict[str, Question]:
         kind = np.asarray(self._predictor.model.initial_parameters()).dtype

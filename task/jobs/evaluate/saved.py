@@ -8,6 +8,8 @@ import numpy as np
 from hushfed.task.data.records import Records
 from hushfed.task.encoding.encoder import Encoding
 from hushfed.task.errors import InputError
+from hushfed.task.jobs.estimate.design import tame
+from hushfed.task.jobs.estimate.job import MAX_TERMS
 from hushfed.task.jobs.estimate.result import Regression, RegressionFacts
 from hushfed.task.jobs.estimate.sums import Scaling
 from hushfed.task.jobs.train.metrics.query import ByClass
@@ -18,6 +20,7 @@ from hushfed.task.study.keys import Scored
 from hushfed.task.validation import Document
 
 NO_RUN = "the job evaluate needs the saved run to score, as --run RUN_DIR (in Python, run=)"
+_LARGEST = 1e30  # of a coefficient
 
 
 class SavedModel(Document):
@@ -48,6 +51,8 @@ class _RegressionPredictor(Predictor):
     """Predicts as a run of the job `estimate` does."""
 
     def __init__(self, study: Study, encoding: Encoding, scaling: Scaling) -> None:
+        if study.model != "linear" or len(scaling.centres) > 1 + MAX_TERMS:
+            raise InputError("the saved run's model is no regression that the job estimate fits")
         super().__init__(study, encoding)
         own = dict(list(study.columns.items())[: scored_run(study).inputs])
         self._fitted = study.model_copy(update={"columns": own, "by": None})
@@ -64,7 +69,8 @@ class _RegressionPredictor(Predictor):
         return self._regression(parameters).probabilities(self._own(records))
 
     def _regression(self, parameters: Vector) -> Regression:
-        return Regression(self._fitted, self._facts, parameters)
+        """Huge coefficients could make one row's score NaN, and dropping that row takes time."""
+        return Regression(self._fitted, self._facts, tame(parameters.astype(float), _LARGEST))
 
     def _own(self, records: Records) -> Records:
         """Without a `by` that is not one of its columns."""
