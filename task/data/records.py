@@ -95,6 +95,8 @@ def table_records(
     too and `unrecognised` is filled in. `labelled` tells them apart.
     A caller that has the study's `cohort` gives it, so that no cell is read twice.
     """
+    if study.classes and not study.label:  # no row would have a class to be counted in
+        raise InputError("the study has `classes` but no label; name the label, or remove them")
     to_screen = to_screen and (study.screening != "off" or study.covers_unlabelled)
     features, unrecognised = _features(table, study)
     labels = features.labels

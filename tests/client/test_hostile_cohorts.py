@@ -4,15 +4,18 @@ from unittest.mock import Mock
 
 import numpy as np
 import pytest
-from harness.hostile import Target, form, plan_with
+from harness.hostile import Target, form, plan_with, scoring
 from support import people, study
 
+from hushfed import Study
 from hushfed.client import site as site_module
 from hushfed.client.clock import reading_tick
 from hushfed.client.source import open_source
 from hushfed.protos.messages import Failure
 from hushfed.task.data import readings
+from hushfed.task.jobs.evaluate.saved import SavedModel
 from hushfed.task.jobs.table import job_for
+from hushfed.task.models.rehearsal import declared_encoding
 from hushfed.task.tables import mapping, table
 
 pytestmark = pytest.mark.usefixtures("quick_reading")
@@ -30,6 +33,7 @@ NOBODY, ONE, EVERYONE = {"dose": [99]}, {"dose": [1]}, {"dose": {"at_least": 0}}
         {"model": "mlp", "holdout": 0.3, "columns": {"x": "number"}},
         {"job": "estimate"},
         {"job": "describe"},
+        {"job": "evaluate", "model": "linear", "by": "colour"},
     ],
 )
 def test_the_cohort_s_size_changes_no_refusal_shape_or_tick(tmp_path, monkeypatch, unit, settings):
@@ -39,6 +43,8 @@ def test_the_cohort_s_size_changes_no_refusal_shape_or_tick(tmp_path, monkeypatc
     target, seen, sums = Target(tmp_path / "site", COLUMNS, unit=unit, max_rows=200), [], []
     for size, where in ((0, NOBODY), (1, ONE), (ROWS, EVERYONE)):
         declared = study(where=where, unit=unit, trust="local", **settings)
+        if declared.job == "evaluate":  # its trials' zeros need not be the saved parameters
+            declared = scoring(declared, SavedModel(encoding=declared_encoding(declared)), [1])
         plan = plan_with(declared, 2)
         assert not isinstance(target.offer(plan), Failure)
         data, schedule = target.site.prepared(plan)
@@ -60,6 +66,18 @@ def test_the_cohort_s_size_changes_no_refusal_shape_or_tick(tmp_path, monkeypatc
 
 def questions(declared):
     return {stage: (q.query, q.parameters) for stage, q in job_for(declared).trials().items()}
+
+
+@pytest.mark.parametrize("job", ["describe", "evaluate"])
+def test_classes_without_a_label_are_refused_whoever_is_in_the_cohort(tmp_path, job):
+    """Every row would fail the survey, and each takes time to drop."""
+    target = Target(tmp_path / "site", COLUMNS, max_rows=200)
+    for where in (NOBODY, ONE):
+        settings = {"classes": [0, 1], "columns": {"x": "number"}, "model": "linear"}
+        declared = Study(job=job, where=where, trust="local", **settings)
+        if job == "evaluate":
+            declared = scoring(declared, SavedModel(encoding=declared_encoding(declared)), [1])
+        assert target.offer(plan_with(declared, 2)) is Failure.DATA_MISMATCH
 
 
 def test_a_site_must_offer_the_columns_of_where(tmp_path):
