@@ -83,8 +83,8 @@ def gather(
     """The completed study, and each site's name and records."""
     sources = {name: loaded(source) for name, source in _named(data).items()}
     split.check(len(sources))
-    # An earlier run's study says where that run's sites came from.
-    study = study.replace(read_from_data=[what for what in study.read_from_data if what != "sites"])
+    if not study.scored:  # an earlier run's study says where that run's sites came from
+        study = study.replace(read_from_data=[w for w in study.read_from_data if w != "sites"])
     if all(is_pair(source) for source in sources.values()):
         study, sites = _from_arrays(sources, study, split)
     else:

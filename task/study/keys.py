@@ -264,8 +264,8 @@ class Study(Document):
     @model_validator(mode="after")
     def _with_named_columns(self) -> Self:
         """`time`, `exposure` and `by` are columns like any other, and need not be listed twice."""
-        known = {fold(name): column for name, column in self.columns.items()}
         for key in ("time", "exposure", "by"):
+            known = {fold(name): column for name, column in self.columns.items()}
             name, kind = getattr(self, key), "category" if key == "by" else "number"
             if name is None or (key == "by" and fold(name) == fold(self.label or "")):
                 continue

@@ -1,4 +1,7 @@
-"""`kill -9` at random moments, and a fault in every stage. HUSHFED_CRASHES=100 is the long form."""
+"""`kill -9` at random moments, and a fault in every stage.
+
+The long form is `HUSHFED_CRASHES=100 pytest --timeout 0`.
+"""
 
 import os
 import random
