@@ -26,7 +26,9 @@ def simulate(
     unit: options.Unit = None,
     rows_are_people: options.RowsArePeople = False,
     task: options.Task = None,
-    sites: Annotated[int | None, Option(help="Split one file this many ways. [default: 3]")] = None,
+    sites: Annotated[
+        int | None, Option(help="Split one file this many ways. [default: 3, or 1 to evaluate]")
+    ] = None,
     site: options.Sites = None,
     skew: Annotated[
         float | None, Option(help="Split unevenly by class: 0.1 is very uneven, 100 nearly even.")

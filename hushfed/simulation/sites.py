@@ -96,7 +96,9 @@ def gather(
         value = study.classes[int(labels[0])] if study.classes else float(labels[0])
         rows = "cohort" if study.where else "data"
         raise InputError(f"the label has only one class in the {rows}, {value!r}")
-    if len(sources) == 1 and not split.column:
+    # An evaluation has figures by site, and those of made-up sites would differ only by noise.
+    whole = study.job == "evaluate" and split.sites is None and split.skew is None
+    if len(sources) == 1 and not (split.column or whole):
         (records,) = sites.values()
         if split.skew is not None:
             # Such sites differ in their classes by design, and a row with no class has no site.

@@ -14,6 +14,7 @@ from hushfed.task.jobs.evaluate.figures import Figures, figures_for
 from hushfed.task.jobs.evaluate.groups import Groups
 from hushfed.task.jobs.evaluate.learner import EvaluateLearner, counts_only
 from hushfed.task.jobs.evaluate.result import Evaluation, EvaluationFacts
+from hushfed.task.jobs.evaluate.row_cap import ROWS, RowsQuery, UnitsWithMoreRows
 from hushfed.task.jobs.evaluate.saved import SavedModel, digest, saved_predictor, scored_run
 from hushfed.task.jobs.evaluate.sums import (
     GROUPS,
@@ -34,7 +35,7 @@ from hushfed.task.models.rehearsal import memory_for, rehearse
 from hushfed.task.study import Study
 from hushfed.task.validation import explained
 
-_SURVEY_SHARE, _SURVEY_SHARE_WITH_UNIT, _SCORES_SHARE = 0.01, 0.12, 0.06
+_SURVEY_SHARE, _SURVEY_SHARE_WITH_UNIT, _ROWS_SHARE, _SCORES_SHARE = 0.01, 0.05, 0.14, 0.06
 # Sites' and groups' sums add to the overall figures too, and under `local` trust the sites' lose
 # nothing by it. So the overall stage, with what is left, gets the least.
 _SITES_SHARE, _SHARE_WITH_GROUPS = 0.5, 0.33
@@ -51,6 +52,7 @@ class EvaluateJob(Job):
             raise InputError("the job evaluate needs a label with classes, or one that is a number")
         survey = Survey(counts_only(study))
         share = _SHARE_WITH_GROUPS if study.by else _SITES_SHARE
+        rows = Stage(ROWS, RowsQuery, lambda query, _: UnitsWithMoreRows(query), _ROWS_SHARE)
         self.stages = [
             Stage(
                 SURVEY,
@@ -58,6 +60,7 @@ class EvaluateJob(Job):
                 lambda *_: survey,
                 _SURVEY_SHARE_WITH_UNIT if study.unit else _SURVEY_SHARE,
             ),
+            *([rows] if study.unit else []),
             Stage(SCORES, SpreadQuery, self._spread, _SCORES_SHARE),
             *([Stage(GROUPS, FiguresQuery, self._by_group, share)] if study.by else []),
             Stage(SITES, FiguresQuery, self._figures, share, by_site=True),
@@ -95,10 +98,12 @@ class EvaluateJob(Job):
         kind = np.asarray(self._predictor.model.initial_parameters()).dtype
         zeros, points = np.zeros(self._predictor.size, kind), np.linspace(-1, 1, MAX_BINS)
         figures = Question(FiguresQuery(edges=tuple(points), ends=tuple(points)), zeros)
-        return dict.fromkeys((stage.name for stage in self.stages), figures) | {
+        own = {
             SURVEY: Question(SurveyQuery()),
+            ROWS: Question(RowsQuery()),
             SCORES: Question(SpreadQuery(knots=tuple(range(MAX_KNOTS))), zeros),
         }
+        return {stage.name: own.get(stage.name, figures) for stage in self.stages}
 
     @cached_property
     def _saved(self) -> SavedModel:

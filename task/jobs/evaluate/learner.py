@@ -17,6 +17,7 @@ from hushfed.task.errors import InputError
 from hushfed.task.jobs.encoding_stages import SURVEY, SurveyQuery
 from hushfed.task.jobs.evaluate.figures import figures_for
 from hushfed.task.jobs.evaluate.result import Evaluation, EvaluationFacts, Subset
+from hushfed.task.jobs.evaluate.row_cap import ROWS, RowCap, RowsQuery, choose_cap
 from hushfed.task.jobs.evaluate.sums import GROUPS, SITES, FiguresQuery, Spread, SpreadQuery
 from hushfed.task.jobs.job import SHORT_STAGE_ATTEMPTS, Job, Learner, Outlook, Question
 from hushfed.task.jobs.result import Arrays
@@ -67,6 +68,8 @@ class EvaluateLearner(Learner):
     def ask(self, stage: str) -> Question:
         if stage == SURVEY:
             return Question(SurveyQuery())
+        if stage == ROWS:
+            return Question(self._rows_query)
         return Question(self._spread_query() if stage == SCORES else self._query, self.start)
 
     def note_sites(self, stage: str, sites: Collection[str]) -> None:
@@ -144,16 +147,16 @@ class EvaluateLearner(Learner):
             not_in_overall=tuple(site for site in sites if site not in included),
             not_in_groups=tuple(compress(sites, np.logical_not(in_groups))),
             not_by_site=tuple(site for site in sites if site not in by_site),
-            rows_per_unit=self._rows_per_unit if self._study.unit else None,
+            rows_per_unit=self._cap.rows if self._study.unit else None,
         )
 
     def _subset(self, total: Noised, everyone: Noised) -> Subset:
         figures = figures_for(self._predictor, _NO_PARAMETERS, self._query, self._decision_weights)
         # However little the noise, a count of none does not show that there could be none.
-        deviation = math.hypot(total.deviation, bool(self._classes))
+        deviation = math.hypot(total.deviation, bool(self._classes), self._cap.deviation)
         measured = figures.read(_discounted(Noised(total.total, deviation)), _discounted(everyone))
-        (count, noise), each = measured.count, self._rows_per_unit * _MARGIN**2
-        sampling = math.sqrt(max(count, 0)) * (self._rows_per_unit > 1)
+        (count, noise), each = measured.count, self._cap.rows * _MARGIN**2
+        sampling = math.sqrt(max(count, 0)) * (self._cap.rows > 1)
         metrics = {
             name: replace(found, guess=None) if found.value is None else found
             for name, found in measured.assessment.estimates.items()
@@ -181,21 +184,38 @@ class EvaluateLearner(Learner):
                 found[site] = average(answered)
         return found
 
+    def _needed(self, stage: str) -> Noised:
+        if not (pooled := self._pooled(stage)):
+            raise InputError(
+                f"every attempt at the stage {stage} was lost, so the run cannot go on"
+            )
+        return pooled[1]
+
     @cached_property
     def _fit(self) -> EncodingFit:
-        if not (survey := self._pooled(SURVEY)):
-            raise InputError("every attempt at the survey was lost, so the run cannot go on")
-        return EncodingFit(counts_only(self._study), [survey[1]], 0)
+        return EncodingFit(counts_only(self._study), [self._needed(SURVEY)], 0)
 
     @property
-    def _rows_per_unit(self) -> int:
-        """Above training's bound: a few people with many rows hide in the survey's noise."""
-        return int(1.5 * self._fit.rows_per_unit)
+    def _rows_query(self) -> RowsQuery:
+        """From above training's bound, which leaves out more rows than a figure should."""
+        return RowsQuery(above=int(1.5 * self._fit.rows_per_unit))
+
+    @cached_property
+    def _cap(self) -> RowCap:
+        if not self._study.unit:
+            return RowCap()
+        noise = self.outlook.noise[SITES] / math.sqrt(SHORT_STAGE_ATTEMPTS)
+        return choose_cap(self._rows_query, self._needed(ROWS), self._rows, noise)
+
+    @property
+    def _rows(self) -> float:
+        """About how many there are, within training's bound."""
+        return self._fit.count * self._fit.rows_per_unit
 
     @property
     def _count(self) -> float:
         """About how many rows an attempt has."""
-        return self._fit.count * self._fit.rows_per_unit / self._rows_per_unit
+        return self._rows / self._cap.rows
 
     @cached_property
     def _scores(self) -> Distribution:
@@ -207,14 +227,14 @@ class EvaluateLearner(Learner):
         return Distribution(edges[:-1], edges[1:], np.array([1.0, 6, 1]), self._count, noise)
 
     def _spread_query(self) -> SpreadQuery:
-        return SpreadQuery(knots=self._scores.knots, rows_per_unit=self._rows_per_unit)
+        return SpreadQuery(knots=self._scores.knots, rows_per_unit=self._cap.rows)
 
     @cached_property
     def _query(self) -> FiguresQuery:
         """Every bin brings its own noise, so they are fewer where sites or groups are many."""
         deviation = self.outlook.noise[EVALUATION] / math.sqrt(SHORT_STAGE_ATTEMPTS)
         count = self._count / math.sqrt(max(len(self.outlook.sites), len(self._groups)))
-        query, shares = FiguresQuery(rows_per_unit=self._rows_per_unit), self._fit.class_shares
+        query, shares = FiguresQuery(rows_per_unit=self._cap.rows), self._fit.class_shares
         if self._classes == 2:
             logits = self._scores.quantiles()
             rarer = min(count * shares.min(), _MOST_BINS**2 * max(deviation, 1))

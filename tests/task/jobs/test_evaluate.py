@@ -2,6 +2,7 @@
 
 import csv
 from collections import defaultdict
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -25,6 +26,7 @@ from hushfed.protos.messages import Request
 from hushfed.protos.vectors import pack
 from hushfed.server import PrivateStrategy
 from hushfed.task.data.records import table_features, table_records
+from hushfed.task.jobs.evaluate.row_cap import RowsQuery, UnitsWithMoreRows
 from hushfed.task.jobs.evaluate.sums import FiguresQuery, SpreadQuery
 from hushfed.task.jobs.table import job_for
 from hushfed.task.protocol.plan import make_plan
@@ -34,8 +36,8 @@ from hushfed.task.tables import read_table
 BY_WARD = {"job": "evaluate", "by": "ward", "columns": {"ward": {"categories": list(WARDS)}}}
 
 
-def scored(run, sites, **changes):
-    return hushfed.simulate(sites, run=run, **{"job": "evaluate", "seed": 0} | changes)
+def scored(run, data, **changes):
+    return hushfed.simulate(data, run=run, **{"job": "evaluate", "seed": 0} | changes)
 
 
 def figures(run):
@@ -101,6 +103,56 @@ def test_the_intervals_cover_the_truth(kind):
             if row["metric"] != "rows":
                 covered[whose].append(covers(row, truth.of(row)))
     assert min(np.mean(each) for each in covered.values()) >= 0.88
+
+
+def with_frequent_attenders(count, seed):
+    """One person in a hundred has 60 rows, mostly with the outcome: a quarter of all the rows."""
+    random, table = np.random.default_rng(seed), patients("common", count, seed)
+    frequent = np.arange(count) % 100 == 0
+    person = np.repeat(np.arange(count), np.where(frequent, 60, random.geometric(0.6, count)))
+    table = {name: column[person] for name, column in table.items()}
+    outcome = np.where(frequent[person], random.random(len(person)) < 0.8, table["y"])
+    return table | {"y": outcome, "id": seed * 10**7 + person}
+
+
+def test_the_intervals_allow_for_people_with_many_rows():
+    run = saved_run("repeated")
+    sites = {name: with_frequent_attenders(3000, n) for n, name in enumerate("ab")}
+    truth, covered = Truth(run, sites), defaultdict(list)
+    for seed in range(5):
+        found = scored(run, sites, seed=seed, trust=("central", "distributed")[seed % 2])
+        for row in figures(found):
+            covered[row["metric"]].append(covers(row, truth.of(row)))
+    assert min(np.mean(each) for each in covered.values()) >= 0.9
+    assert scored(run, sites, epsilon=20).metrics["private"]["rate"]["value"] is not None
+
+
+def test_a_unit_adds_one_at_most_to_the_count_of_those_with_more_rows():
+    study = scoring(Study(job="evaluate"), saved_run("repeated"))
+    records = table_records(read_table(patients("repeated", 6, 0)), study)[0].first(6)
+    records = replace(records, unit_rows=np.array([1, 3, 4, 6, 7, 10**9]))
+    total = UnitsWithMoreRows(RowsQuery(above=3)).total(records.in_slots(np.arange(-3, 6)))
+    assert total.tolist() == [2, 1, 0, 0, 0, 0, 0, 1]
+
+
+def test_a_cohort_is_scored_as_if_the_other_rows_were_not_there():
+    run, sites = saved_run("common"), hospitals("common", 6000, 0)
+    where = {"age": {"at_least": 0.2}, "ward": ["general", "small"]}
+    found = scored(run, sites, where=where, epsilon=1000)
+    for name, table in sites.items():
+        kept = (table["age"] >= 0.2) & (table["ward"] != "surgery")
+        sites[name] = {key: column[kept] for key, column in table.items()}
+    truth = Truth(run, sites)
+    assert [r for r in figures(found) if not covers(r, truth.of(r))] == []
+
+
+def test_one_table_is_one_site_unless_a_split_is_asked_for():
+    run, data = saved_run("common"), {"elsewhere": patients("common", 900, 0)}
+    run = replace(run, record=run.record.model_copy(update={"sites": ("elsewhere", "other")}))
+    found = scored(run, data, only_sites=["elsewhere"])
+    assert found.record.sites == ("elsewhere",)
+    assert "scored_where_trained" in codes(found)
+    assert scored(run, data, sites=2).record.sites == ("site-1", "site-2")
 
 
 def test_what_the_data_cannot_tell_is_withheld():
