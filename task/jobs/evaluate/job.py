@@ -24,7 +24,8 @@ from hushfed.task.jobs.evaluate.sums import (
     Spread,
     SpreadQuery,
 )
-from hushfed.task.jobs.job import Job, Outlook, Question, Stage
+from hushfed.task.jobs.evaluate.unfamiliar import COLUMNS, Unfamiliar
+from hushfed.task.jobs.job import Job, Outlook, Query, Question, Stage
 from hushfed.task.jobs.result import Arrays
 from hushfed.task.jobs.train.calibration import SCORES
 from hushfed.task.jobs.train.metrics.query import EVALUATION
@@ -35,7 +36,8 @@ from hushfed.task.models.rehearsal import memory_for, rehearse
 from hushfed.task.study import Study
 from hushfed.task.validation import explained
 
-_SURVEY_SHARE, _SURVEY_SHARE_WITH_UNIT, _ROWS_SHARE, _SCORES_SHARE = 0.01, 0.05, 0.14, 0.06
+_SURVEY_SHARE, _SURVEY_SHARE_WITH_UNIT, _ROWS_SHARE = 0.01, 0.05, 0.14
+_COLUMNS_SHARE, _SCORES_SHARE = 0.03, 0.06
 # Sites' and groups' sums add to the overall figures too, and under `local` trust the sites' lose
 # nothing by it. So the overall stage, with what is left, gets the least.
 _SITES_SHARE, _SHARE_WITH_GROUPS = 0.5, 0.33
@@ -61,6 +63,7 @@ class EvaluateJob(Job):
                 _SURVEY_SHARE_WITH_UNIT if study.unit else _SURVEY_SHARE,
             ),
             *([rows] if study.unit else []),
+            Stage(COLUMNS, Query, lambda *_: self._unfamiliar, _COLUMNS_SHARE, by_site=True),
             Stage(SCORES, SpreadQuery, self._spread, _SCORES_SHARE),
             *([Stage(GROUPS, FiguresQuery, self._by_group, share)] if study.by else []),
             Stage(SITES, FiguresQuery, self._figures, share, by_site=True),
@@ -69,7 +72,9 @@ class EvaluateJob(Job):
 
     def learner(self, outlook: Outlook) -> EvaluateLearner:
         groups = self._groups.names if self.study.by else []
-        return EvaluateLearner(self, outlook, self._predictor, self._saved.decision_weights, groups)
+        return EvaluateLearner(
+            self, outlook, self._predictor, self._saved.decision_weights, groups, self._unfamiliar
+        )
 
     def stored_result(self, facts: dict[str, Any], arrays: Arrays) -> Evaluation:
         return Evaluation(self.study, EvaluationFacts.model_validate(facts))
@@ -101,6 +106,7 @@ class EvaluateJob(Job):
         own = {
             SURVEY: Question(SurveyQuery()),
             ROWS: Question(RowsQuery()),
+            COLUMNS: Question(Query()),
             SCORES: Question(SpreadQuery(knots=tuple(range(MAX_KNOTS))), zeros),
         }
         return {stage.name: own.get(stage.name, figures) for stage in self.stages}
@@ -113,6 +119,10 @@ class EvaluateJob(Job):
     @cached_property
     def _predictor(self) -> Predictor:
         return saved_predictor(self.study, self._saved, self.model)
+
+    @cached_property
+    def _unfamiliar(self) -> Unfamiliar:
+        return Unfamiliar(self.study, self._saved)
 
     @cached_property
     def _groups(self) -> Groups:

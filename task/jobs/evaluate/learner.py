@@ -19,7 +19,8 @@ from hushfed.task.jobs.evaluate.figures import figures_for
 from hushfed.task.jobs.evaluate.result import Evaluation, EvaluationFacts, Subset
 from hushfed.task.jobs.evaluate.row_cap import ROWS, RowCap, RowsQuery, choose_cap
 from hushfed.task.jobs.evaluate.sums import GROUPS, SITES, FiguresQuery, Spread, SpreadQuery
-from hushfed.task.jobs.job import SHORT_STAGE_ATTEMPTS, Job, Learner, Outlook, Question
+from hushfed.task.jobs.evaluate.unfamiliar import COLUMNS, Unfamiliar
+from hushfed.task.jobs.job import SHORT_STAGE_ATTEMPTS, Job, Learner, Outlook, Query, Question
 from hushfed.task.jobs.result import Arrays
 from hushfed.task.jobs.train.calibration import SCORES
 from hushfed.task.jobs.train.metrics.errors import ErrorHistograms
@@ -57,17 +58,21 @@ class EvaluateLearner(Learner):
         predictor: Predictor,
         decision_weights: tuple[float, ...] | None,
         groups: Sequence[str],
+        unfamiliar: Unfamiliar,
     ) -> None:
         super().__init__(job, outlook)
         self._study, self._predictor, self._groups = job.study, predictor, groups
         self._decision_weights, self._classes = decision_weights, len(job.study.classes or ())
         self._present: defaultdict[str, list[Present]] = defaultdict(list)
+        self._unfamiliar = unfamiliar
         self._errors: list[Noised] = []
         self._result: Evaluation | None = None
 
     def ask(self, stage: str) -> Question:
         if stage == SURVEY:
             return Question(SurveyQuery())
+        if stage == COLUMNS:
+            return Question(Query())
         if stage == ROWS:
             return Question(self._rows_query)
         return Question(self._spread_query() if stage == SCORES else self._query, self.start)
@@ -111,7 +116,7 @@ class EvaluateLearner(Learner):
         return self._result
 
     def _facts(self) -> EvaluationFacts:
-        sites, by_site, by_group = self.outlook.sites, self._by_site(), self._pooled(GROUPS)
+        sites, by_site, by_group = self.outlook.sites, self._by_site(SITES), self._pooled(GROUPS)
         totals = [pooled] if (pooled := self._pooled(EVALUATION)) else []
         groups: list[Noised] = []
         if by_group:
@@ -148,6 +153,11 @@ class EvaluateLearner(Learner):
             not_in_groups=tuple(compress(sites, np.logical_not(in_groups))),
             not_by_site=tuple(site for site in sites if site not in by_site),
             rows_per_unit=self._cap.rows if self._study.unit else None,
+            unfamiliar={
+                site: columns
+                for site, total in self._by_site(COLUMNS).items()
+                if (columns := self._unfamiliar.columns(total))
+            },
         )
 
     def _subset(self, total: Noised, everyone: Noised) -> Subset:
@@ -176,10 +186,10 @@ class EvaluateLearner(Learner):
         same = (who == best for who in self._present[stage])
         return best, average(list(compress(self.releases[stage], same)))
 
-    def _by_site(self) -> dict[str, Noised]:
+    def _by_site(self, stage: str) -> dict[str, Noised]:
         found = {}
         for n, site in enumerate(self.outlook.sites):
-            own = [Noised(release.total[n], release.deviation) for release in self.releases[SITES]]
+            own = [Noised(release.total[n], release.deviation) for release in self.releases[stage]]
             if answered := [sum_ for sum_ in own if np.isfinite(sum_.total).all()]:
                 found[site] = average(answered)
         return found

@@ -8,6 +8,7 @@ from hushfed.task.figures import figure
 from hushfed.task.jobs.evaluate.figures import Point, Threshold
 from hushfed.task.jobs.evaluate.groups import OTHERS, hashes_groups
 from hushfed.task.jobs.evaluate.saved import scored_run
+from hushfed.task.jobs.evaluate.unfamiliar import MANY
 from hushfed.task.jobs.plots import Intervals, Line, Lines, Plot
 from hushfed.task.jobs.result import Display, JobResult, Section
 from hushfed.task.jobs.train.metrics.estimate import Estimate
@@ -44,6 +45,7 @@ class EvaluationFacts(Document):
     not_in_groups: tuple[str, ...] = ()
     not_by_site: tuple[str, ...] = ()
     rows_per_unit: int | None = None
+    unfamiliar: dict[str, tuple[str, ...]] = {}  # columns, by site
 
 
 class Evaluation(JobResult):
@@ -80,6 +82,14 @@ class Evaluation(JobResult):
                 f"The model was trained at {', '.join(both):.300} too. If these are the same "
                 "people, the figures flatter it, and the intervals do not allow for that. To "
                 "validate it, score it only at other sites, with --site."
+            )
+        if facts.unfamiliar:
+            where = "; ".join(f"{', '.join(c)} at {site}" for site, c in facts.unfamiliar.items())
+            found["unfamiliar_values"] = (
+                f"In over {MANY:.0%} of a site's rows, a column is missing or has a value that the "
+                f"model was not fitted to: {where:.500}. If the site uses other units or "
+                "spellings, the figures show that and not how good the model is. Convert them, "
+                "as a site's --mapping file does, and score it again."
             )
         lacking = {
             "The overall figures lack": facts.not_in_overall,

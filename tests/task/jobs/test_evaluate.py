@@ -155,6 +155,21 @@ def test_one_table_is_one_site_unless_a_split_is_asked_for():
     assert scored(run, data, sites=2).record.sites == ("site-1", "site-2")
 
 
+@pytest.mark.parametrize("changes", [{}, {"model": "linear"}, {"job": "estimate"}])
+def test_a_column_that_a_site_codes_differently_is_named(changes):
+    study = settings("common") | changes | {"epsilon": 8, "rounds": 10}
+    study["columns"]["ward"] = "category"
+    run = hushfed.simulate(patients("common", 4000, 7), study, seed=0)
+    sites = {name: patients("common", 800, n, shift=0.5) for n, name in enumerate("abcd")}
+    assert "unfamiliar_values" not in codes(scored(run, sites))
+    sites["a"]["dose"] *= 18
+    sites["b"]["ward"] = np.char.add(sites["b"]["ward"], " ward")
+    sites["c"]["age"] *= np.nan
+    warnings = scored(run, sites, trust="local").warnings
+    (said,) = (w["message"] for w in warnings if w["code"] == "unfamiliar_values")
+    assert ": dose at a; ward at b; age at c. " in said
+
+
 def test_what_the_data_cannot_tell_is_withheld():
     found = scored(saved_run("rare"), hospitals("rare", 3000, 0), **BY_WARD)
     small = {r["metric"]: r for r in found.tables["performance"] if r["group"] == "small"}
@@ -178,6 +193,7 @@ def test_no_row_passes_the_bound_and_padding_adds_nothing(kind):
     run, random = saved_run(kind), np.random.default_rng(0)
     study = scoring(Study(**BY_WARD), run)
     job, table = job_for(study), patients(kind, 12, 0)
+    table["dose"][:2] = np.nan
     table["age"][:5] = np.nan, 1e300, -1e300, 1e-300, 40
     if not study.classes:
         table["y"] = np.append(table["y"][:-3], [1e300, -1e300, 0])
