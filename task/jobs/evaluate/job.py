@@ -14,6 +14,7 @@ from hushfed.task.jobs.evaluate.figures import Figures, figures_for
 from hushfed.task.jobs.evaluate.groups import Groups
 from hushfed.task.jobs.evaluate.learner import EvaluateLearner, counts_only
 from hushfed.task.jobs.evaluate.result import Evaluation, EvaluationFacts
+from hushfed.task.jobs.evaluate.row_cap import ROWS, RowsQuery, UnitsWithMoreRows
 from hushfed.task.jobs.evaluate.saved import SavedModel, digest, saved_predictor, scored_run
 from hushfed.task.jobs.evaluate.sums import (
     GROUPS,
@@ -23,7 +24,8 @@ from hushfed.task.jobs.evaluate.sums import (
     Spread,
     SpreadQuery,
 )
-from hushfed.task.jobs.job import Job, Outlook, Question, Stage
+from hushfed.task.jobs.evaluate.unfamiliar import COLUMNS, Unfamiliar
+from hushfed.task.jobs.job import Job, Outlook, Query, Question, Stage
 from hushfed.task.jobs.result import Arrays
 from hushfed.task.jobs.train.calibration import SCORES
 from hushfed.task.jobs.train.metrics.query import EVALUATION
@@ -34,7 +36,8 @@ from hushfed.task.models.rehearsal import memory_for, rehearse
 from hushfed.task.study import Study
 from hushfed.task.validation import explained
 
-_SURVEY_SHARE, _SURVEY_SHARE_WITH_UNIT, _SCORES_SHARE = 0.01, 0.12, 0.06
+_SURVEY_SHARE, _SURVEY_SHARE_WITH_UNIT, _ROWS_SHARE = 0.01, 0.05, 0.14
+_COLUMNS_SHARE, _SCORES_SHARE = 0.03, 0.06
 # Sites' and groups' sums add to the overall figures too, and under `local` trust the sites' lose
 # nothing by it. So the overall stage, with what is left, gets the least.
 _SITES_SHARE, _SHARE_WITH_GROUPS = 0.5, 0.33
@@ -51,6 +54,7 @@ class EvaluateJob(Job):
             raise InputError("the job evaluate needs a label with classes, or one that is a number")
         survey = Survey(counts_only(study))
         share = _SHARE_WITH_GROUPS if study.by else _SITES_SHARE
+        rows = Stage(ROWS, RowsQuery, lambda query, _: UnitsWithMoreRows(query), _ROWS_SHARE)
         self.stages = [
             Stage(
                 SURVEY,
@@ -58,6 +62,8 @@ class EvaluateJob(Job):
                 lambda *_: survey,
                 _SURVEY_SHARE_WITH_UNIT if study.unit else _SURVEY_SHARE,
             ),
+            *([rows] if study.unit else []),
+            Stage(COLUMNS, Query, lambda *_: self._unfamiliar, _COLUMNS_SHARE, by_site=True),
             Stage(SCORES, SpreadQuery, self._spread, _SCORES_SHARE),
             *([Stage(GROUPS, FiguresQuery, self._by_group, share)] if study.by else []),
             Stage(SITES, FiguresQuery, self._figures, share, by_site=True),
@@ -66,7 +72,9 @@ class EvaluateJob(Job):
 
     def learner(self, outlook: Outlook) -> EvaluateLearner:
         groups = self._groups.names if self.study.by else []
-        return EvaluateLearner(self, outlook, self._predictor, self._saved.decision_weights, groups)
+        return EvaluateLearner(
+            self, outlook, self._predictor, self._saved.decision_weights, groups, self._unfamiliar
+        )
 
     def stored_result(self, facts: dict[str, Any], arrays: Arrays) -> Evaluation:
         return Evaluation(self.study, EvaluationFacts.model_validate(facts))
@@ -102,10 +110,13 @@ class EvaluateJob(Job):
         kind = np.asarray(self._predictor.model.initial_parameters()).dtype
         zeros, points = np.zeros(self._predictor.size, kind), np.linspace(-1, 1, MAX_BINS)
         figures = Question(FiguresQuery(edges=tuple(points), ends=tuple(points)), zeros)
-        return dict.fromkeys((stage.name for stage in self.stages), figures) | {
+        own = {
             SURVEY: Question(SurveyQuery()),
+            ROWS: Question(RowsQuery()),
+            COLUMNS: Question(Query()),
             SCORES: Question(SpreadQuery(knots=tuple(range(MAX_KNOTS))), zeros),
         }
+        return {stage.name: own.get(stage.name, figures) for stage in self.stages}
 
     @cached_property
     def _saved(self) -> SavedModel:
@@ -115,6 +126,10 @@ class EvaluateJob(Job):
     @cached_property
     def _predictor(self) -> Predictor:
         return saved_predictor(self.study, self._saved, self.model)
+
+    @cached_property
+    def _unfamiliar(self) -> Unfamiliar:
+        return Unfamiliar(self.study, self._saved)
 
     @cached_property
     def _groups(self) -> Groups:
