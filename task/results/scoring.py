@@ -79,7 +79,7 @@ def scoring(study: Study, saved: Run) -> Study:
         **kept | {"unit": study.unit or old.unit},
         rows_are_people=study.rows_are_people or old.rows_are_people,
         columns=old.columns | groups,
-        read_from_data=sorted({*study.read_from_data, *old.read_from_data} - {"sites"}),
+        read_from_data=sorted({*study.read_from_data, *old.read_from_data}),
         scored=scored,
         screening="off",
         holdout=0,

@@ -103,6 +103,7 @@ class EvaluateJob(Job):
         try:
             with np.errstate(all="ignore"):
                 self._figures(FiguresQuery(), trial.parameters).total(like.made_up(2))
+                self._unfamiliar.total(like.made_up(2))
         except Exception as error:
             raise InputError(f"the saved run's model fails on made-up rows: {error}") from error
 

@@ -150,8 +150,9 @@ def estimate(
     ends = np.clip(
         [(below[0] + above[0]) / 2, low, high, np.nan if guess is None else guess], least, most
     )
-    low, high = ends[1:3]
-    narrow = high <= _WIDEST_FACTOR * low if most == math.inf else high - low <= _WIDEST_SHARE
+    # Measured before clipping: noise far beyond an end would pass for a figure at that end.
+    width, (low, high) = high - low, ends[1:3]
+    narrow = high <= _WIDEST_FACTOR * low if most == math.inf else width <= _WIDEST_SHARE
     if widest is not None:
         narrow = high - low <= widest
     if not (narrow and math.isfinite(high)):
