@@ -50,7 +50,7 @@ def train(
     from hushfed.task.data.memory import check_memory
     from hushfed.task.errors import InputError
     from hushfed.task.files import check_free
-    from hushfed.task.jobs.table import job_for
+    from hushfed.task.jobs.table import job_for, overridden
     from hushfed.task.protocol.plan import make_plan
     from hushfed.task.results.scoring import run_to_score, scoring
     from hushfed.task.study import Study
@@ -96,7 +96,7 @@ def train(
     if not detach:
         check_free(out or Path("runs", "new run"))
     declared = read_study(study).without(ignore or ()) if study else Study()
-    declared = declared.replace(**settings, only_sites=site or None)
+    declared = overridden(declared, **settings, only_sites=site or None)
     if saved := run_to_score(declared, run, ignore or ()):
         declared = scoring(declared, saved)
     if (least := declared.min_sites or len(declared.only_sites)) > MAX_SITES:

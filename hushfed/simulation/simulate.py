@@ -26,7 +26,7 @@ from hushfed.task.data.records import Records
 from hushfed.task.errors import InputError
 from hushfed.task.given import check_length
 from hushfed.task.jobs.evaluate.groups import hashes_groups
-from hushfed.task.jobs.table import job_for
+from hushfed.task.jobs.table import job_for, overridden
 from hushfed.task.model import Model, Vector
 from hushfed.task.plugins import allowed_model
 from hushfed.task.protocol.plan import Plan, make_plan
@@ -131,7 +131,7 @@ def prepare(
         raise InputError(
             "model must be a name, or have initial_parameters, clipped_sum and predict"
         )
-    declared = as_study(study).replace(**settings, model="custom" if custom else model)
+    declared = overridden(as_study(study), **settings, model="custom" if custom else model)
     declared = declared.replace(trust=declared.trust or "central")  # it holds all the data anyway
     reading = Reading([ignore] if isinstance(ignore, str) else ignore, decimal, date_order)
     if declared.job != "train" and (hold_some_out or test is not None):

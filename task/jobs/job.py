@@ -36,6 +36,8 @@ JOB_KEYS = {
     "scored": "evaluate",
 }
 
+ROUND_KEYS = "rounds", "sampling_rate"
+
 Units = Literal["all", "not held out", "held out", "labelled or not"]
 
 
@@ -175,6 +177,7 @@ class Job(ABC):
 
     needs: ClassVar[Needs] = Needs()
     keys: ClassVar[Collection[str]] = ()  # those of `JOB_KEYS` that it uses
+    ignores: ClassVar[Collection[str]] = ()  # keys that it chooses for itself
     needs_start: ClassVar[bool] = False  # whether it must be given parameters, at every start
     stages: Sequence[Stage[Any]]
 

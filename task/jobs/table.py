@@ -1,5 +1,7 @@
 """The jobs, by name. A site runs only those in its own table, so no code ever crosses."""
 
+from typing import Any
+
 from hushfed.task.errors import InputError
 from hushfed.task.jobs.describe.job import DescribeJob
 from hushfed.task.jobs.estimate.job import EstimateJob
@@ -26,3 +28,12 @@ def job_class(study: Study) -> type[Job]:
 def job_for(study: Study, model: Model | None = None) -> Job:
     """The study's job, or an `InputError` that says what the study lacks."""
     return job_class(study)(study, model)
+
+
+def overridden(study: Study, **settings: Any) -> Study:
+    """With these keys changed. One that the study's job would ignore is refused."""
+    study = study.replace(**settings)
+    for key in job_class(study).ignores:
+        if settings.get(key) is not None:
+            raise InputError(f"{key} is for training, and the job {study.job} chooses its own")
+    return study

@@ -20,7 +20,7 @@ from hushfed.task.jobs.describe.sums import (
     Tallies,
     TallyQuery,
 )
-from hushfed.task.jobs.job import Job, Outlook, Question, Stage
+from hushfed.task.jobs.job import ROUND_KEYS, Job, Outlook, Question, Stage
 from hushfed.task.jobs.result import Arrays
 from hushfed.task.jobs.screening.stage import screened_encoding_stages, screened_encoding_trials
 from hushfed.task.model import Model, Vector
@@ -32,6 +32,7 @@ _MOST_VALUES, _MOST_LEVELS = 2_000_000, 1000
 
 class DescribeJob(Job):
     needs, keys = Needs(label=False, columns=False, levels=True), ("by", "time")
+    ignores = ROUND_KEYS
 
     def __init__(self, study: Study, model: Model | None = None) -> None:
         super().__init__(study, model)

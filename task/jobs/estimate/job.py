@@ -13,7 +13,7 @@ from hushfed.task.jobs.estimate.learner import EstimateLearner
 from hushfed.task.jobs.estimate.newton import ROUNDS
 from hushfed.task.jobs.estimate.result import Regression, RegressionFacts
 from hushfed.task.jobs.estimate.sums import FITTING, MAX_DEGREE, FittingQuery, NewtonSums
-from hushfed.task.jobs.job import Job, Outlook, Question, Stage
+from hushfed.task.jobs.job import ROUND_KEYS, Job, Outlook, Question, Stage
 from hushfed.task.jobs.result import Arrays
 from hushfed.task.jobs.screening.stage import screened_encoding_stages, screened_encoding_trials
 from hushfed.task.model import Model, Vector
@@ -24,6 +24,7 @@ MAX_TERMS = 200
 
 class EstimateJob(Job):
     needs, keys = Needs(levels=True), ("family", "time", "exposure")
+    ignores = ROUND_KEYS
 
     def __init__(self, study: Study, model: Model | None = None) -> None:
         super().__init__(study, model)

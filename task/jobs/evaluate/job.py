@@ -25,7 +25,7 @@ from hushfed.task.jobs.evaluate.sums import (
     SpreadQuery,
 )
 from hushfed.task.jobs.evaluate.unfamiliar import COLUMNS, Unfamiliar
-from hushfed.task.jobs.job import Job, Outlook, Query, Question, Stage
+from hushfed.task.jobs.job import ROUND_KEYS, Job, Outlook, Query, Question, Stage
 from hushfed.task.jobs.result import Arrays
 from hushfed.task.jobs.train.calibration import SCORES
 from hushfed.task.jobs.train.metrics.query import EVALUATION
@@ -47,6 +47,7 @@ class EvaluateJob(Job):
     """Its stages need no saved run, so that a study can be planned before there is one."""
 
     keys, needs_start = ("by", "scored", "family", "exposure"), True
+    ignores = ROUND_KEYS
 
     def __init__(self, study: Study, model: Model | None = None) -> None:
         super().__init__(study, model)

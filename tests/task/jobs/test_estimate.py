@@ -255,6 +255,7 @@ def test_from_a_file_to_hazard_ratios_and_predictions(tmp_path):
         ({"classes": [0, 1, 2]}, "needs a label with two classes"),
         ({"time": "ward"}, "must then be a number"),
         ({"test": {"y": [0]}}, "--test and --compare are for the job train"),
+        ({"rounds": 5}, "rounds is for training"),
         ({"by": "ward"}, "by is for the job describe or evaluate"),
         ({"job": "train", "time": "age"}, "time is for the job describe or estimate"),
     ],
