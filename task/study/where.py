@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, mod
 from hushfed.task.given import is_too_long, shown
 from hushfed.task.tables import Kind, category_key, fold
 from hushfed.task.tables.values import Listed, check_distinct
-from hushfed.task.validation import Document
+from hushfed.task.validation import Document, suggestion
 
 if TYPE_CHECKING:
     from hushfed.task.study.keys import Column, Study
@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 MAX_CONDITIONS, MAX_VALUES = 100, 10_000
 TRUTH = {"false": "0", "true": "1"}
 _DAY = re.compile("[0-9]{4}-[0-9]{2}-[0-9]{2}")
+_OTHER_DAY = re.compile(
+    r"[0-9]{1,2}([-/.])[0-9]{1,2}\1[0-9]{4}|[0-9]{4}([-/.])[0-9]{1,2}\2[0-9]{1,2}"
+)
 _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 _COMPARISON = re.compile(r"\s*(>|<|==|!=|≥|≤)")
 _OF_NUMBERS = {"at_least": "at least", "above": "above", "at_most": "at most", "below": "below"}
@@ -34,7 +37,11 @@ _SHOWN = 20
 def _end(given: Any) -> float | date:
     if isinstance(given, str) and _DAY.fullmatch(given):  # as JSON holds it
         return date.fromisoformat(given)
-    if isinstance(given, date) and not isinstance(given, datetime):
+    if isinstance(given, datetime):
+        raise ValueError(f"a limit is a whole day, such as {given:%Y-%m-%d}, with no time")
+    if isinstance(given, str) and _NUMBER.fullmatch(given):
+        raise ValueError(f"write {shown(given)} without quotes")
+    if isinstance(given, date):
         return given
     is_number = hasattr(given, "__float__") and hasattr(given, "real") and not is_too_long(given)
     if is_number and not isinstance(given, bool) and math.isfinite(given):
@@ -83,6 +90,10 @@ class Condition(Document):
                 f"{shown(given)} is not worked out. Write a limit as {{ at_least = 50 }}, with "
                 "at_least, above, at_most or below; or put a category of that name in a list"
             )
+        for key in given if isinstance(given, dict) else ():
+            if key not in cls.model_fields and not suggestion(str(key), cls.model_fields):
+                keys = ", ".join(cls.model_fields)
+                raise ValueError(f"unknown key {shown(key)}; a condition has {keys}")
         return given if isinstance(given, dict | Condition) else {"one_of": given}
 
     @model_validator(mode="after")
@@ -172,6 +183,19 @@ def _number(text: str) -> float | None:
     return float(key) if _NUMBER.fullmatch(key := TRUTH.get(key, key)) else None
 
 
+def _check_days(name: str, condition: Condition, declared: "Column | None") -> None:
+    """A day in another spelling would be compared as text, and so match at some sites only."""
+    if declared and declared.kind == "category":
+        return
+    for value in condition.listed:
+        of_dates = (declared and declared.kind == "date") or _OTHER_DAY.fullmatch(value.strip())
+        if of_dates and _day(value) is None:
+            raise ValueError(
+                f"{shown(value)} is not a day as `where` writes them, such as 2024-01-31. If "
+                f"{shown(name)} holds text, declare it as a category"
+            )
+
+
 def _fits_study(where: dict[str, Condition], info: ValidationInfo) -> dict[str, Condition]:
     """`info` holds the study's keys that come before `where`."""
     if where and info.data.get("input_shape"):
@@ -184,7 +208,8 @@ def _fits_study(where: dict[str, Condition], info: ValidationInfo) -> dict[str, 
         seen.add(key)
         if key == fold(info.data.get("unit") or ""):
             raise ValueError(f"{shown(name)} is the unit, which only ties rows together")
-        if not (column := columns.get(key)):
+        _check_days(name, condition, column := columns.get(key))
+        if not column:
             continue
         if column.kind == "date" and condition.kind(column) == "number":
             raise ValueError(f"{shown(name)} holds dates, so its limits are days, as 2024-01-31")

@@ -94,6 +94,12 @@ def test_limits_agree_with_plain_comparisons():
         ({"ward": "a", "WARD": "b"}, "named twice"),
         ({"Who": "p1"}, "is the unit"),
         ({"day": {"at_least": 2020}}, "holds dates"),
+        ({"day": {"none_of": "31 Jan 2020"}}, "not a day as `where` writes them"),
+        ({"seen": "31/01/2020"}, "not a day as `where` writes them"),
+        ({"seen": ["2020-01-31", "2020-02-30"]}, "not a day as `where` writes them"),
+        ({"day": {"below": datetime(2020, 1, 1, 9)}}, "such as 2020-01-01, with no time"),
+        ({"age": {"below": "50"}}, "without quotes"),
+        ({"age": {"min": 50}}, "a condition has one_of, none_of, at_least"),
     ],
 )
 def test_a_condition_that_cannot_be_meant_is_refused(where, message):
