@@ -106,6 +106,8 @@ class Exact:
             curve = self._curve(column, group)
             return np.append(1, curve.surv_prob)[curve.surv_times.searchsorted(level, "right")]
         values = part[column].dropna()
+        if level == "(not 0 or 1)":
+            return (~values.isin([0, 1])).mean()
         if statistic == "share":
             return (values == (float(level) if values.dtype.kind in "if" else level)).mean()
         if statistic in ("mean", "sd"):

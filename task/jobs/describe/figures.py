@@ -9,7 +9,14 @@ import numpy as np
 from hushfed.dp.mechanisms.noise import Noised
 from hushfed.task.encoding.survey import LABEL
 from hushfed.task.jobs.describe.cells import CLEAR, Cells, Estimate, Z, adding_up
-from hushfed.task.jobs.describe.numbers import QUARTILES, flag_moments, moments, quartiles
+from hushfed.task.jobs.describe.numbers import (
+    QUARTILES,
+    flag_moments,
+    flag_shares,
+    hints_at_far_values,
+    moments,
+    quartiles,
+)
 from hushfed.task.jobs.describe.outline import Outline
 from hushfed.task.jobs.describe.subjects import Subject, Subjects
 from hushfed.task.jobs.describe.sums import UNIT_ROWS, Tallies, TallyQuery
@@ -141,11 +148,12 @@ class Reading:
         if outline := self._outlines.get(position):
             shares = cells.each_share()[1:-1]
             if outline.flag:
-                yield "share", "1", shares[1]
-                found |= flag_moments(shares[1], cells, outline)
+                everyone = self._cells[None]["cells", position]
+                yield from (("share", *each) for each in flag_shares(cells, everyone).items())
+                found |= flag_moments(cells, everyone, outline)
             else:
                 sums = self._block(self._groups[group], ("moments", position))
-                found |= moments(cells, sums, edges, outline)
+                found |= moments(cells, sums, edges, outline, self._far(position, group))
             found |= quartiles(cells, edges, outline)
             if cells.is_clear(cells.known) and not outline.flag:
                 parts = {"column": subject.name, "group": group, "shares": shares}
@@ -156,6 +164,17 @@ class Reading:
                 )
         yield from ((name, None, estimate) for name, estimate in found.items())
         yield "missing", None, cells.missing()
+
+    def _far(self, position: int, group: str | None) -> list[int]:
+        """The sides on which a number may have far values. Those of a group are everyone's too."""
+        names = self._groups if group is None else (group,)
+        every, outline = (
+            [self._cells[n]["cells", position] for n in names],
+            self._outlines[position],
+        )
+        return [
+            side for side in (0, 1) if any(hints_at_far_values(c, outline, side) for c in every)
+        ]
 
     def _survival(self) -> Iterator[Figure]:
         """Only at times that some rows were clearly followed for: a curve is not extrapolated."""

@@ -75,7 +75,10 @@ class DescribeLearner(ScreeningLearner):
     def _edges(self) -> dict[int, tuple[float, ...]]:
         found, units = self.fit.distributions, max(*self.fit.units, 1)
         deviation = self._deviation(OUTLINE, math.sqrt(2 + len(found)))
-        edges = {n: outline_edges(own, units, deviation) for n, own in found.items()}
+        edges = {
+            n: outline_edges(own, units, deviation, self._subjects.numbers[n].span)
+            for n, own in found.items()
+        }
         return edges | ({UNIT_ROWS: ROW_EDGES} if self.study.unit else {})
 
     @cached_property
@@ -89,7 +92,7 @@ class DescribeLearner(ScreeningLearner):
             n: Outline(
                 edges,
                 Noised(part, release.deviation),
-                numbers[n].column.range if n in numbers else None,
+                numbers[n].limits if n in numbers else None,
             )
             for (n, edges), part in zip(self._edges.items(), parts, strict=True)
         }

@@ -1,12 +1,13 @@
 """A number's quartiles, mean and deviation in one group."""
 
 import math
+from collections.abc import Collection
 
 import numpy as np
 from scipy.optimize import isotonic_regression
 
 from hushfed.dp.mechanisms.noise import Noised
-from hushfed.task.jobs.describe.cells import CLEAR, Cells, Estimate, Z
+from hushfed.task.jobs.describe.cells import CLEAR, Cells, Estimate, Z, as_shares
 from hushfed.task.jobs.describe.outline import Outline, Tail
 from hushfed.task.jobs.describe.sums import BEND, SLOPE
 from hushfed.task.model import Floats
@@ -14,6 +15,10 @@ from hushfed.task.model import Floats
 QUARTILES = {"q1": 0.25, "median": 0.5, "q3": 0.75}
 # How far a mean or a variance from the cells alone may be off, over the deviation or the variance.
 _CELLS_ERROR = 0.04, 0.15
+OTHER_VALUES = "(not 0 or 1)"
+_FEW_OTHERS = 0.15  # a flag's mean is withheld unless its other values are clearly rarer than this
+_HIDDEN = 2.0  # what a flag's hidden values above 1 are taken to be
+_HINT = 2.0  # in deviations of the noise: it only opens an end, so it may be wrong now and then
 
 
 def quartiles(cells: Cells, edges: Floats, outline: Outline) -> dict[str, Estimate]:
@@ -28,33 +33,81 @@ def quartiles(cells: Cells, edges: Floats, outline: Outline) -> dict[str, Estima
         value = np.interp(share, below, edges)
         low = edges[(most < share) & (edges <= value)].max(initial=-math.inf)
         high = edges[(least > share) & (edges >= value)].min(initial=math.inf)
-        figures = np.array([value if below[0] < share < below[-1] else math.nan, low, high])
+        placed = below[0] < share < below[-1] and np.isfinite([low, high]).any()
+        figures = np.array([value if placed else math.nan, low, high])
         if outline.whole:
             figures = np.array([np.ceil(figures[0]), low + 1, high])
         found[name] = Estimate.of(*np.where(np.abs(figures) < 1e-90, 0, figures))
     return found
 
 
-def flag_moments(ones: Estimate, cells: Cells, outline: Outline) -> dict[str, Estimate]:
-    """From the share of ones. The noise may hide a few twos, as a count of rare events has."""
-    value, low, high = ones
+def is_flag(everyone: Cells) -> bool:
+    """Whether the tallies of a number that was outlined as 0s and 1s show no other values."""
+    return not any(everyone.is_clear(_beyond(everyone, *sides)) for sides in ((0,), (1,), (0, 1)))
+
+
+def flag_shares(cells: Cells, everyone: Cells) -> dict[str, Estimate]:
+    """The share of ones; and bounds on that of other values, if the noise could hide many."""
+    if not is_flag(everyone):
+        return {}
+    others = {} if _few_others(everyone) else {OTHER_VALUES: _others(cells)._replace(value=None)}
+    return {"1": cells.each_share()[2]} | others
+
+
+def flag_moments(cells: Cells, everyone: Cells, outline: Outline) -> dict[str, Estimate]:
+    """From the share of ones. The noise may hide a few other values, as a count of events has."""
+    value, low, high = cells.each_share()[2]
     if value is None or low is None or high is None:
         return {"mean": Estimate(), "sd": Estimate()}
     sds = [math.sqrt(p * (1 - p)) for p in (value, low, high, min(max(0.5, low), high))]
-    tail = _tail_in_group(Tail(1, 1, 1) if outline.tail(1).share else Tail(), cells, 1)
+    # A flag's outline need not show negative values for there to be some.
+    below, above = (_most_beyond(cells, side) for side in (0, 1))
+    signed = everyone.is_clear(_beyond(everyone, 0))
+    least = math.nan if signed else max(low - below, 0)
     # Where not even the ones stand out, the rare values may be anything.
-    if tail.share and (tail.mean == math.inf or not outline.points.any()):
-        return {"mean": Estimate(None, low), "sd": Estimate(None, min(sds))}
+    if not (is_flag(everyone) and _few_others(everyone)) or (above and not outline.points.any()):
+        return {"mean": Estimate.of(math.nan, least, math.nan), "sd": Estimate()}
+    most = max(sds) ** 2 + (1 + high) ** 2 * below + (_HIDDEN - low) ** 2 * above
     return {
-        "mean": Estimate.of(value, low, high + tail.share),
-        "sd": Estimate.of(sds[0], min(sds), math.sqrt(max(sds) ** 2 + 2 * tail.share)),
+        "mean": Estimate.of(value, least, high + _HIDDEN * above),
+        "sd": Estimate.of(sds[0], min(sds), math.sqrt(most)),
     }
 
 
-def moments(cells: Cells, sums: Noised, edges: Floats, outline: Outline) -> dict[str, Estimate]:
+def _beyond(cells: Cells, *sides: int) -> Floats:
+    """1 for the cell below the first edge, for side 0, and for that above the last, for side 1."""
+    return np.asarray(np.eye(len(cells.counts))[[-2 * side for side in sides]].sum(axis=0))
+
+
+def _others(cells: Cells) -> Estimate:
+    return as_shares(cells.shares(_beyond(cells, 0, 1)[None], cells.known))[0]
+
+
+def _few_others(everyone: Cells) -> bool:
+    high = _others(everyone).high
+    return high is not None and high < _FEW_OTHERS
+
+
+def _most_beyond(cells: Cells, side: int) -> float:
+    """The largest share that may be beyond one end. It is 0 if the noise cannot hide one row."""
+    most = max(cells.counts[-2 * side], 0) + Z * math.sqrt(cells.variance)
+    return float(most / (cells.known @ cells.counts)) if most >= 0.9 else 0
+
+
+def hints_at_far_values(cells: Cells, outline: Outline, side: int) -> bool:
+    """Whether more rows seem to be beyond one end than the tail that is assumed there has."""
+    tail, rows = outline.tail(side), float(cells.known @ cells.counts)
+    if not tail.share or outline.declared[side]:
+        return False
+    return bool(cells.counts[-2 * side] > tail.share * rows + _HINT * math.sqrt(cells.variance))
+
+
+def moments(
+    cells: Cells, sums: Noised, edges: Floats, outline: Outline, open_sides: Collection[int]
+) -> dict[str, Estimate]:
     """The intervals come from the clipped sums, and are widened by what clipping may have cut.
 
-    All is worked out for the value scaled to [-1, 1].
+    They are open on `open_sides`. All is worked out for the value scaled to [-1, 1].
     """
     if not cells.is_clear(cells.known):
         return {"mean": Estimate(), "sd": Estimate()}
@@ -94,6 +147,8 @@ def moments(cells: Cells, sums: Noised, edges: Floats, outline: Outline) -> dict
     # Far values that have no bound may be most of a figure, and a zero would claim too much.
     bounded = np.isfinite(means).all()
     sd = math.sqrt(variance) if bounded and variance > 0 else math.nan
+    for side in open_sides:
+        means[side], variances[1] = (2 * side - 1) * math.inf, math.inf
     return {
         "mean": Estimate.of(*centre + reach * np.array([mean if bounded else math.nan, *means])),
         "sd": Estimate.of(*reach * np.array([sd, *np.sqrt(variances)])),
@@ -106,12 +161,9 @@ def _tail_in_group(tail: Tail, cells: Cells, side: int) -> Tail:
     rows = float(cells.known @ cells.counts)
     if beyond > max(2 * tail.share * rows + (CLEAR + 0.5) * deviation, 0.5):
         return Tail(beyond / rows, math.inf, math.inf)
-    most = max(beyond, 0) + Z * deviation
-    if most < 0.9 or not tail.share:
+    if not (tail.share and (most := _most_beyond(cells, side))):
         return Tail()
-    return Tail(
-        min(max(tail.share, (beyond + deviation / 2) / rows), most / rows), tail.mean, tail.square
-    )
+    return Tail(min(max(tail.share, (beyond + deviation / 2) / rows), most), tail.mean, tail.square)
 
 
 def _from_cells(cells: Cells, edges: Floats, points: Floats) -> list[tuple[float, float]]:

@@ -9,7 +9,7 @@ from scipy.special import erfcx, ndtr
 
 from hushfed.dp.mechanisms.noise import Noised
 from hushfed.task.encoding.knots import Distribution
-from hushfed.task.encoding.ranges import ANCHOR, ANYWHERE, NEIGHBOUR
+from hushfed.task.encoding.ranges import ANCHOR, ANYWHERE, APART, NEIGHBOUR
 from hushfed.task.jobs.describe.sums import FRACTION_WEIGHT, LARGEST, TINY
 from hushfed.task.model import Floats
 
@@ -17,12 +17,14 @@ from hushfed.task.model import Floats
 _LADDER = np.array([1.35, 1.8, 2.4, 3.3, 5, *(8 * 1.7 ** np.arange(23))])
 _ZERO, _ONE = (-TINY, 0.0), (1 - 2.0**-53, 1.0)  # the edges of cells that hold one value
 ROW_EDGES = tuple(np.unique(np.append(0, np.floor(1.3 ** np.arange(50)))).tolist())
+_SMALL = 1e-30  # edges nearer to zero than this are those of the cell for zero
 _MOST_CELLS = 190
 _SHOWS_ONE = 0.35  # noise below this hardly hides even one value
 _BODY = np.array([-1.15, 0, 1.15])  # the normal scores of the quantiles that show the skew
+_TWOS = 2.5  # in deviations of the noise: this many twos make a number a count, and not a flag
 _MORE_SKEW = 0.33
 _MOST_SKEW = 2.7, 1.5  # beyond these, a mean and then a deviation rest on values that no one saw
-_LEAST_EXCESS = 0.45  # of an end's distance from the median
+_LEAST_EXCESS = 0.55  # of an end's distance from the median
 
 
 def cell_count(rows: float, deviation: float, each: float) -> int:
@@ -30,8 +32,13 @@ def cell_count(rows: float, deviation: float, each: float) -> int:
     return int(np.clip(rows / (each * deviation), 4, _MOST_CELLS))
 
 
-def outline_edges(found: Distribution, units: float, deviation: float) -> tuple[float, ...]:
-    """At quantiles in the bulk of the values that are not zero, and ever wider apart beyond it."""
+def outline_edges(
+    found: Distribution, units: float, deviation: float, span: tuple[float, float]
+) -> tuple[float, ...]:
+    """At quantiles in the bulk of the values that are not zero, and ever wider apart beyond it.
+
+    The cells end with `span`, the least and the greatest value that the cohort admits.
+    """
     values = found.quantiles((np.arange(2000) + 0.5) / 2000)
     mostly_zero = (values == 0).mean() > 0.5
     values = values[values != 0] if values.any() else np.array(found.ends)
@@ -43,7 +50,11 @@ def outline_edges(found: Distribution, units: float, deviation: float) -> tuple[
     below, above = max(middle - bulk[0], least), max(bulk[-1] - middle, least)
     edges = _rounded(np.concatenate([middle - below * _LADDER, bulk, middle + above * _LADDER]))
     ones = _ONE if mostly_zero or (bulk[0] > -1 and bulk[-1] < 4) else ()
-    return tuple(np.unique([*edges, *_ZERO, *ones]).tolist())
+    low, high = math.nextafter(span[0], -math.inf), span[1]
+    low = low if abs(low) > _SMALL else 0.0 if low >= 0 else -TINY if span[0] == 0 else -_SMALL
+    high = high if abs(high) > _SMALL else 0.0 if high <= 0 else _SMALL
+    edges = np.clip([*edges, *_ZERO, *ones], low, high).clip(-LARGEST, LARGEST)
+    return tuple(np.unique(edges).tolist())
 
 
 @dataclass(frozen=True)
@@ -64,9 +75,10 @@ class Outline:
     """What a number's part of the noised `Outlines` shows. `limits` is any declared range.
 
     Attributes:
-        seen: Whether anything stands out from the noise. If not, nothing else here holds.
+        seen: Whether the cells show where any values lie. If not, nothing else here holds.
         whole: Whether its values seem to be whole numbers.
         flag: Whether they seem to be 0 or 1.
+        declared: Whether a declared range bounds what is below the ends, and what is above.
         ends: Where to clip it. The lower one is just below the values.
     """
 
@@ -80,15 +92,21 @@ class Outline:
         if self.whole:
             cuts, counts = np.unique(np.floor(cuts)), counts[possible]
         scores = counts / deviation
-        self.seen = bool(scores.max(initial=0) > ANCHOR + 0.3)
+        self.seen = bool(scores.max(initial=0) > ANCHOR + 0.3) and not _blurred(cuts, scores)
         if not self.seen:
             return
         first, last = np.flatnonzero(scores >= min(ANYWHERE, scores.max()))[[0, -1]]
+        if (firm := np.flatnonzero(scores >= APART)).size:
+            held = np.flatnonzero(scores >= ANYWHERE + _growth(cuts, firm[0], firm[-1]).clip(0, 1))
+            first, last = held[[0, -1]]
+        # Noise in a far cell would ruin the moments. Real values there are seen beyond the ends.
+        doubted = scores - _growth(cuts, first, last)
         binary = (cuts[1:] == 0) | (cuts[1:] == 1)
         near = ~binary & (cuts[1:] > 0) & (cuts[1:] < 10)
         self.flag = bool(
             self.whole
             and binary[first] & binary[last] & (np.diff(cuts)[binary] == 1).all()
+            and scores[near][:1].sum() < _TWOS
             and scores[near].sum() < 3 * math.sqrt(max(near.sum(), 1))
         )
         signless = cuts[first + 1] >= 0  # no negative value stands out
@@ -97,10 +115,10 @@ class Outline:
             max(lowest if cuts[first + 1] >= lowest else -math.inf, 0 if signless else -math.inf),
             highest if cuts[last] < highest else math.inf,
         )
-        self._declared = self._limits[0] == lowest > -math.inf, self._limits[1] < math.inf
-        while first and cuts[first] >= self._limits[0] and _goes_on(scores[:first][::-1]):
+        self.declared = self._limits[0] == lowest > -math.inf, self._limits[1] < math.inf
+        while first and cuts[first] >= self._limits[0] and _goes_on(doubted[:first][::-1]):
             first -= 1
-        while _goes_on(scores[last + 1 :]):
+        while _goes_on(doubted[last + 1 :]):
             last += 1
         # One more cell each way has little in it, but that little is far out.
         if deviation > _SHOWS_ONE:
@@ -165,8 +183,8 @@ class Outline:
                 if skew < _MOST_SKEW[1]:
                     square = max((scale + reach) ** 2 * (second - 2 * first + 1), 4 * mean**2)
                 mean *= max(skew, 1) ** 2  # such a tail may be a power law in some group
-        if self._declared[side]:
-            mean, square = room, room**2
+        if self.declared[side]:
+            mean, square = room, room * room
         return Tail(share * bool(room), min(mean, room), min(square, min(mean, room) * room))
 
     def beyond(self, cap: float) -> Tail:
@@ -177,6 +195,24 @@ class Outline:
         return Tail(share, (float(gaps.mean()) + tail.share * far) / max(share, TINY), math.inf)
 
 
+def _blurred(cuts: Floats, scores: Floats) -> bool:
+    """Whether most values but zero are in one cell that spans orders of magnitude.
+
+    The rough scale was then far off, and any figure would be made up from that cell's edges.
+    """
+    held = np.where((scores >= APART) & (cuts[1:] != 0), scores, 0)
+    nearer, further = np.sort(np.abs(cuts[held.argmax() :][:2]))
+    return bool(2 * held.max() > held.sum() and further > 1e4 * max(nearer, 1))
+
+
+def _growth(cuts: Floats, first: int, last: int) -> Floats:
+    """For each cell: the log of the factor by which it would widen those from `first` to `last`."""
+    widths = np.maximum(cuts[1:], cuts[last + 1]) - np.minimum(cuts[:-1], cuts[first])
+    # A cell for one value has no width of its own, so there the cells beside it give the scale.
+    near = np.sort(widths)[: last - first + 3]
+    return np.asarray(np.log(widths / (near[0] if first < last else near[-1])).clip(0))
+
+
 def _goes_on(scores: Floats) -> bool:
     """Whether the next cell, or the next few together, seem to hold something."""
     sums = scores[:3].cumsum()
@@ -185,7 +221,7 @@ def _goes_on(scores: Floats) -> bool:
 
 def _rounded(values: Floats) -> Floats:
     """Rising, each with the digits that tell it from the next. Common values are round ones."""
-    values = np.unique(np.where(np.abs(values) < 1e-30, 0, values).clip(-LARGEST, LARGEST))
+    values = np.unique(np.where(np.abs(values) < _SMALL, 0, values).clip(-LARGEST, LARGEST))
     gaps = np.minimum(np.diff(values, prepend=-LARGEST), np.diff(values, append=LARGEST))
     digits = -np.floor(np.log10(gaps.clip(1e-30))).astype(int)
     return np.unique(

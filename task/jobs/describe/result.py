@@ -136,7 +136,7 @@ class Description(JobResult):
                 ("median [quartiles]", "{} [{}, {}]", ("median", "q1", "q3")),
             ):
                 cells = zip(
-                    *(self._points(lines[name, None], bare=name != "mean") for name in names),
+                    *(self._points(lines[name, None], bare=name != names[0]) for name in names),
                     strict=True,
                 )
                 yield [f"{subject.name}, {title}", *(form.format(*cell) for cell in cells)]

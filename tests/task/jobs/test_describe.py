@@ -17,6 +17,7 @@ from hushfed.cli import app
 from hushfed.dp.mechanisms.noise import Noised
 from hushfed.dp.mechanisms.trust import TRUSTS
 from hushfed.evidence.verify import verify
+from hushfed.task.jobs.describe.outline import Outline
 from hushfed.task.jobs.job import Outlook
 from hushfed.task.jobs.table import job_for
 
@@ -167,6 +168,7 @@ def test_few_people_give_a_result_that_claims_little(people):
         result = described(frame, settings, seed).result()
         assert result.display().rows
         assert "cannot_tell" in result.warnings()
+        assert all(r.value is None for r in result.facts.statistics if r.low is r.high is None)
         rows = [row for row in result.facts.statistics if row.column == "sex" and row.level]
         assert all(row.value is None or row.high - row.low > 0.15 for row in rows)
 
@@ -249,3 +251,93 @@ def test_a_declared_range_bounds_far_values_that_the_noise_hides():
     assert (
         np.mean([row.high is not None and row.high > frame["stay"].mean() for row in means]) >= 0.9
     )
+
+
+def of_one_table(frame, seeds, **study):
+    """Each seed's figures for everyone, by column, statistic and level."""
+    for seed in seeds:
+        rows = hushfed.simulate(frame, {"job": "describe"} | study, seed=seed).statistics
+        yield {(r["column"], r["statistic"], r["level"]): r for r in rows if r["group"] is None}
+
+
+def covers(row, truth):
+    return (row["low"] is None or row["low"] <= truth) and (
+        row["high"] is None or truth <= row["high"]
+    )
+
+
+def padded(people, **columns):
+    """With eight more columns, which take their part of the budget."""
+    others = np.random.default_rng(0).normal(size=(8, people))
+    return pd.DataFrame(columns | {f"x{n}": values for n, values in enumerate(others)})
+
+
+def test_a_count_that_the_noise_blurs_is_not_passed_off_as_a_flag():
+    vessels = np.repeat([0, 1, 2, 3, np.nan], [180, 70, 40, 20, 600])
+    frame = padded(910, vessels=vessels, unmeasured=np.append(np.zeros(200), np.arange(100, 810)))
+    for found in of_one_table(frame, range(15)):
+        for name in ("vessels", "unmeasured"):
+            assert covers(found[name, "mean", None], frame[name].mean())
+            if (name, "share", "1") in found:
+                assert (name, "share", "(not 0 or 1)") in found
+                assert found[name, "mean", None]["value"] is None
+
+
+def test_a_mean_allows_for_rare_values_beside_0_and_1():
+    events, sign = np.repeat([0, 1, 2], [3800, 1080, 120]), np.repeat([-1, 0, 1], [150, 2500, 2350])
+    frame = padded(5000, events=events, sign=sign, flag=np.arange(5000) % 2)
+    runs = list(of_one_table(frame, range(15)))
+    for name in ("events", "sign"):
+        assert sum(covers(run[name, "mean", None], frame[name].mean()) for run in runs) >= 14
+    assert sum(("flag", "share", "1") in run for run in runs) >= 14
+    assert not any(("flag", "share", "(not 0 or 1)") in run for run in runs)
+
+
+def test_a_hint_of_far_values_opens_the_interval():
+    frame, settings = cohort("usual", 5000, 0)
+    frame.loc[frame.query("arm == 'b'").index[:140], "stay"] = 5000
+    runs = [described(frame, settings, seed).result().tables()["statistics"] for seed in range(20)]
+    key = "stay", "mean", None
+    rows = [r for run in runs for r in run if (r["column"], r["statistic"], r["group"]) == key]
+    assert sum(covers(row, frame["stay"].mean()) for row in rows) >= 16
+
+
+@pytest.mark.parametrize("blips", [{38: 4.8}, dict.fromkeys(range(20, 30), 1.7)])
+def test_noise_in_far_cells_does_not_stretch_the_outline(blips):
+    edges = (*np.arange(20.0), *(20 * 1.7 ** np.arange(21)))
+    scores = np.array([9.0 if n < 20 else blips.get(n, 0) for n in range(40)])
+    assert Outline(edges, Noised(30 * np.array([0, *scores, 0, 0, 500]), 30), None).ends[1] < 60
+
+
+def test_values_in_one_vast_cell_give_no_figures():
+    counts = np.array([0, 4400, 0, 550, 0, 0, 0, 500.0])
+    assert not Outline((-1e-100, 0, 1, 2e14, 8e14), Noised(counts, 35), None).seen
+    assert Outline((-1e-100, 0, 1, 20, 80), Noised(counts, 35), None).seen
+
+
+def test_figures_stay_within_the_limits_of_where():
+    random = np.random.default_rng(0)
+    days = pd.Timestamp("2019-01-01") + pd.to_timedelta(random.integers(0, 1800, 6000), "D")
+    frame = pd.DataFrame(
+        {"age": random.integers(20, 95, 6000), "seen": days, "z": random.normal(size=6000)}
+    )
+    where = {"AGE": {"at_least": 50, "below": 70}, "z": {"above": 0}}
+    where["seen"] = {"at_least": "2021-01-01", "at_most": "2022-12-31"}
+    limits = {"age": (50, 69), "seen": ("2021-01-01", "2022-12-31"), "z": (0, np.inf)}
+    for found in of_one_table(frame, range(10), where=where):
+        for name, (low, high) in limits.items():
+            values = [found[name, each, None]["value"] for each in ("q1", "median", "q3")]
+            assert all(low <= value <= high for value in values if value is not None)
+    (found,) = of_one_table(frame, [0], where=where, epsilon=1000)
+    kept = frame.query("50 <= age < 70 and z > 0 and '2021-01-01' <= seen <= '2022-12-31'")
+    for name in ("age", "z"):
+        assert found[name, "mean", None]["value"] == pytest.approx(kept[name].mean(), abs=0.03)
+
+
+@pytest.mark.parametrize("end", [0, -1e-200, 1e300])
+def test_any_limit_of_where_gives_usable_cells(end):
+    x = pd.Series(np.arange(1000) % 10 - 3)
+    conditions = {"above": end}, {"below": end}, {"at_least": end, "at_most": end}
+    for condition, kept in zip(conditions, (x[x > end], x[x < end], x[x == end]), strict=True):
+        (found,) = of_one_table({"x": x}, [0], where={"x": condition}, epsilon=100)
+        assert covers(found["x", "mean", None], kept.mean()) or kept.empty
