@@ -15,6 +15,8 @@ _FAR = 2.5  # a cell of values far from the rest; a false one only adds a flag t
 _CLEAR = 8  # a cell so full that a faint one of the other sign is taken for noise
 
 _ZERO = len(CELL_LOWS) // 2
+# Most cells are of such sizes, and so are most false ones.
+_UNUSUAL = (np.abs(CELL_LOWS) > 1e7) | (np.abs(CELL_LOWS + CELL_HIGHS) < 1e-4)
 Scores = NDArray[np.float64]
 
 
@@ -27,7 +29,7 @@ def standing_out(scores: Scores, anchor: float) -> NDArray[np.bool_] | None:
     peak = int(np.argmax(np.where(evidence >= evidence.max(), scores, -np.inf)))
     if evidence[peak] < anchor:
         return None
-    kept = scores > ANYWHERE
+    kept = scores > np.where(_UNUSUAL, APART, ANYWHERE)
     kept[peak] = True
     # Zero says nothing of the tiny values beside it: a false one would be a rare flag's scale.
     beside = np.convolve(kept & (CELL_LOWS != CELL_HIGHS), [1, 1, 1], "same") > 0

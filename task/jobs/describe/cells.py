@@ -14,7 +14,7 @@ Z = 1.96
 CLEAR = 3.0  # in deviations of the noise: what a count needs before anything is divided by it
 
 
-class Estimate(NamedTuple):
+class Bounded(NamedTuple):
     """`None` is a value that is withheld, or an end that is open."""
 
     value: float | None = None
@@ -22,12 +22,12 @@ class Estimate(NamedTuple):
     high: float | None = None
 
     @classmethod
-    def of(cls, *figures: float) -> "Estimate":
+    def of(cls, *figures: float) -> "Bounded":
         return cls(*(float(figure) + 0.0 if math.isfinite(figure) else None for figure in figures))
 
 
 @dataclass(frozen=True)
-class Cells:
+class CellCounts:
     """Rows in cells, of which the last is for missing values.
 
     A unit adds at most 1, so its rows' likeness adds no more variance than one row would.
@@ -43,7 +43,7 @@ class Cells:
     unseen: float = 0
 
     @classmethod
-    def of_the_same_rows(cls, blocks: Sequence[Noised], unseen: float) -> list["Cells"]:
+    def of_the_same_rows(cls, blocks: Sequence[Noised], unseen: float) -> list["CellCounts"]:
         """Each block's cells add up to the same total, so each sharpens the others."""
         precisions = np.array([1 / (len(block.total) * block.deviation**2) for block in blocks])
         sums = np.array([block.total.sum() for block in blocks])
@@ -93,21 +93,19 @@ class Cells:
         kept = 1 / (1 + self.unseen)
         return np.column_stack([top / bottom, low * kept, 1 - (1 - high) * kept])
 
-    def each_share(self) -> list[Estimate]:
+    def each_share(self) -> list[Bounded]:
         """Each cell's but the last, among the rows that have a value."""
         return as_shares(self.shares(np.eye(len(self.counts))[:-1], self.known))
 
-    def missing(self) -> Estimate:
+    def missing(self) -> Bounded:
         return as_shares(self.shares(1 - self.known[None], np.ones(len(self.counts))))[0]
 
 
-def as_shares(rows: Floats) -> list[Estimate]:
-    return [
-        Estimate.of(min(max(value, low), high), low, high) for value, low, high in rows.tolist()
-    ]
+def as_shares(rows: Floats) -> list[Bounded]:
+    return [Bounded.of(min(max(value, low), high), low, high) for value, low, high in rows.tolist()]
 
 
-def adding_up(shares: list[Estimate]) -> list[Estimate]:
+def adding_up(shares: list[Bounded]) -> list[Bounded]:
     """With the values scaled to add up to 1, as far as their intervals allow."""
     rows = np.array(shares, float)
     rows[:, 0] /= rows[:, 0].sum() or 1

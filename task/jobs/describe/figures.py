@@ -8,7 +8,7 @@ import numpy as np
 
 from hushfed.dp.mechanisms.noise import Noised
 from hushfed.task.encoding.survey import LABEL
-from hushfed.task.jobs.describe.cells import CLEAR, Cells, Estimate, Z, adding_up
+from hushfed.task.jobs.describe.cells import CLEAR, Bounded, CellCounts, Z, adding_up
 from hushfed.task.jobs.describe.numbers import (
     QUARTILES,
     flag_moments,
@@ -17,7 +17,7 @@ from hushfed.task.jobs.describe.numbers import (
     moments,
     quartiles,
 )
-from hushfed.task.jobs.describe.outline import Outline
+from hushfed.task.jobs.describe.outline import NumberOutline
 from hushfed.task.jobs.describe.subjects import Subject, Subjects
 from hushfed.task.jobs.describe.sums import UNIT_ROWS, Tallies, TallyQuery
 from hushfed.task.jobs.describe.survival import curve, just_before
@@ -57,7 +57,7 @@ def count_figure(count: float, deviation: float, group: str | None = None) -> Fi
     return Figure(group=group, statistic="count", value=round(count), low=low, high=high)
 
 
-class Reading:
+class Findings:
     """Everything that a release of `tallies` shows. The curves are given at `times`."""
 
     def __init__(
@@ -65,7 +65,7 @@ class Reading:
         subjects: Subjects,
         query: TallyQuery,
         tallies: Tallies,
-        outlines: Mapping[int, Outline],
+        outlines: Mapping[int, NumberOutline],
         times: Floats,
         release: Noised,
     ) -> None:
@@ -94,12 +94,14 @@ class Reading:
         place, weight = self._blocks[key]
         return Noised(group.total[..., place] / weight, group.deviation / weight)
 
-    def _cells_of(self, group: Noised) -> dict[tuple[str, int], Cells]:
+    def _cells_of(self, group: Noised) -> dict[tuple[str, int], CellCounts]:
         has_units = ("rows", 0) in self._blocks
         left_out = ("moments", "people") if has_units else ("moments",)
         blocks = {key: self._block(group, key) for key in self._blocks if key[0] not in left_out}
         unseen = self._unseen(blocks["rows", 0]) if has_units else 0
-        return dict(zip(blocks, Cells.of_the_same_rows([*blocks.values()], unseen), strict=True))
+        return dict(
+            zip(blocks, CellCounts.of_the_same_rows([*blocks.values()], unseen), strict=True)
+        )
 
     def _unseen(self, rows: Noised) -> float:
         """The rows that units have beyond `most_rows`, for each row that counts."""
@@ -125,13 +127,13 @@ class Reading:
                 count, variance = float(cells.counts[0]), cells.variance * (1 - cells.tie)
             yield count_figure(count, math.sqrt(variance), name)
 
-    def _levels(self, subject: Subject, group: str | None) -> Cells:
+    def _levels(self, subject: Subject, group: str | None) -> CellCounts:
         if subject is not self._subjects.by:
             return self._cells[group]["levels", subject.position]
         key = ("rows", 0) if ("rows", 0) in self._blocks else ("people", 0)
         rows = self._block(self._by_group, key)
         variance = rows.deviation**2 * rows.total.shape[1]
-        return Cells(rows.total.sum(axis=1), variance, unseen=self._cells[None][key].unseen)
+        return CellCounts(rows.total.sum(axis=1), variance, unseen=self._cells[None][key].unseen)
 
     def _category(self, subject: Subject, group: str | None) -> Iterator["_Found"]:
         cells, everyone = self._levels(subject, group), self._levels(subject, None)
@@ -144,7 +146,7 @@ class Reading:
     def _number(self, subject: Subject, group: str | None) -> Iterator["_Found"]:
         position = subject.position
         cells, edges = self._cells[group]["cells", position], np.array(self._query.edges[position])
-        found = dict.fromkeys(("mean", "sd", *QUARTILES), Estimate())
+        found = dict.fromkeys(("mean", "sd", *QUARTILES), Bounded())
         if outline := self._outlines.get(position):
             shares = cells.each_share()[1:-1]
             if outline.flag:
@@ -194,15 +196,15 @@ class Reading:
             for moment, followed in times:
                 known = cells["cells", time.position].is_clear(followed)
                 yield _figure(
-                    time, group, "survival", moment, found[moment] if known else Estimate()
+                    time, group, "survival", moment, found[moment] if known else Bounded()
                 )
 
 
-_Found = tuple[str, str | None, Estimate]
+_Found = tuple[str, str | None, Bounded]
 
 
 def _figure(
-    subject: Subject, group: str | None, statistic: str, level: str | float | None, found: Estimate
+    subject: Subject, group: str | None, statistic: str, level: str | float | None, found: Bounded
 ) -> Figure:
     row = {"column": subject.name, "level": level, "group": group, "statistic": statistic}
     return Figure.model_validate(row | found._asdict())

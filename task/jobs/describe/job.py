@@ -13,12 +13,12 @@ from hushfed.task.jobs.describe.sums import (
     MAX_EDGES,
     OUTLINE,
     UNIT_ROWS,
-    Count,
     CountQuery,
     OutlineQuery,
     Outlines,
     Tallies,
     TallyQuery,
+    UnitCount,
 )
 from hushfed.task.jobs.job import ROUND_KEYS, Job, Outlook, Question, Stage
 from hushfed.task.jobs.result import Arrays
@@ -39,7 +39,7 @@ class DescribeJob(Job):
         self._subjects = subjects = Subjects(study)
         self._outlined = [*subjects.numbers, *([UNIT_ROWS] if study.unit else [])]
         if not subjects.every:
-            self.stages = [Stage(COUNTING, CountQuery, lambda *_: Count(), share=None)]
+            self.stages = [Stage(COUNTING, CountQuery, lambda *_: UnitCount(), share=None)]
             return
 
         def outlines(query: OutlineQuery, _: Vector | None) -> Outlines:

@@ -8,8 +8,8 @@ import numpy as np
 
 from hushfed.dp.mechanisms.noise import Noised, average
 from hushfed.task.errors import InputError
-from hushfed.task.jobs.describe.figures import Reading, count_figure
-from hushfed.task.jobs.describe.outline import ROW_EDGES, Outline, cell_count, outline_edges
+from hushfed.task.jobs.describe.figures import Findings, count_figure
+from hushfed.task.jobs.describe.outline import ROW_EDGES, NumberOutline, cell_count, outline_edges
 from hushfed.task.jobs.describe.result import Description, DescriptionFacts
 from hushfed.task.jobs.describe.subjects import Subjects
 from hushfed.task.jobs.describe.sums import (
@@ -55,7 +55,7 @@ class DescribeLearner(ScreeningLearner):
         if self._subjects.every:
             query, times = self._asked
             tallies = self._tallies(query)
-            found = Reading(self._subjects, query, tallies, self._outlines, times, release)
+            found = Findings(self._subjects, query, tallies, self._outlines, times, release)
             figures, histograms = found.figures, found.histograms
         facts = DescriptionFacts(
             statistics=tuple(figures),
@@ -82,14 +82,14 @@ class DescribeLearner(ScreeningLearner):
         return edges | ({UNIT_ROWS: ROW_EDGES} if self.study.unit else {})
 
     @cached_property
-    def _outlines(self) -> dict[int, Outline]:
+    def _outlines(self) -> dict[int, NumberOutline]:
         """Of the numbers that stand out from the noise."""
         if not self.releases[OUTLINE]:
             return {}
         release, numbers = average(_fullest(self.releases[OUTLINE])), self._subjects.numbers
         parts = np.split(release.total, Outlines(self._edges, self._edges).ends)[1:-1]
         found = {
-            n: Outline(
+            n: NumberOutline(
                 edges,
                 Noised(part, release.deviation),
                 numbers[n].limits if n in numbers else None,
@@ -122,7 +122,7 @@ class DescribeLearner(ScreeningLearner):
         return query, times
 
 
-def _most_rows(rows: Outline, noise: float) -> int:
+def _most_rows(rows: NumberOutline, noise: float) -> int:
     """The cap on a unit's rows that makes intervals shortest: a higher one brings more noise."""
     caps = [edge for edge in ROW_EDGES[1:] if edge <= max(rows.ends[1], 1)]
     tails = map(rows.beyond, caps)

@@ -7,8 +7,8 @@ import numpy as np
 from scipy.optimize import isotonic_regression
 
 from hushfed.dp.mechanisms.noise import Noised
-from hushfed.task.jobs.describe.cells import CLEAR, Cells, Estimate, Z, as_shares
-from hushfed.task.jobs.describe.outline import Outline, Tail
+from hushfed.task.jobs.describe.cells import CLEAR, Bounded, CellCounts, Z, as_shares
+from hushfed.task.jobs.describe.outline import NumberOutline, Tail
 from hushfed.task.jobs.describe.sums import BEND, SLOPE
 from hushfed.task.model import Floats
 
@@ -21,11 +21,11 @@ _HIDDEN = 2.0  # what a flag's hidden values above 1 are taken to be
 _HINT = 2.0  # in deviations of the noise: it only opens an end, so it may be wrong now and then
 
 
-def quartiles(cells: Cells, edges: Floats, outline: Outline) -> dict[str, Estimate]:
+def quartiles(cells: CellCounts, edges: Floats, outline: NumberOutline) -> dict[str, Bounded]:
     """An interval runs between the edges that the quartile is clearly above and clearly not above
     (Woodruff, 1952), so it holds however the values lie within a cell."""
     if not cells.is_clear(cells.known):
-        return dict.fromkeys(QUARTILES, Estimate())
+        return dict.fromkeys(QUARTILES, Bounded())
     below, least, most = cells.shares(np.tri(len(edges), len(edges) + 2), cells.known).T
     below = isotonic_regression(below).x + 1e-12 * np.arange(len(edges))
     found = {}
@@ -37,16 +37,16 @@ def quartiles(cells: Cells, edges: Floats, outline: Outline) -> dict[str, Estima
         figures = np.array([value if placed else math.nan, low, high])
         if outline.whole:
             figures = np.array([np.ceil(figures[0]), low + 1, high])
-        found[name] = Estimate.of(*np.where(np.abs(figures) < 1e-90, 0, figures))
+        found[name] = Bounded.of(*np.where(np.abs(figures) < 1e-90, 0, figures))
     return found
 
 
-def is_flag(everyone: Cells) -> bool:
+def is_flag(everyone: CellCounts) -> bool:
     """Whether the tallies of a number that was outlined as 0s and 1s show no other values."""
     return not any(everyone.is_clear(_beyond(everyone, *sides)) for sides in ((0,), (1,), (0, 1)))
 
 
-def flag_shares(cells: Cells, everyone: Cells) -> dict[str, Estimate]:
+def flag_shares(cells: CellCounts, everyone: CellCounts) -> dict[str, Bounded]:
     """The share of ones; and bounds on that of other values, if the noise could hide many."""
     if not is_flag(everyone):
         return {}
@@ -54,11 +54,13 @@ def flag_shares(cells: Cells, everyone: Cells) -> dict[str, Estimate]:
     return {"1": cells.each_share()[2]} | others
 
 
-def flag_moments(cells: Cells, everyone: Cells, outline: Outline) -> dict[str, Estimate]:
+def flag_moments(
+    cells: CellCounts, everyone: CellCounts, outline: NumberOutline
+) -> dict[str, Bounded]:
     """From the share of ones. The noise may hide a few other values, as a count of events has."""
     value, low, high = cells.each_share()[2]
     if value is None or low is None or high is None:
-        return {"mean": Estimate(), "sd": Estimate()}
+        return {"mean": Bounded(), "sd": Bounded()}
     sds = [math.sqrt(p * (1 - p)) for p in (value, low, high, min(max(0.5, low), high))]
     # A flag's outline need not show negative values for there to be some.
     below, above = (_most_beyond(cells, side) for side in (0, 1))
@@ -66,35 +68,35 @@ def flag_moments(cells: Cells, everyone: Cells, outline: Outline) -> dict[str, E
     least = math.nan if signed else max(low - below, 0)
     # Where not even the ones stand out, the rare values may be anything.
     if not (is_flag(everyone) and _few_others(everyone)) or (above and not outline.points.any()):
-        return {"mean": Estimate.of(math.nan, least, math.nan), "sd": Estimate()}
+        return {"mean": Bounded.of(math.nan, least, math.nan), "sd": Bounded()}
     most = max(sds) ** 2 + (1 + high) ** 2 * below + (_HIDDEN - low) ** 2 * above
     return {
-        "mean": Estimate.of(value, least, high + _HIDDEN * above),
-        "sd": Estimate.of(sds[0], min(sds), math.sqrt(most)),
+        "mean": Bounded.of(value, least, high + _HIDDEN * above),
+        "sd": Bounded.of(sds[0], min(sds), math.sqrt(most)),
     }
 
 
-def _beyond(cells: Cells, *sides: int) -> Floats:
+def _beyond(cells: CellCounts, *sides: int) -> Floats:
     """1 for the cell below the first edge, for side 0, and for that above the last, for side 1."""
     return np.asarray(np.eye(len(cells.counts))[[-2 * side for side in sides]].sum(axis=0))
 
 
-def _others(cells: Cells) -> Estimate:
+def _others(cells: CellCounts) -> Bounded:
     return as_shares(cells.shares(_beyond(cells, 0, 1)[None], cells.known))[0]
 
 
-def _few_others(everyone: Cells) -> bool:
+def _few_others(everyone: CellCounts) -> bool:
     high = _others(everyone).high
     return high is not None and high < _FEW_OTHERS
 
 
-def _most_beyond(cells: Cells, side: int) -> float:
+def _most_beyond(cells: CellCounts, side: int) -> float:
     """The largest share that may be beyond one end. It is 0 if the noise cannot hide one row."""
     most = max(cells.counts[-2 * side], 0) + Z * math.sqrt(cells.variance)
     return float(most / (cells.known @ cells.counts)) if most >= 0.9 else 0
 
 
-def hints_at_far_values(cells: Cells, outline: Outline, side: int) -> bool:
+def hints_at_far_values(cells: CellCounts, outline: NumberOutline, side: int) -> bool:
     """Whether more rows seem to be beyond one end than the tail that is assumed there has."""
     tail, rows = outline.tail(side), float(cells.known @ cells.counts)
     if not tail.share or outline.declared[side]:
@@ -103,14 +105,18 @@ def hints_at_far_values(cells: Cells, outline: Outline, side: int) -> bool:
 
 
 def moments(
-    cells: Cells, sums: Noised, edges: Floats, outline: Outline, open_sides: Collection[int]
-) -> dict[str, Estimate]:
+    cells: CellCounts,
+    sums: Noised,
+    edges: Floats,
+    outline: NumberOutline,
+    open_sides: Collection[int],
+) -> dict[str, Bounded]:
     """The intervals come from the clipped sums, and are widened by what clipping may have cut.
 
     They are open on `open_sides`. All is worked out for the value scaled to [-1, 1].
     """
     if not cells.is_clear(cells.known):
-        return {"mean": Estimate(), "sd": Estimate()}
+        return {"mean": Bounded(), "sd": Bounded()}
     centre, reach = (edges[0] + edges[-1]) / 2, (edges[-1] - edges[0]) / 2
     rows, doubt = (
         float(cells.known @ cells.counts),
@@ -150,12 +156,12 @@ def moments(
     for side in open_sides:
         means[side], variances[1] = (2 * side - 1) * math.inf, math.inf
     return {
-        "mean": Estimate.of(*centre + reach * np.array([mean if bounded else math.nan, *means])),
-        "sd": Estimate.of(*reach * np.array([sd, *np.sqrt(variances)])),
+        "mean": Bounded.of(*centre + reach * np.array([mean if bounded else math.nan, *means])),
+        "sd": Bounded.of(*reach * np.array([sd, *np.sqrt(variances)])),
     }
 
 
-def _tail_in_group(tail: Tail, cells: Cells, side: int) -> Tail:
+def _tail_in_group(tail: Tail, cells: CellCounts, side: int) -> Tail:
     """Everyone's tail, unless the group's own count beyond that end says otherwise."""
     beyond, deviation = cells.counts[-2 if side else 0], math.sqrt(cells.variance)
     rows = float(cells.known @ cells.counts)
@@ -166,7 +172,7 @@ def _tail_in_group(tail: Tail, cells: Cells, side: int) -> Tail:
     return Tail(min(max(tail.share, (beyond + deviation / 2) / rows), most), tail.mean, tail.square)
 
 
-def _from_cells(cells: Cells, edges: Floats, points: Floats) -> list[tuple[float, float]]:
+def _from_cells(cells: CellCounts, edges: Floats, points: Floats) -> list[tuple[float, float]]:
     """A mean and a variance, each with its squared error, if cells are filled as everyone's are."""
     middles = (edges[1:] + edges[:-1]) / 2
     values = np.append(points, middles).clip(edges[0], edges[-1])

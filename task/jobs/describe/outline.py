@@ -71,7 +71,7 @@ class Tail:
     square: float = 0
 
 
-class Outline:
+class NumberOutline:
     """What a number's part of the noised `Outlines` shows. `limits` is any declared range.
 
     Attributes:

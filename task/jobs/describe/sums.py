@@ -71,7 +71,7 @@ class TallyQuery(Query):
     most_rows: Annotated[int, Field(ge=1, le=10**6)] = 1
 
 
-class Count(Statistic):
+class UnitCount(Statistic):
     """A unit adds 1."""
 
     size, bound, starts_with_count = 1, 1.0, True
@@ -83,7 +83,7 @@ class Count(Statistic):
         return np.array([sample.weights.sum()])
 
 
-class Outlines(Count):
+class Outlines(UnitCount):
     """The count; then for each number its cells, the missing values, and those not whole."""
 
     def __init__(self, known: Collection[int], edges: Mapping[int, tuple[float, ...]]) -> None:
@@ -112,7 +112,7 @@ class Block(NamedTuple):
     weight: float
 
 
-class Tallies(Count):
+class Tallies(UnitCount):
     """The count; each group's blocks; and with many groups, a copy of their total.
 
     The last two groups are for a level that is not listed and for a missing one, unless there are

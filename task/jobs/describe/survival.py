@@ -5,12 +5,12 @@ import math
 import numpy as np
 from scipy.optimize import isotonic_regression
 
-from hushfed.task.jobs.describe.cells import CLEAR, Cells, Estimate, Z, as_shares
-from hushfed.task.jobs.describe.outline import Outline, cell_count
+from hushfed.task.jobs.describe.cells import CLEAR, Bounded, CellCounts, Z, as_shares
+from hushfed.task.jobs.describe.outline import NumberOutline, cell_count
 from hushfed.task.model import Floats
 
 
-def follow_up(outline: Outline, rows: float, deviation: float) -> tuple[Floats, Floats]:
+def follow_up(outline: NumberOutline, rows: float, deviation: float) -> tuple[Floats, Floats]:
     """Round times at which to give the curves, and the edges to count in, which include them.
 
     A group has about `rows`, and its cells that `deviation`. Both are empty if no time is positive.
@@ -32,13 +32,13 @@ def follow_up(outline: Outline, rows: float, deviation: float) -> tuple[Floats, 
     return times.astype(float), np.unique([*edges, *cuts[np.bincount(places)[places] > 1]])
 
 
-def just_before(times: Floats, outline: Outline) -> Floats:
+def just_before(times: Floats, outline: NumberOutline) -> Floats:
     """Edges for the time's own histogram, which then shows how many are followed that long."""
     before = np.ceil(times) - 1 if outline.whole else times * (1 - 1e-9)
     return np.asarray(before.clip(*outline.ends))
 
 
-def curve(cells: Cells) -> list[Estimate]:
+def curve(cells: CellCounts) -> list[Bounded]:
     """Survival at each edge after zero. It is withheld from where too few are still at risk."""
     spans = len(cells.counts) // 2 - 1
     later = np.tri(spans).T
@@ -46,7 +46,7 @@ def curve(cells: Cells) -> list[Estimate]:
     events, at_risk = cells.counts[:spans], risks @ cells.counts
     clear = at_risk > np.maximum(CLEAR * np.sqrt(cells.covariance(risks, risks)), 0.5)
     if not (kept := int(np.cumprod(clear).sum())):
-        return [Estimate()] * spans
+        return [Bounded()] * spans
     events, at_risk, risks = events[:kept], at_risk[:kept], risks[:kept]
     hazards = np.minimum(events / at_risk, 1 - 1e-9)
     survival = np.cumprod(1 - hazards)
@@ -64,4 +64,4 @@ def curve(cells: Cells) -> list[Estimate]:
     rows = np.column_stack(
         [isotonic_regression(survival, increasing=False).x, centre - margin, centre + margin]
     )
-    return as_shares(rows.clip(0, 1)) + [Estimate()] * (spans - kept)
+    return as_shares(rows.clip(0, 1)) + [Bounded()] * (spans - kept)

@@ -75,8 +75,8 @@ def test_too_few_records_names_the_columns_to_declare():
         hushfed.simulate(people(20), label="y", seed=0)
 
 
-def test_a_faint_cell_beside_zero_is_not_taken_for_a_rare_flag_s_scale():
+def test_a_faint_cell_of_tiny_or_huge_values_is_not_taken_for_a_rare_flag_s_scale():
     scores = np.zeros(len(CELL_LOWS))
     zero = len(scores) // 2
-    scores[zero : zero + 2] = 50, 3.5
+    scores[[zero, zero + 1, -3]] = 50, 3.5, 5
     assert standing_out(scores, ANCHOR).nonzero()[0].tolist() == [zero]

@@ -17,7 +17,7 @@ from hushfed.cli import app
 from hushfed.dp.mechanisms.noise import Noised
 from hushfed.dp.mechanisms.trust import TRUSTS
 from hushfed.evidence.verify import verify
-from hushfed.task.jobs.describe.outline import Outline
+from hushfed.task.jobs.describe.outline import NumberOutline
 from hushfed.task.jobs.job import Outlook
 from hushfed.task.jobs.table import job_for
 
@@ -306,13 +306,15 @@ def test_a_hint_of_far_values_opens_the_interval():
 def test_noise_in_far_cells_does_not_stretch_the_outline(blips):
     edges = (*np.arange(20.0), *(20 * 1.7 ** np.arange(21)))
     scores = np.array([9.0 if n < 20 else blips.get(n, 0) for n in range(40)])
-    assert Outline(edges, Noised(30 * np.array([0, *scores, 0, 0, 500]), 30), None).ends[1] < 60
+    assert (
+        NumberOutline(edges, Noised(30 * np.array([0, *scores, 0, 0, 500]), 30), None).ends[1] < 60
+    )
 
 
 def test_values_in_one_vast_cell_give_no_figures():
     counts = np.array([0, 4400, 0, 550, 0, 0, 0, 500.0])
-    assert not Outline((-1e-100, 0, 1, 2e14, 8e14), Noised(counts, 35), None).seen
-    assert Outline((-1e-100, 0, 1, 20, 80), Noised(counts, 35), None).seen
+    assert not NumberOutline((-1e-100, 0, 1, 2e14, 8e14), Noised(counts, 35), None).seen
+    assert NumberOutline((-1e-100, 0, 1, 20, 80), Noised(counts, 35), None).seen
 
 
 def test_figures_stay_within_the_limits_of_where():
