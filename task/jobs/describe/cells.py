@@ -27,7 +27,7 @@ class Bounded(NamedTuple):
 
 
 @dataclass(frozen=True)
-class CellCounts:
+class RowsInCells:
     """Rows in cells, of which the last is for missing values.
 
     A unit adds at most 1, so its rows' likeness adds no more variance than one row would.
@@ -43,7 +43,7 @@ class CellCounts:
     unseen: float = 0
 
     @classmethod
-    def of_the_same_rows(cls, blocks: Sequence[Noised], unseen: float) -> list["CellCounts"]:
+    def of_the_same_rows(cls, blocks: Sequence[Noised], unseen: float) -> list["RowsInCells"]:
         """Each block's cells add up to the same total, so each sharpens the others."""
         precisions = np.array([1 / (len(block.total) * block.deviation**2) for block in blocks])
         sums = np.array([block.total.sum() for block in blocks])

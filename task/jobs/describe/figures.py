@@ -8,7 +8,7 @@ import numpy as np
 
 from hushfed.dp.mechanisms.noise import Noised
 from hushfed.task.encoding.survey import LABEL
-from hushfed.task.jobs.describe.cells import CLEAR, Bounded, CellCounts, Z, adding_up
+from hushfed.task.jobs.describe.cells import CLEAR, Bounded, RowsInCells, Z, adding_up
 from hushfed.task.jobs.describe.numbers import (
     QUARTILES,
     flag_moments,
@@ -57,7 +57,7 @@ def count_figure(count: float, deviation: float, group: str | None = None) -> Fi
     return Figure(group=group, statistic="count", value=round(count), low=low, high=high)
 
 
-class Findings:
+class Tallied:
     """Everything that a release of `tallies` shows. The curves are given at `times`."""
 
     def __init__(
@@ -94,13 +94,13 @@ class Findings:
         place, weight = self._blocks[key]
         return Noised(group.total[..., place] / weight, group.deviation / weight)
 
-    def _cells_of(self, group: Noised) -> dict[tuple[str, int], CellCounts]:
+    def _cells_of(self, group: Noised) -> dict[tuple[str, int], RowsInCells]:
         has_units = ("rows", 0) in self._blocks
         left_out = ("moments", "people") if has_units else ("moments",)
         blocks = {key: self._block(group, key) for key in self._blocks if key[0] not in left_out}
         unseen = self._unseen(blocks["rows", 0]) if has_units else 0
         return dict(
-            zip(blocks, CellCounts.of_the_same_rows([*blocks.values()], unseen), strict=True)
+            zip(blocks, RowsInCells.of_the_same_rows([*blocks.values()], unseen), strict=True)
         )
 
     def _unseen(self, rows: Noised) -> float:
@@ -127,13 +127,13 @@ class Findings:
                 count, variance = float(cells.counts[0]), cells.variance * (1 - cells.tie)
             yield count_figure(count, math.sqrt(variance), name)
 
-    def _levels(self, subject: Subject, group: str | None) -> CellCounts:
+    def _levels(self, subject: Subject, group: str | None) -> RowsInCells:
         if subject is not self._subjects.by:
             return self._cells[group]["levels", subject.position]
         key = ("rows", 0) if ("rows", 0) in self._blocks else ("people", 0)
         rows = self._block(self._by_group, key)
         variance = rows.deviation**2 * rows.total.shape[1]
-        return CellCounts(rows.total.sum(axis=1), variance, unseen=self._cells[None][key].unseen)
+        return RowsInCells(rows.total.sum(axis=1), variance, unseen=self._cells[None][key].unseen)
 
     def _category(self, subject: Subject, group: str | None) -> Iterator["_Found"]:
         cells, everyone = self._levels(subject, group), self._levels(subject, None)

@@ -8,7 +8,7 @@ import numpy as np
 
 from hushfed.dp.mechanisms.noise import Noised, average
 from hushfed.task.errors import InputError
-from hushfed.task.jobs.describe.figures import Findings, count_figure
+from hushfed.task.jobs.describe.figures import Tallied, count_figure
 from hushfed.task.jobs.describe.outline import ROW_EDGES, NumberOutline, cell_count, outline_edges
 from hushfed.task.jobs.describe.result import Description, DescriptionFacts
 from hushfed.task.jobs.describe.subjects import Subjects
@@ -55,7 +55,7 @@ class DescribeLearner(ScreeningLearner):
         if self._subjects.every:
             query, times = self._asked
             tallies = self._tallies(query)
-            found = Findings(self._subjects, query, tallies, self._outlines, times, release)
+            found = Tallied(self._subjects, query, tallies, self._outlines, times, release)
             figures, histograms = found.figures, found.histograms
         facts = DescriptionFacts(
             statistics=tuple(figures),

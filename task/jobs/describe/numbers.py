@@ -7,7 +7,7 @@ import numpy as np
 from scipy.optimize import isotonic_regression
 
 from hushfed.dp.mechanisms.noise import Noised
-from hushfed.task.jobs.describe.cells import CLEAR, Bounded, CellCounts, Z, as_shares
+from hushfed.task.jobs.describe.cells import CLEAR, Bounded, RowsInCells, Z, as_shares
 from hushfed.task.jobs.describe.outline import NumberOutline, Tail
 from hushfed.task.jobs.describe.sums import BEND, SLOPE
 from hushfed.task.model import Floats
@@ -21,7 +21,7 @@ _HIDDEN = 2.0  # what a flag's hidden values above 1 are taken to be
 _HINT = 2.0  # in deviations of the noise: it only opens an end, so it may be wrong now and then
 
 
-def quartiles(cells: CellCounts, edges: Floats, outline: NumberOutline) -> dict[str, Bounded]:
+def quartiles(cells: RowsInCells, edges: Floats, outline: NumberOutline) -> dict[str, Bounded]:
     """An interval runs between the edges that the quartile is clearly above and clearly not above
     (Woodruff, 1952), so it holds however the values lie within a cell."""
     if not cells.is_clear(cells.known):
@@ -41,12 +41,12 @@ def quartiles(cells: CellCounts, edges: Floats, outline: NumberOutline) -> dict[
     return found
 
 
-def is_flag(everyone: CellCounts) -> bool:
+def is_flag(everyone: RowsInCells) -> bool:
     """Whether the tallies of a number that was outlined as 0s and 1s show no other values."""
     return not any(everyone.is_clear(_beyond(everyone, *sides)) for sides in ((0,), (1,), (0, 1)))
 
 
-def flag_shares(cells: CellCounts, everyone: CellCounts) -> dict[str, Bounded]:
+def flag_shares(cells: RowsInCells, everyone: RowsInCells) -> dict[str, Bounded]:
     """The share of ones; and bounds on that of other values, if the noise could hide many."""
     if not is_flag(everyone):
         return {}
@@ -55,7 +55,7 @@ def flag_shares(cells: CellCounts, everyone: CellCounts) -> dict[str, Bounded]:
 
 
 def flag_moments(
-    cells: CellCounts, everyone: CellCounts, outline: NumberOutline
+    cells: RowsInCells, everyone: RowsInCells, outline: NumberOutline
 ) -> dict[str, Bounded]:
     """From the share of ones. The noise may hide a few other values, as a count of events has."""
     value, low, high = cells.each_share()[2]
@@ -76,27 +76,27 @@ def flag_moments(
     }
 
 
-def _beyond(cells: CellCounts, *sides: int) -> Floats:
+def _beyond(cells: RowsInCells, *sides: int) -> Floats:
     """1 for the cell below the first edge, for side 0, and for that above the last, for side 1."""
     return np.asarray(np.eye(len(cells.counts))[[-2 * side for side in sides]].sum(axis=0))
 
 
-def _others(cells: CellCounts) -> Bounded:
+def _others(cells: RowsInCells) -> Bounded:
     return as_shares(cells.shares(_beyond(cells, 0, 1)[None], cells.known))[0]
 
 
-def _few_others(everyone: CellCounts) -> bool:
+def _few_others(everyone: RowsInCells) -> bool:
     high = _others(everyone).high
     return high is not None and high < _FEW_OTHERS
 
 
-def _most_beyond(cells: CellCounts, side: int) -> float:
+def _most_beyond(cells: RowsInCells, side: int) -> float:
     """The largest share that may be beyond one end. It is 0 if the noise cannot hide one row."""
     most = max(cells.counts[-2 * side], 0) + Z * math.sqrt(cells.variance)
     return float(most / (cells.known @ cells.counts)) if most >= 0.9 else 0
 
 
-def hints_at_far_values(cells: CellCounts, outline: NumberOutline, side: int) -> bool:
+def hints_at_far_values(cells: RowsInCells, outline: NumberOutline, side: int) -> bool:
     """Whether more rows seem to be beyond one end than the tail that is assumed there has."""
     tail, rows = outline.tail(side), float(cells.known @ cells.counts)
     if not tail.share or outline.declared[side]:
@@ -105,7 +105,7 @@ def hints_at_far_values(cells: CellCounts, outline: NumberOutline, side: int) ->
 
 
 def moments(
-    cells: CellCounts,
+    cells: RowsInCells,
     sums: Noised,
     edges: Floats,
     outline: NumberOutline,
@@ -161,7 +161,7 @@ def moments(
     }
 
 
-def _tail_in_group(tail: Tail, cells: CellCounts, side: int) -> Tail:
+def _tail_in_group(tail: Tail, cells: RowsInCells, side: int) -> Tail:
     """Everyone's tail, unless the group's own count beyond that end says otherwise."""
     beyond, deviation = cells.counts[-2 if side else 0], math.sqrt(cells.variance)
     rows = float(cells.known @ cells.counts)
@@ -172,7 +172,7 @@ def _tail_in_group(tail: Tail, cells: CellCounts, side: int) -> Tail:
     return Tail(min(max(tail.share, (beyond + deviation / 2) / rows), most), tail.mean, tail.square)
 
 
-def _from_cells(cells: CellCounts, edges: Floats, points: Floats) -> list[tuple[float, float]]:
+def _from_cells(cells: RowsInCells, edges: Floats, points: Floats) -> list[tuple[float, float]]:
     """A mean and a variance, each with its squared error, if cells are filled as everyone's are."""
     middles = (edges[1:] + edges[:-1]) / 2
     values = np.append(points, middles).clip(edges[0], edges[-1])

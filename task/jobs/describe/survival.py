@@ -5,7 +5,7 @@ import math
 import numpy as np
 from scipy.optimize import isotonic_regression
 
-from hushfed.task.jobs.describe.cells import CLEAR, Bounded, CellCounts, Z, as_shares
+from hushfed.task.jobs.describe.cells import CLEAR, Bounded, RowsInCells, Z, as_shares
 from hushfed.task.jobs.describe.outline import NumberOutline, cell_count
 from hushfed.task.model import Floats
 
@@ -38,7 +38,7 @@ def just_before(times: Floats, outline: NumberOutline) -> Floats:
     return np.asarray(before.clip(*outline.ends))
 
 
-def curve(cells: CellCounts) -> list[Bounded]:
+def curve(cells: RowsInCells) -> list[Bounded]:
     """Survival at each edge after zero. It is withheld from where too few are still at risk."""
     spans = len(cells.counts) // 2 - 1
     later = np.tri(spans).T
