@@ -31,11 +31,12 @@ _SHARES = {
 _MOST_STRETCH = 10  # of a term's spread. More would give a rare level's rows tiny weights
 _LONGEST_MOVE = 1.0  # of a coefficient in one round, per spread of its term
 _USUAL_EFFECT = 1.5  # a prior on a coefficient, per spread, which steers only where to ask next
+_DAMPING = 3.0  # in deviations of the curvature's noise
 _CURVATURE_NOISE = 0.015  # a bound that adds about twice this share of error costs nothing
 _MOST_BLUR = 0.35  # the size of the curvature's noise, over its own, that needs no larger share
 _LEAST_SIZES = {True: (0.6, 0.7), False: (0.75, 1.3)}  # of the reach, and of the curvature
 _LAST_NEW_START = 8  # the last round after which a clip that proves too low is raised
-_FIRST_ROUNDS, _SHORT_STEP = (2, 5), 0.35  # the fewest and the most; and a typical change of score
+_FIRST_ROUNDS, _SHORT_STEP = (2, 5), 0.5  # the fewest and the most; and a typical change of score
 
 
 class Newton:
@@ -186,7 +187,7 @@ class Newton:
         # A count's clip must let a rare event through, since that would not show in time.
         self._least_clip = min(reach, 3) * worst * math.sqrt(width) * self._family.log_link
         harmless = _CURVATURE_NOISE * information / self._noise
-        self._curvature = min(max(1.3 * size * width * steepest, harmless), 1e15)
+        self._curvature = min(max(1.55 * size * width * steepest, harmless), 1e15)
         # With many terms and few people, it is the curvature's noise that hides the coefficients.
         count, gradient, curvature, spread, lengths = _SHARES[self._family.bounded, False]
         blur = (
@@ -207,6 +208,8 @@ class Newton:
             )
             ratio = float(np.clip(1 + own, 0.1, 20))
             moves, level = (moves - own * found.directions[0]) / max(ratio, 1), math.log(ratio)
+        # The weakest directions seem weaker than they are, so full steps would overshoot.
+        moves = moves / (1 + _DAMPING * found.curvature.deviation / found.strengths)
         self.coefficients = found.at + found.step(self.tempered(found, moves, _USUAL_EFFECT))
         self.coefficients[0] += level
 
