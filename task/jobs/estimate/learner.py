@@ -54,8 +54,11 @@ class EstimateLearner(ScreeningLearner):
             parameters[0] += math.log(baseline.pieces.up_to(by, np.diff(baseline.cumulative)))
         # A missing level then counts as the mix of levels that the rows have.
         means = term_means(found, newton.turn, scaling).clip(0, 1)
-        centres = np.where([term.level is None for term in terms], scaling.centres[:-1], means)
+        centres = np.where(flags, means, scaling.centres[:-1])
         parameters[0] += (centres - scaling.centres[:-1]) / scaling.spreads[:-1] @ parameters[1:]
+        if self._family.effect:  # one that is unknown could multiply a few rows' rates by anything
+            unknown = np.array([False, *(row.estimate is None for row in rows[1:])])
+            parameters[unknown] = parameters[unknown].clip(-1, 1)
         scaling = scaling.model_copy(update={"centres": (*centres.tolist(), scaling.centres[-1])})
         count, scale = newton.count, self.fit.rows_per_unit
         used, margin = scale * float(count.total[0]), scale * Z * count.deviation

@@ -30,7 +30,7 @@ _SHARES = {
 }
 _MOST_STRETCH = 10  # of a term's spread. More would give a rare level's rows tiny weights
 _LONGEST_MOVE = 1.0  # of a coefficient in one round, per spread of its term
-_USUAL_EFFECT = 1.5  # a prior on a coefficient, per spread, which steers only where to ask next
+_USUAL_EFFECT = 2.5  # a prior on a coefficient, per spread, which steers only where to ask next
 _DAMPING = 3.0  # in deviations of the curvature's noise
 _CURVATURE_NOISE = 0.015  # a bound that adds about twice this share of error costs nothing
 _MOST_BLUR = 0.35  # the size of the curvature's noise, over its own, that needs no larger share
@@ -208,8 +208,8 @@ class Newton:
             )
             ratio = float(np.clip(1 + own, 0.1, 20))
             moves, level = (moves - own * found.directions[0]) / max(ratio, 1), math.log(ratio)
-        # The weakest directions seem weaker than they are, so full steps would overshoot.
-        moves = moves / (1 + _DAMPING * found.curvature.deviation / found.strengths)
+        if len(self.views) < 2:  # the weakest directions seem weaker than they are, and overshoot
+            moves = moves / (1 + _DAMPING * found.curvature.deviation / found.strengths)
         self.coefficients = found.at + found.step(self.tempered(found, moves, _USUAL_EFFECT))
         self.coefficients[0] += level
 
