@@ -11,20 +11,24 @@ os.environ.setdefault("FLWR_DISABLE_UPDATE_CHECK", "1")
 if TYPE_CHECKING:
     from typing import Any
 
+    from hushfed.hub import Hub, connect
     from hushfed.simulation.simulate import simulate
-    from hushfed.task.errors import InputError
+    from hushfed.task.errors import InputError, Refused
     from hushfed.task.models.terms import Term
     from hushfed.task.results.run import Run, load
     from hushfed.task.study import Study
 
-__all__ = ["InputError", "Run", "Study", "Term", "load", "simulate"]
+__all__ = ["Hub", "InputError", "Refused", "Run", "Study", "Term", "connect", "load", "simulate"]
 
 # Imported on first use, so that `hushfed --help` and `hushfed.dp` do not pay for Flower.
 _HOMES = {
+    "Hub": "hushfed.hub",
     "InputError": "hushfed.task.errors",
+    "Refused": "hushfed.task.errors",
     "Run": "hushfed.task.results.run",
     "Study": "hushfed.task.study",
     "Term": "hushfed.task.models.terms",
+    "connect": "hushfed.hub",
     "load": "hushfed.task.results.run",
     "simulate": "hushfed.simulation.simulate",
 }

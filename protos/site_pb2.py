@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19hushfed/protos/site.proto\x12\nhushfed.v1\"Z\n\x06Invite\x12\x0f\n\x07\x61\x64\x64ress\x18\x01 \x01(\t\x12\x11\n\tauthority\x18\x02 \x01(\x0c\x12\x19\n\x11guest_certificate\x18\x03 \x01(\x0c\x12\x11\n\tguest_key\x18\x04 \x01(\x0c\"9\n\x0c\x45nrolRequest\x12\x10\n\x08protocol\x18\x01 \x01(\r\x12\x17\n\x0fsigning_request\x18\x02 \x01(\x0c\"L\n\x05Hello\x12\x10\n\x08protocol\x18\x01 \x01(\r\x12\r\n\x05terms\x18\x02 \x01(\t\x12\"\n\x06\x62udget\x18\x03 \x01(\x0b\x32\x12.hushfed.v1.Budget\"\x16\n\x06\x42udget\x12\x0c\n\x04text\x18\x01 \x01(\t\"\x07\n\x05Heard\"\x87\x01\n\rEnrolledSites\x12\x41\n\x0c\x66ingerprints\x18\x01 \x03(\x0b\x32+.hushfed.v1.EnrolledSites.FingerprintsEntry\x1a\x33\n\x11\x46ingerprintsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"=\n\x07Welcome\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x63\x65rtificate\x18\x02 \x01(\x0c\x12\x0f\n\x07receipt\x18\x03 \x01(\t\"\x90\x01\n\x05\x46rame\x12\"\n\x05hello\x18\x01 \x01(\x0b\x32\x11.hushfed.v1.HelloH\x00\x12&\n\x07welcome\x18\x02 \x01(\x0b\x32\x13.hushfed.v1.WelcomeH\x00\x12$\n\x06header\x18\x03 \x01(\x0b\x32\x12.hushfed.v1.HeaderH\x00\x12\r\n\x05\x63hunk\x18\x04 \x01(\x0c\x42\x06\n\x04kind\"\x8c\x01\n\x06Header\x12\x14\n\x0cmessage_type\x18\x01 \x01(\t\x12\x10\n\x08group_id\x18\x02 \x01(\t\x12\x14\n\x07\x66\x61ilure\x18\x03 \x01(\rH\x00\x88\x01\x01\x12\x0f\n\x07records\x18\x04 \x01(\x0c\x12\'\n\x06\x61rrays\x18\x05 \x03(\x0b\x32\x17.hushfed.v1.ArrayHeaderB\n\n\x08_failure\"e\n\x0b\x41rrayHeader\x12\x0e\n\x06record\x18\x01 \x01(\t\x12\x0b\n\x03key\x18\x02 \x01(\t\x12\r\n\x05\x64type\x18\x03 \x01(\t\x12\r\n\x05shape\x18\x04 \x03(\x04\x12\r\n\x05stype\x18\x05 \x01(\t\x12\x0c\n\x04size\x18\x06 \x01(\x04\x32\xde\x01\n\x05Sites\x12\x36\n\x05\x45nrol\x12\x18.hushfed.v1.EnrolRequest\x1a\x13.hushfed.v1.Welcome\x12\x33\n\x07\x43onnect\x12\x11.hushfed.v1.Frame\x1a\x11.hushfed.v1.Frame(\x01\x30\x01\x12\x36\n\x06Roster\x12\x11.hushfed.v1.Hello\x1a\x19.hushfed.v1.EnrolledSites\x12\x30\n\x07Publish\x12\x12.hushfed.v1.Budget\x1a\x11.hushfed.v1.Heardb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19hushfed/protos/site.proto\x12\nhushfed.v1\"Z\n\x06Invite\x12\x0f\n\x07\x61\x64\x64ress\x18\x01 \x01(\t\x12\x11\n\tauthority\x18\x02 \x01(\x0c\x12\x19\n\x11guest_certificate\x18\x03 \x01(\x0c\x12\x11\n\tguest_key\x18\x04 \x01(\x0c\"9\n\x0c\x45nrolRequest\x12\x10\n\x08protocol\x18\x01 \x01(\r\x12\x17\n\x0fsigning_request\x18\x02 \x01(\x0c\"L\n\x05Hello\x12\x10\n\x08protocol\x18\x01 \x01(\r\x12\r\n\x05terms\x18\x02 \x01(\t\x12\"\n\x06\x62udget\x18\x03 \x01(\x0b\x32\x12.hushfed.v1.Budget\"\x16\n\x06\x42udget\x12\x0c\n\x04text\x18\x01 \x01(\t\"\x07\n\x05Heard\"\x1c\n\rResultRequest\x12\x0b\n\x03run\x18\x01 \x01(\t\"+\n\nResultPart\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07\x63ontent\x18\x02 \x01(\x0c\"\x87\x01\n\rEnrolledSites\x12\x41\n\x0c\x66ingerprints\x18\x01 \x03(\x0b\x32+.hushfed.v1.EnrolledSites.FingerprintsEntry\x1a\x33\n\x11\x46ingerprintsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"=\n\x07Welcome\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x63\x65rtificate\x18\x02 \x01(\x0c\x12\x0f\n\x07receipt\x18\x03 \x01(\t\"\x90\x01\n\x05\x46rame\x12\"\n\x05hello\x18\x01 \x01(\x0b\x32\x11.hushfed.v1.HelloH\x00\x12&\n\x07welcome\x18\x02 \x01(\x0b\x32\x13.hushfed.v1.WelcomeH\x00\x12$\n\x06header\x18\x03 \x01(\x0b\x32\x12.hushfed.v1.HeaderH\x00\x12\r\n\x05\x63hunk\x18\x04 \x01(\x0c\x42\x06\n\x04kind\"\x8c\x01\n\x06Header\x12\x14\n\x0cmessage_type\x18\x01 \x01(\t\x12\x10\n\x08group_id\x18\x02 \x01(\t\x12\x14\n\x07\x66\x61ilure\x18\x03 \x01(\rH\x00\x88\x01\x01\x12\x0f\n\x07records\x18\x04 \x01(\x0c\x12\'\n\x06\x61rrays\x18\x05 \x03(\x0b\x32\x17.hushfed.v1.ArrayHeaderB\n\n\x08_failure\"e\n\x0b\x41rrayHeader\x12\x0e\n\x06record\x18\x01 \x01(\t\x12\x0b\n\x03key\x18\x02 \x01(\t\x12\r\n\x05\x64type\x18\x03 \x01(\t\x12\r\n\x05shape\x18\x04 \x03(\x04\x12\r\n\x05stype\x18\x05 \x01(\t\x12\x0c\n\x04size\x18\x06 \x01(\x04\x32\x9d\x02\n\x05Sites\x12\x36\n\x05\x45nrol\x12\x18.hushfed.v1.EnrolRequest\x1a\x13.hushfed.v1.Welcome\x12\x33\n\x07\x43onnect\x12\x11.hushfed.v1.Frame\x1a\x11.hushfed.v1.Frame(\x01\x30\x01\x12\x36\n\x06Roster\x12\x11.hushfed.v1.Hello\x1a\x19.hushfed.v1.EnrolledSites\x12\x30\n\x07Publish\x12\x12.hushfed.v1.Budget\x1a\x11.hushfed.v1.Heard\x12=\n\x06Result\x12\x19.hushfed.v1.ResultRequest\x1a\x16.hushfed.v1.ResultPart0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -43,18 +43,22 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_BUDGET']._serialized_end=292
   _globals['_HEARD']._serialized_start=294
   _globals['_HEARD']._serialized_end=301
-  _globals['_ENROLLEDSITES']._serialized_start=304
-  _globals['_ENROLLEDSITES']._serialized_end=439
-  _globals['_ENROLLEDSITES_FINGERPRINTSENTRY']._serialized_start=388
-  _globals['_ENROLLEDSITES_FINGERPRINTSENTRY']._serialized_end=439
-  _globals['_WELCOME']._serialized_start=441
-  _globals['_WELCOME']._serialized_end=502
-  _globals['_FRAME']._serialized_start=505
-  _globals['_FRAME']._serialized_end=649
-  _globals['_HEADER']._serialized_start=652
-  _globals['_HEADER']._serialized_end=792
-  _globals['_ARRAYHEADER']._serialized_start=794
-  _globals['_ARRAYHEADER']._serialized_end=895
-  _globals['_SITES']._serialized_start=898
-  _globals['_SITES']._serialized_end=1120
+  _globals['_RESULTREQUEST']._serialized_start=303
+  _globals['_RESULTREQUEST']._serialized_end=331
+  _globals['_RESULTPART']._serialized_start=333
+  _globals['_RESULTPART']._serialized_end=376
+  _globals['_ENROLLEDSITES']._serialized_start=379
+  _globals['_ENROLLEDSITES']._serialized_end=514
+  _globals['_ENROLLEDSITES_FINGERPRINTSENTRY']._serialized_start=463
+  _globals['_ENROLLEDSITES_FINGERPRINTSENTRY']._serialized_end=514
+  _globals['_WELCOME']._serialized_start=516
+  _globals['_WELCOME']._serialized_end=577
+  _globals['_FRAME']._serialized_start=580
+  _globals['_FRAME']._serialized_end=724
+  _globals['_HEADER']._serialized_start=727
+  _globals['_HEADER']._serialized_end=867
+  _globals['_ARRAYHEADER']._serialized_start=869
+  _globals['_ARRAYHEADER']._serialized_end=970
+  _globals['_SITES']._serialized_start=973
+  _globals['_SITES']._serialized_end=1258
 # @@protoc_insertion_point(module_scope)

@@ -54,6 +54,11 @@ class SitesStub:
                 request_serializer=hushfed_dot_protos_dot_site__pb2.Budget.SerializeToString,
                 response_deserializer=hushfed_dot_protos_dot_site__pb2.Heard.FromString,
                 _registered_method=True)
+        self.Result = channel.unary_stream(
+                '/hushfed.v1.Sites/Result',
+                request_serializer=hushfed_dot_protos_dot_site__pb2.ResultRequest.SerializeToString,
+                response_deserializer=hushfed_dot_protos_dot_site__pb2.ResultPart.FromString,
+                _registered_method=True)
 
 
 class SitesServicer:
@@ -87,6 +92,13 @@ class SitesServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Result(self, request, context):
+        """An enrolled site is given the folder of an ended run that it took part in.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_SitesServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -109,6 +121,11 @@ def add_SitesServicer_to_server(servicer, server):
                     servicer.Publish,
                     request_deserializer=hushfed_dot_protos_dot_site__pb2.Budget.FromString,
                     response_serializer=hushfed_dot_protos_dot_site__pb2.Heard.SerializeToString,
+            ),
+            'Result': grpc.unary_stream_rpc_method_handler(
+                    servicer.Result,
+                    request_deserializer=hushfed_dot_protos_dot_site__pb2.ResultRequest.FromString,
+                    response_serializer=hushfed_dot_protos_dot_site__pb2.ResultPart.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -219,6 +236,33 @@ class Sites:
             '/hushfed.v1.Sites/Publish',
             hushfed_dot_protos_dot_site__pb2.Budget.SerializeToString,
             hushfed_dot_protos_dot_site__pb2.Heard.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Result(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/hushfed.v1.Sites/Result',
+            hushfed_dot_protos_dot_site__pb2.ResultRequest.SerializeToString,
+            hushfed_dot_protos_dot_site__pb2.ResultPart.FromString,
             options,
             channel_credentials,
             insecure,

@@ -39,6 +39,8 @@ class SitesStub:
     """An enrolled site tells its terms, and is shown the sites that its operator may pin."""
     Publish: _grpc.UnaryUnaryMultiCallable[_site_pb2.Budget, _site_pb2.Heard]
     """A connected site tells of its budget again, whenever that changes."""
+    Result: _grpc.UnaryStreamMultiCallable[_site_pb2.ResultRequest, _site_pb2.ResultPart]
+    """An enrolled site is given the folder of an ended run that it took part in."""
 
 @_typing.type_check_only
 class SitesAsyncStub(SitesStub):
@@ -51,6 +53,8 @@ class SitesAsyncStub(SitesStub):
     """An enrolled site tells its terms, and is shown the sites that its operator may pin."""
     Publish: _aio.UnaryUnaryMultiCallable[_site_pb2.Budget, _site_pb2.Heard]  # type: ignore[assignment]
     """A connected site tells of its budget again, whenever that changes."""
+    Result: _aio.UnaryStreamMultiCallable[_site_pb2.ResultRequest, _site_pb2.ResultPart]  # type: ignore[assignment]
+    """An enrolled site is given the folder of an ended run that it took part in."""
 
 class SitesServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -84,5 +88,13 @@ class SitesServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_site_pb2.Heard, _abc.Awaitable[_site_pb2.Heard]]:
         """A connected site tells of its budget again, whenever that changes."""
+
+    @_abc_1.abstractmethod
+    def Result(
+        self,
+        request: _site_pb2.ResultRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_site_pb2.ResultPart], _abc.AsyncIterator[_site_pb2.ResultPart]]:
+        """An enrolled site is given the folder of an ended run that it took part in."""
 
 def add_SitesServicer_to_server(servicer: SitesServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -8,7 +8,12 @@ class InputError(ValueError):
 
 
 class Refused(RuntimeError):
-    """A budget, a policy or the coordinator said no. `reasons` has each refusing site's."""
+    """A budget, a policy or the coordinator said no.
+
+    Args:
+        what: What was refused.
+        reasons: Each refusing site's, by its name. It is also an attribute.
+    """
 
     def __init__(self, what: str, reasons: Mapping[str, str] | None = None) -> None:
         self.reasons = dict(reasons or {})

@@ -1,11 +1,13 @@
 """State folders: private to their owner, and used by one process at a time."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
 from filelock import FileLock, Timeout
+from platformdirs import user_data_path
 from pydantic import ValidationError
 
 from hushfed.task.errors import InputError
@@ -33,6 +35,13 @@ def occupied(folder: Path, *, other_role: str) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def state_folder(given: str | os.PathLike[str] | None) -> Path:
+    """By default, one in the user's data folder."""
+    if given:
+        return Path(given).expanduser()
+    return user_data_path("hushfed", appauthor=False) / "state"
 
 
 def read_document(kind: type[Stored], path: Path) -> Stored:

@@ -11,7 +11,6 @@ from typer import Option
 from hushfed.cli import options
 from hushfed.cli.coordinator import BUDGET_HEADER, budget_cells
 from hushfed.cli.output import note, say, say_json, say_table
-from hushfed.cli.results import observers_text
 from hushfed.dp.accounting.method_names import Method
 from hushfed.task.figures import rounded_up
 
@@ -49,6 +48,7 @@ def plan(
     from hushfed.task.jobs.table import job_for
     from hushfed.task.protocol.observers import observer_epsilons
     from hushfed.task.protocol.plan import make_plan
+    from hushfed.task.results.brief import observers_text
     from hushfed.task.results.epsilon_chart import epsilon_chart
     from hushfed.task.study.file import read_study
 

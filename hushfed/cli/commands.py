@@ -49,6 +49,7 @@ for command in (
     steward.peers,
     steward.approve,
     steward.decline,
+    evidence.fetch,
     evidence.report,
     evidence.verify,
     audit.audit,

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Exit, Option
+from typer import Argument, Exit, Option
 
 from hushfed.cli import options
 from hushfed.cli.output import REFUSED, say, say_json, say_table
@@ -44,6 +44,36 @@ def verify(
     from hushfed.evidence.verify import verify as check
 
     _say_findings(folder, check(folder, signer or ()), as_json)
+
+
+def fetch(
+    run: Annotated[str, Argument(help="A run's id, from `hushfed budget`.")],
+    state: options.State = None,
+    out: options.Out = None,
+    as_json: options.Json = False,
+) -> None:
+    """At a site: save a run that it took part in, if it verifies."""
+    from tempfile import TemporaryDirectory
+
+    from hushfed.cli.results import say_saved
+    from hushfed.client.results import run_files
+    from hushfed.client.state.folder import SiteFolder
+    from hushfed.evidence.verify import verify as check
+    from hushfed.task.errors import Refused
+    from hushfed.task.files import check_free, write_folder
+    from hushfed.task.results.run import load
+
+    identity, folder = SiteFolder(options.state_folder(state)).enrolment(), out or Path("runs", run)
+    check_free(folder)
+    files = run_files(identity, run)
+    with TemporaryDirectory() as scratch:
+        write_folder(received := Path(scratch, "run"), files)
+        if problems := check(received, [identity.coordinator_fingerprint]).problems:
+            raise Refused(f"what the coordinator sent does not verify: {problems[0]}")
+        if (found := load(received)).record.run != run:
+            raise Refused("the coordinator sent another run")
+    found.save(folder)
+    say_saved(found, folder, as_json)
 
 
 def _say_findings(folder: Path, found: "Findings", as_json: bool) -> None:

@@ -97,6 +97,6 @@ State = Annotated[
 
 
 def state_folder(given: Path | None) -> Path:
-    from platformdirs import user_data_path
+    from hushfed.task import state
 
-    return given or user_data_path("hushfed", appauthor=False) / "state"
+    return state.state_folder(given)

@@ -13,6 +13,9 @@ from hushfed.cli.output import note, say_json
 def predict(
     folder: options.RunFolder,
     file: Annotated[Path, Argument(help="A table with the study's columns, or an .npz file.")],
+    keep: Annotated[
+        list[str] | None, Option(metavar="COL", help="Copy a column, such as an id. Repeatable.")
+    ] = None,
     allow_model: Annotated[
         str | None, Option(metavar="MODULE:FUNCTION", help="Load the run's custom model.")
     ] = None,
@@ -25,6 +28,7 @@ def predict(
     --decimal and --date-order default to those that the run was given.
     """
     from hushfed.task.data.check import unreadable_notes
+    from hushfed.task.errors import InputError
     from hushfed.task.models.predictor import decided
     from hushfed.task.results.run import load
     from hushfed.task.results.spreadsheet import as_text, write_csv
@@ -35,6 +39,9 @@ def predict(
         rows = run.read(file, decimal=decimal, date_order=date_order)
         for line in unreadable_notes(rows, run.result.inputs(run.study), run.result.encoding):
             note(line)
+    elif keep:
+        raise InputError("--keep is for a table, and this run takes arrays")
+    kept = {name: rows.texts(name) for name in keep or ()}
     if about := run.result.about_predictions:
         note(about)
     columns: dict[str, list[Any]] = {}
@@ -51,6 +58,11 @@ def predict(
     else:
         for index, column in enumerate(outputs.reshape(len(outputs), -1).T):
             columns[f"prediction_{index}"] = column.tolist()
+    if clash := kept.keys() & columns.keys():
+        raise InputError(f"--keep {clash.pop()} would clash with the predictions' own column")
+    for name, texts in reversed(kept.items()):
+        cells = texts.distinct if as_json else [as_text(text) for text in texts.distinct]
+        columns = {name: [cells[code] for code in texts.codes.tolist()]} | columns
     if as_json:
         say_json(columns)
     else:

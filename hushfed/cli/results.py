@@ -1,13 +1,14 @@
 """A run's progress and outcome, for people."""
 
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from hushfed.cli.output import note, say, say_table
-from hushfed.task.figures import figure, rounded_up
+from hushfed.cli.output import note, say, say_json, say_table
+from hushfed.progress import Show, in_words
+from hushfed.task.figures import figure
 
 if TYPE_CHECKING:
     from hushfed.protos.admin_pb2 import RunStatus
@@ -16,12 +17,8 @@ if TYPE_CHECKING:
 
 
 @contextmanager
-def progress_display() -> Iterator[Callable[["Progress | RunStatus"], None]]:
+def progress_display() -> Iterator[Show]:
     """A bar on a terminal; elsewhere, a line after each quarter of the rounds."""
-
-    def describe(step: "Progress | RunStatus") -> str:
-        rounds = f", round {step.round}/{step.rounds}" if step.round else ""
-        return f"{step.purpose}{rounds}, ε so far {rounded_up(step.epsilon)}"
 
     if not sys.stderr.isatty():
         quarters = {0}
@@ -29,7 +26,7 @@ def progress_display() -> Iterator[Callable[["Progress | RunStatus"], None]]:
         def print_line(step: "Progress | RunStatus") -> None:
             if (quarter := 4 * step.round // step.rounds) not in quarters:
                 quarters.add(quarter)
-                note(describe(step))
+                note(in_words(step))
 
         yield print_line
         return
@@ -41,46 +38,25 @@ def progress_display() -> Iterator[Callable[["Progress | RunStatus"], None]]:
     with progress.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
         task = bar.add_task("starting", total=None)
         yield lambda step: bar.update(
-            task, description=describe(step), completed=step.round, total=step.rounds
+            task, description=in_words(step), completed=step.round, total=step.rounds
         )
 
 
-def say_run(run: "Run", folder: Path) -> None:
-    from hushfed.task.results.turnout import extent
-    from hushfed.task.study.where import where_text
+def say_saved(run: "Run", folder: Path, as_json: bool, **more: object) -> None:
+    """`more` are further keys of the JSON."""
+    from hushfed.task.results.brief import brief
 
-    record, study, display = run.record, run.study, run.result.display()
-    say(f"{display.action} {extent(record)}.")
-    if study.where:
-        say(f"The cohort is the rows where {where_text(study)}.")
-    if display.rows:
-        say_table(display.header, display.rows)
-    for section in display.sections:
-        if section.gist:
-            say(section.gist)
-    for warning in run.warnings:
-        say(f"Warning: {warning['message']}")
-    budget = f"ε = {rounded_up(run.epsilon)}, δ = {run.delta:g}"
-    if record.seeded:
-        say(f"No guarantee: the run was seeded. Without the seed it would cost {budget}.")
-    else:
-        unit = f"all rows with one {study.unit}" if study.unit else "each row"
-        say(f"Privacy: {budget} for {unit}, covering all that the run learned.")
-        say(observers_text(record.observers))
+    if as_json:
+        say_json(run.summary() | {"folder": str(folder)} | more)
+        return
+    told = brief(run.record, run.result)
+    for line in told.before:
+        say(line)
+    if told.rows:
+        say_table(told.header, told.rows)
+    for line in told.after:
+        say(line)
     say(f"Saved in {folder}, with its report in report.html")
-
-
-def observers_text(observers: Mapping[str, float | None]) -> str:
-    names = {
-        "public": "the public",
-        "another_site": "another site",
-        "coordinator": "the coordinator",
-    }
-    parts = (
-        f"{names[who]}, {'no guarantee' if epsilon is None else 'ε = ' + rounded_up(epsilon)}"
-        for who, epsilon in observers.items()
-    )
-    return f"Against {'; '.join(parts)}."
 
 
 def say_comparison(results: dict[str, dict[str, float]]) -> None:

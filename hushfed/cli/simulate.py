@@ -6,8 +6,7 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from hushfed.cli import options
-from hushfed.cli.output import say_json
-from hushfed.cli.results import progress_display, say_comparison, say_run
+from hushfed.cli.results import progress_display, say_comparison, say_saved
 
 
 def simulate(
@@ -103,9 +102,6 @@ def simulate(
         done = simulation.run(show)
     done.save(folder)
     comparison = {"comparison": baselines(simulation, done)} if compare else {}
-    if as_json:
-        say_json(done.summary() | {"folder": str(folder)} | comparison)
-        return
-    say_run(done, folder)
-    if compare:
+    say_saved(done, folder, as_json, **comparison)
+    if compare and not as_json:
         say_comparison(comparison["comparison"])

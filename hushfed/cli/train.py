@@ -7,10 +7,10 @@ from typer import Argument, Option
 
 from hushfed.cli import options
 from hushfed.cli.output import note, say, say_json
-from hushfed.cli.results import progress_display, say_run
+from hushfed.cli.results import progress_display, say_saved
 
 if TYPE_CHECKING:
-    from hushfed.protos.admin_pb2 import RunStatus
+    from hushfed.hub import Hub
 
 
 def train(
@@ -45,18 +45,11 @@ def train(
     as_json: options.Json = False,
 ) -> None:
     """Carry out a study across the enrolled sites. The run goes on if this command is closed."""
-    from hushfed.administer import administration, sites_to_await, submit
-    from hushfed.server.service.registry import MAX_SITES
-    from hushfed.task.data.memory import check_memory
+    from hushfed.hub import Hub
     from hushfed.task.errors import InputError
     from hushfed.task.files import check_free
-    from hushfed.task.jobs.table import job_for, overridden
-    from hushfed.task.protocol.plan import make_plan
-    from hushfed.task.results.scoring import run_to_score, scoring
-    from hushfed.task.study import Study
-    from hushfed.task.study.file import read_study
 
-    hub = options.state_folder(state)
+    hub = Hub(options.state_folder(state))
     settings = {
         "min_sites": min_sites,
         "label": label,
@@ -85,8 +78,6 @@ def train(
         if given := [name.replace("_", "-") for name, value in others.items() if value is not None]:
             raise InputError(f"--attach follows a run as it was submitted; leave out --{given[0]}")
         check_free(out or Path("runs", attach))
-        with administration(hub):
-            pass
         _see_through(hub, attach, out or Path("runs", attach), as_json)
         return
     if attach or not (study or run or job == "evaluate"):
@@ -95,25 +86,14 @@ def train(
         raise InputError("--detach writes no folder; give --out later, to `hushfed train --attach`")
     if not detach:
         check_free(out or Path("runs", "new run"))
-    declared = read_study(study).without(ignore or ()) if study else Study()
-    declared = overridden(declared, **settings, only_sites=site or None)
-    if saved := run_to_score(declared, run, ignore or ()):
-        declared = scoring(declared, saved)
-    if (least := declared.min_sites or len(declared.only_sites)) > MAX_SITES:
-        raise InputError(
-            f"min_sites is {least:,}, and a coordinator takes at most {MAX_SITES:,} sites"
-        )
-    check_memory(job_for(declared))  # the coordinator runs on this machine
-    plan = make_plan(declared.replace(min_sites=least or sites_to_await(hub)))
-    for advice in submit(hub, plan.text, saved.parameters if saved else None):
-        note(advice)
-    note(f"Run {plan.run} is submitted. To come back to it: hushfed train --attach {plan.run}")
+    run_id = hub.submit(study, run=run, ignore=ignore or (), only_sites=site or None, **settings)
+    note(f"Run {run_id} is submitted. To come back to it: hushfed train --attach {run_id}")
     if not detach:
-        _see_through(hub, plan.run, out or Path("runs", plan.run), as_json)
+        _see_through(hub, run_id, out or Path("runs", run_id), as_json)
     elif as_json:
-        say_json({"run": plan.run})
+        say_json({"run": run_id})
     else:
-        say(plan.run)
+        say(run_id)
 
 
 def cancel(
@@ -122,52 +102,24 @@ def cancel(
     as_json: options.Json = False,
 ) -> None:
     """Stop a run. Its model so far is kept, and sites are charged only for what they answered."""
-    from hushfed.administer import administration
-    from hushfed.protos.admin_pb2 import RunId
+    from hushfed.hub import Hub
 
-    with administration(options.state_folder(state)) as hub:
-        hub.Cancel(RunId(id=run))
+    Hub(options.state_folder(state)).cancel(run)
     if as_json:
         say_json({"cancelled": run})
     else:
         say(f"Cancelled {run}. `hushfed train --attach {run}` fetches its model, if it has one.")
 
 
-def _see_through(hub: Path, run_id: str, folder: Path, as_json: bool) -> None:
-    from hushfed.administer import fetch, follow
-    from hushfed.task.errors import InputError, Refused
-    from hushfed.task.files import write_folder
-    from hushfed.task.results.run import load
+def _see_through(hub: "Hub", run_id: str, folder: Path, as_json: bool) -> None:
+    from hushfed.task.errors import InputError
 
-    said = {""}
     with progress_display() as progress:
-
-        def show(status: "RunStatus") -> None:
-            if status.state == "blocked":
-                raise Refused(
-                    f"{status.detail}. Run {run_id} resumes by itself once that is mended"
-                )
-            wait = status.detail if status.state in ("queued", "waiting", "damaged") else ""
-            for line in {*status.notes, wait} - said:
-                note(line)
-                said.add(line)
-            if status.state == "running" and status.purpose:
-                progress(status)
-
-        last = follow(hub, run_id, show)
-    if not last.has_result:
-        if last.state == "cancelled":
-            raise Refused(f"run {run_id} has no result: {last.detail or 'it was cancelled'}")
-        raise (InputError if last.state == "failed" else Refused)(last.detail)
-    files, whole = fetch(hub, run_id), folder.absolute()  # it may replace the current folder
+        run = hub.attach(run_id, progress)
     try:
-        write_folder(folder, files)
+        run.save(folder)
     except (InputError, OSError) as error:
         raise InputError(
             f"{error}. The coordinator keeps the run: hushfed train --attach {run_id} --out DIR"
         ) from None
-    run = load(whole)
-    if as_json:
-        say_json(run.summary() | {"folder": str(folder)})
-    else:
-        say_run(run, folder)
+    say_saved(run, folder, as_json)

@@ -16,6 +16,7 @@ from hushfed.client import Site, client_app
 from hushfed.dp.ledger import Ledger
 from hushfed.dp.mechanisms.randomness import SecureRandom
 from hushfed.example import LABEL, example_sites
+from hushfed.progress import notebook_progress
 from hushfed.protos.vectors import pack
 from hushfed.server import LocalGrid, PrivateStrategy
 from hushfed.server.strategy import Progress
@@ -33,13 +34,12 @@ from hushfed.task.protocol.plan import Plan, make_plan
 from hushfed.task.results.run import Run
 from hushfed.task.results.scoring import run_to_score, scoring, with_groups
 from hushfed.task.study import Study
-from hushfed.task.study.file import read_study
+from hushfed.task.study.file import StudyLike, as_study
 from hushfed.task.tables import DateOrder, DecimalMark, Table
 
 log = logging.getLogger("hushfed")
 
 Setting = TypeVar("Setting")
-StudyLike = Study | Mapping[str, Any] | str | os.PathLike[str] | None
 Engine = Callable[[Sequence[Site]], AbstractContextManager[Grid]]
 
 
@@ -67,7 +67,9 @@ def simulate(data: Any = None, study: StudyLike = None, **overrides: Any) -> Run
         >>> run.study.label, round(run.epsilon, 2)
         ('readmitted', 2.0)
     """
-    return prepare(data, study, **overrides).run()
+    simulation = prepare(data, study, **overrides)
+    with notebook_progress() as show:
+        return simulation.run(show)
 
 
 @dataclass(frozen=True)
@@ -198,12 +200,6 @@ def _saved_model(saved: Run, declared: Study) -> Model | None:
         name = saved.study.model
         how = "it in Python as model=" if name == "custom" else f"--model {name}"
         raise InputError(f"the saved run's model is code; if you trust it, pass {how}") from None
-
-
-def as_study(study: StudyLike) -> Study:
-    if isinstance(study, str | os.PathLike):
-        return read_study(study)
-    return study if isinstance(study, Study) else Study().replace(**(study or {}))
 
 
 def _sources(data: Any) -> list[Any]:

@@ -11,7 +11,6 @@ from hushfed.dp.errors import PrivacyBudgetExhausted
 from hushfed.dp.ledger import LedgerError
 from hushfed.protos import admin_pb2 as admin
 from hushfed.protos.admin_pb2_grpc import AdministrationServicer
-from hushfed.protos.channel import CHUNK_BYTES
 from hushfed.server.service.gateway import Gateway
 from hushfed.server.service.queue import RunQueue
 from hushfed.server.service.terms import budget_advice
@@ -126,10 +125,8 @@ class Administration(AdministrationServicer):
 
     def Fetch(self, request: admin.RunId, context: Context) -> Iterator[admin.FilePart]:
         with _reported(context):
-            for path in sorted(self._queue.find(request.id).result.iterdir()):
-                with path.open("rb") as file:
-                    while content := file.read(CHUNK_BYTES):
-                        yield admin.FilePart(name=path.name, content=content)
+            for name, content in self._queue.find(request.id).result_parts():
+                yield admin.FilePart(name=name, content=content)
 
 
 @contextmanager

@@ -69,6 +69,7 @@ def coordinator(
             Authority(state / COORDINATOR_FILE), registry, LatestReceipts(state / "receipts.json")
         )
         runs = RunQueue(state / "runs", gateway, models)
+        gateway.find_run = lambda run: runs.runs.get(run)
         port = gateway.start(f"{host}:{port}")
         stack.callback(gateway.stop)
         public = public or ("localhost" if host in ("0.0.0.0", "[::]") else host, port)

@@ -3,7 +3,7 @@
 import logging
 import queue
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from typing import Any, cast
@@ -24,12 +24,15 @@ from hushfed.protos.site_pb2 import (
     Frame,
     Heard,
     Hello,
+    ResultPart,
+    ResultRequest,
     Welcome,
 )
 from hushfed.protos.site_pb2_grpc import SitesServicer, add_SitesServicer_to_server
 from hushfed.protos.token import Token
 from hushfed.server.grids.network import GrpcGrid, Link
 from hushfed.server.service.authority import Authority
+from hushfed.server.service.queued_run import QueuedRun
 from hushfed.server.service.registry import MAX_SITES, Member, Registry
 from hushfed.server.service.terms import LatestReceipts, PublishedBudgets, PublishedTerms
 from hushfed.task.errors import InputError, Refused
@@ -46,6 +49,9 @@ class Gateway(SitesServicer):
         self.terms, self.receipts = PublishedTerms(registry), receipts
         self.authority, self.registry, self.grid = authority, registry, GrpcGrid()
         self.budgets = PublishedBudgets()
+        self.find_run: Callable[[str], QueuedRun | None] = lambda _: (
+            None
+        )  # set by the queue's owner
         self._server = grpc.server(
             ThreadPoolExecutor(_MOST_CALLS),
             options=COORDINATOR_OPTIONS,
@@ -135,6 +141,21 @@ class Gateway(SitesServicer):
             context.abort(grpc.StatusCode.UNAVAILABLE, "this site is not connected")
         self.budgets.note(node, budget.text)
         return Heard()
+
+    def Result(self, request: ResultRequest, context: grpc.ServicerContext) -> Iterator[ResultPart]:
+        member, run = self._member(_caller(context), context), self.find_run(request.run)
+        try:
+            # One answer for all three, so that a site cannot learn of runs that left it out.
+            if not (run and run.took_part(member.name)):
+                context.abort(
+                    grpc.StatusCode.PERMISSION_DENIED,
+                    "it has no result of that run for this site: the run is unknown, has no result "
+                    "yet, or went ahead without this site",
+                )
+            for name, content in run.result_parts():
+                yield ResultPart(name=name, content=content)
+        except (OSError, ValueError, KeyError):
+            context.abort(grpc.StatusCode.FAILED_PRECONDITION, "the coordinator's copy is damaged")
 
     def _hear(self, member: Member, hello: Hello, context: grpc.ServicerContext) -> None:
         _check_protocol(hello.protocol, context)

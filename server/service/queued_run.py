@@ -1,5 +1,7 @@
 """One run's folder at the coordinator, and its status."""
 
+import json
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
@@ -8,10 +10,12 @@ import safetensors.numpy
 
 from hushfed.dp.ledger import Ledger, LedgerError
 from hushfed.protos.admin_pb2 import RunStatus
+from hushfed.protos.channel import CHUNK_BYTES
 from hushfed.task.errors import InputError
 from hushfed.task.jobs.table import job_for
 from hushfed.task.model import Vector
 from hushfed.task.protocol.plan import Plan, make_plan
+from hushfed.task.results.folder import RECORD
 from hushfed.task.state import read_document, write_document
 from hushfed.task.validation import Document
 
@@ -82,6 +86,19 @@ class QueuedRun:
                 f"{path} is missing or damaged: restore it, or cancel the run"
             ) from None
         return given
+
+    def result_parts(self) -> Iterator[tuple[str, bytes]]:
+        """Each file of its result, by name, in pieces that are short enough to send."""
+        for path in sorted(self.result.iterdir()):
+            with path.open("rb") as file:
+                while content := file.read(CHUNK_BYTES):
+                    yield path.name, content
+
+    def took_part(self, site: str) -> bool:
+        """Whether it has a result, which names this site."""
+        if not self.status.has_result:
+            return False
+        return site in json.loads((self.result / RECORD).read_bytes())["sites"]
 
     def show(self, **changes: Any) -> None:
         """Readers get a whole status or the one before it, never one half changed."""

@@ -92,11 +92,15 @@ def read_folder(folder: Path) -> tuple[Seal, dict[str, bytes]]:
     """The seal, and those of the run's files that are there. Nothing is checked against it."""
     if not ((folder / RECORD).is_file() or (folder / SEAL).is_file()):
         raise InputError(f"{folder} is not a run folder: it has no {RECORD}")
-    with _or_damaged(folder / SEAL):
-        seal = Seal.model_validate_json(_read(folder / SEAL))
+    seal = seal_in({SEAL: _read(folder / SEAL)}, folder)
     present = {path.name for path in folder.iterdir()}
     names = present & {RECORD, ARRAYS, LEDGER, SEAL, *REPORTS, *seal.hashes}
     return seal, {name: _read(folder / name) for name in sorted(names)}
+
+
+def seal_in(files: Files, folder: Path) -> Seal:
+    with _or_damaged(folder / SEAL):
+        return Seal.model_validate_json(files[SEAL])
 
 
 def opened(folder: Path, files: Files, model: Model | str | None) -> tuple[RunRecord, JobResult]:

@@ -21,6 +21,8 @@ from hushfed.task.model import Array, Model, Vector
 from hushfed.task.models.predictor import decided
 from hushfed.task.models.terms import Names, Term
 from hushfed.task.protocol.receipt import Seal, Signature
+from hushfed.task.results.brief import brief
+from hushfed.task.results.estimator import FittedEstimator
 from hushfed.task.results.folder import (
     ARRAYS,
     LEDGER,
@@ -31,6 +33,7 @@ from hushfed.task.results.folder import (
     hashes,
     opened,
     read_folder,
+    seal_in,
 )
 from hushfed.task.results.record import RunRecord
 from hushfed.task.results.turnout import run_warnings, turnout
@@ -41,8 +44,10 @@ _INTEGER = re.compile("0|-?[1-9][0-9]{0,15}")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Run:
-    """What a run found, and what that cost. `simulate` and `load` return one.
+class Run(FittedEstimator):
+    """What a run found, and what that cost. `simulate`, `load` and a hub's `train` return one.
+
+    A notebook shows its summary, and scikit-learn takes it as a fitted estimator.
 
     Attributes:
         record: What every run records: its id (`record.run`), sites, history and receipts.
@@ -71,6 +76,9 @@ class Run:
 
     def __repr__(self) -> str:
         return f"Run(epsilon={self.epsilon:.4g}, delta={self.delta:g}, metrics={self.metrics})"
+
+    def _repr_html_(self) -> str:
+        return brief(self.record, self.result).html()
 
     @property
     def study(self) -> Study:
@@ -228,7 +236,7 @@ class Run:
         if self.study.classes:
             chances = self.probabilities(rows, decimal=decimal, date_order=date_order)
             chosen = decided(chances, self.result.decision_weights)
-            return np.asarray(_typed(self.study.classes)[chosen])
+            return np.asarray(self._typed_classes()[chosen])
         return self.result.values(self._records(rows, decimal, date_order))
 
     def probabilities(
@@ -296,6 +304,9 @@ class Run:
         """
         return replace(self, sealed=self._files(sign))
 
+    def _typed_classes(self) -> Array:
+        return _typed(self.study.classes or ())
+
     def _table(self, name: str, job: str) -> Sequence[Mapping[str, Any]]:
         if name not in (tables := self.tables):
             raise InputError(f"only the job {job} gives {name}, and this run's is {self.study.job}")
@@ -336,11 +347,16 @@ def load(folder: str | os.PathLike[str], *, model: Model | str | None = None) ->
         InputError: If the folder is damaged, is from a later version, or its model is not the one
             that was sealed.
     """
-    seal, files = read_folder(Path(folder))
-    record, result = opened(Path(folder), files, model)
+    return run_in(read_folder(Path(folder))[1], Path(folder), model)
+
+
+def run_in(files: Files, folder: Path, model: Model | str | None = None) -> Run:
+    """The run that a folder's `files` hold. Errors name them by `folder`."""
+    seal = seal_in(files, folder)
+    record, result = opened(folder, files, model)
     for name, found in hashes({name: files[name] for name in (RECORD, ARRAYS)}).items():
         if found != seal.hashes.get(name):
-            raise InputError(f"{Path(folder, name)} is damaged: it is not the file that was sealed")
+            raise InputError(f"{folder / name} is damaged: it is not the file that was sealed")
     return Run(record, result, files.get(LEDGER, b""), files)
 
 

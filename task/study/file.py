@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,8 @@ import tomli_w
 
 from hushfed.task.study import Column, Study
 from hushfed.task.validation import explained, read_toml
+
+StudyLike = Study | Mapping[str, Any] | str | os.PathLike[str] | None
 
 _SETTINGS = {
     "epsilon": "the whole run's budget: smaller is more private",
@@ -28,6 +31,12 @@ def read_study(path: str | os.PathLike[str]) -> Study:
     settings = read_toml(path, "study", hint)
     with explained(str(path)):
         return Study.model_validate(settings)
+
+
+def as_study(study: StudyLike) -> Study:
+    if isinstance(study, str | os.PathLike):
+        return read_study(study)
+    return study if isinstance(study, Study) else Study().replace(**(study or {}))
 
 
 def study_toml(study: Study) -> str:

@@ -12,7 +12,7 @@ from scipy.special import expit, softmax
 
 import hushfed
 from hushfed import InputError, Study
-from hushfed.cli.results import say_run
+from hushfed.cli.results import say_saved
 from hushfed.evidence.verify import verify
 from hushfed.task.encoding.axes import Axis, rounded
 from hushfed.task.encoding.encoder import Encoding, Scale
@@ -275,7 +275,7 @@ def test_importance_is_in_the_json_the_folder_and_the_terminal(tmp_path, capsys)
         "column,importance,alone,in_pairs",
         ",".join(map(str, run.importance[0].values())),
     ]
-    say_run(run, folder)
+    say_saved(run, folder, as_json=False)
     assert re.search(r"Most important columns \(.*\): age 1\.\d\d, ", capsys.readouterr().out)
 
 
