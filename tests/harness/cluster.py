@@ -15,6 +15,7 @@ from support import people, study
 
 from hushfed import administer
 from hushfed.protos.admin_pb2 import InviteRequest, Nothing
+from hushfed.task.files import replace_file
 from hushfed.task.protocol.plan import Plan, make_plan
 
 HUB = "hub"
@@ -147,7 +148,7 @@ class Cluster:
 
     def hold(self, name, at):
         """The process will keep back its result number `at`, in mid-round, until `let_go`."""
-        (self.root / f"{name}.hold").write_text(str(at))
+        replace_file(self.root / f"{name}.hold", str(at).encode())  # it may be reading the last
 
     def let_go(self, name):
         (self.root / f"{name}.hold").unlink()
