@@ -274,6 +274,11 @@ class RunStatus(_message.Message):
     HAS_RESULT_FIELD_NUMBER: _builtins.int
     NOTES_FIELD_NUMBER: _builtins.int
     TITLE_FIELD_NUMBER: _builtins.int
+    JOB_FIELD_NUMBER: _builtins.int
+    SUBMITTED_FIELD_NUMBER: _builtins.int
+    TRUST_FIELD_NUMBER: _builtins.int
+    SITE_COUNT_FIELD_NUMBER: _builtins.int
+    FIRST_SITES_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     state: _builtins.str
     """queued, waiting, running or blocked; then finished, cancelled, refused, failed or damaged"""
@@ -287,8 +292,19 @@ class RunStatus(_message.Message):
     delta: _builtins.float
     has_result: _builtins.bool
     title: _builtins.str
+    job: _builtins.str
+    submitted: _builtins.str
+    """ISO 8601, in UTC"""
+    trust: _builtins.str
+    """empty until the sites settle it, if the study left it open"""
+    site_count: _builtins.int
+    """The sites that accepted the plan when the run began. The run folder names them all."""
     @_builtins.property
     def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def first_sites(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """at most ten, by name"""
+
     def __init__(
         self,
         *,
@@ -304,10 +320,15 @@ class RunStatus(_message.Message):
         has_result: _builtins.bool = ...,
         notes: _abc.Iterable[_builtins.str] | None = ...,
         title: _builtins.str = ...,
+        job: _builtins.str = ...,
+        submitted: _builtins.str = ...,
+        trust: _builtins.str = ...,
+        site_count: _builtins.int = ...,
+        first_sites: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["delta", b"delta", "detail", b"detail", "epsilon", b"epsilon", "has_result", b"has_result", "id", b"id", "notes", b"notes", "planned_epsilon", b"planned_epsilon", "purpose", b"purpose", "round", b"round", "rounds", b"rounds", "state", b"state", "title", b"title"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["delta", b"delta", "detail", b"detail", "epsilon", b"epsilon", "first_sites", b"first_sites", "has_result", b"has_result", "id", b"id", "job", b"job", "notes", b"notes", "planned_epsilon", b"planned_epsilon", "purpose", b"purpose", "round", b"round", "rounds", b"rounds", "site_count", b"site_count", "state", b"state", "submitted", b"submitted", "title", b"title", "trust", b"trust"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -95,6 +95,14 @@ def page(browser):
         yield context.new_page()
 
 
+@pytest.fixture
+def expect():
+    """Playwright's assertions, with patience for a busy machine."""
+    assertions = pytest.importorskip("playwright.sync_api").expect
+    assertions.set_options(timeout=60_000)
+    return assertions
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     return _no_silent_skip((yield))

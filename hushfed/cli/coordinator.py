@@ -154,18 +154,21 @@ def status(state: options.State = None, as_json: options.Json = False) -> None:
     say(f"Its fingerprint is {found['fingerprint']}")
     if found["page"]:
         say(f"Its page is at {found['page']}")
-    say_table(
-        ["run", "title", "state", "round", "ε spent", "ε planned", ""],
-        (
-            [
-                run["id"],
-                run["title"],
-                run["state"],
-                f"{run['round']}/{run['rounds']}",
-                rounded_up(run["epsilon"]),
-                rounded_up(run["planned_epsilon"]),
-                run["detail"],
-            ]
-            for run in found["runs"]
-        ),
-    )
+    for run in found["runs"]:
+        say(f"\n{_run_lines(run)}")
+
+
+def _run_lines(run: dict[str, Any]) -> str:
+    """A few lines a run, as a table of this much would not fit a terminal."""
+    from hushfed.task.status_words import sites_of, trust_of, utc_minute
+
+    spent, planned = rounded_up(run["epsilon"]), rounded_up(run["planned_epsilon"])
+    lines = [
+        f"{run['id']}  {run['title']}".rstrip(),
+        f"{run['state']}, round {run['round']} of {run['rounds']}, ε spent {spent} of {planned}",
+        f"job: {run['job']}, trust: {trust_of(run['trust'])}, "
+        f"submitted: {utc_minute(run['submitted'])}",
+        f"sites: {sites_of(run['first_sites'], run['site_count'], run['epsilon'])}",
+        run["detail"],
+    ]
+    return "\n".join(filter(None, lines)).replace("\n", "\n  ")

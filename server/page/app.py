@@ -2,24 +2,29 @@
 
 import ipaddress
 import logging
+from collections import Counter
 from collections.abc import Awaitable, Callable, Collection
-from functools import lru_cache
+from datetime import UTC, datetime
+from typing import Annotated
 
-from fastapi import FastAPI, HTTPException, Request
+from fastapi import FastAPI, HTTPException, Query, Request
 from fastapi.responses import FileResponse, HTMLResponse, PlainTextResponse, Response
-from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from hushfed.protos.admin_pb2 import Overview
 from hushfed.protos.channel import split_address
+from hushfed.server.page.listing import View, listing
 from hushfed.server.page.metrics import exposition
+from hushfed.server.page.plot import progress_plot
 from hushfed.server.service.queue import RunQueue
 from hushfed.server.service.queued_run import QueuedRun
 from hushfed.task.figures import rounded_up
-from hushfed.task.results.epsilon_chart import epsilon_chart
+from hushfed.task.status_words import sites_of, trust_of, utc_minute
 
 log = logging.getLogger("hushfed.coordinator")
 
+_RUNS_A_PAGE, _SITES_A_PAGE = 20, 50
 _NOTHING = "default-src 'none'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
 _PAGE_POLICY = _NOTHING + "".join(
     f"; {k}-src 'self'" for k in ("script", "style", "img", "connect")
@@ -34,15 +39,14 @@ _HEADERS = {
 }
 
 _templates = Environment(
-    loader=ChoiceLoader(
-        [PackageLoader("hushfed.server.page"), PackageLoader("hushfed.task.results")]
-    ),
+    loader=PackageLoader("hushfed.server.page"),
     autoescape=True,
     undefined=StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.filters["rounded_up"] = rounded_up
+_templates.filters.update(rounded_up=rounded_up, utc_minute=utc_minute, number="{:,}".format)
+_templates.globals.update(sites_of=sites_of, trust_of=trust_of, progress_plot=progress_plot)
 
 
 def page_app(overview: Callable[[], Overview], queue: RunQueue, names: Collection[str]) -> FastAPI:
@@ -74,18 +78,26 @@ def page_app(overview: Callable[[], Overview], queue: RunQueue, names: Collectio
             raise HTTPException(404, "there is no such run")
         return queue.runs[run]
 
-    @lru_cache(maxsize=64)
-    def chart_of(run: str) -> str:
-        return epsilon_chart(entry(run).plan)
-
     @app.get("/")
-    async def index() -> Response:
+    async def index(view: Annotated[View, Query()]) -> Response:
         now = overview()
         # Runs go oldest first, so the first that has not ended is the one under way.
         last = now.runs[-1] if now.runs else None
         current = next((run for run in now.runs if not entry(run.id).ended), last)
-        page = _templates.get_template("page.html")
-        return HTMLResponse(page.render(overview=now, current=current, entry=entry))
+        shown = entry(view.run).status if view.run else current
+        sites = [site for site in now.sites if view.state in ("", site.state)]
+        sites.sort(key=lambda site: site.name.casefold())
+        page = _templates.get_template("page.html").render(
+            overview=now,
+            moment=datetime.now(UTC),
+            view=view,
+            shown=shown,
+            entry=entry,
+            runs=listing(now.runs[::-1], view.runs, _RUNS_A_PAGE),
+            sites=listing(sites, view.sites, _SITES_A_PAGE),
+            states=Counter(site.state for site in now.sites),
+        )
+        return HTMLResponse(page)
 
     @app.get("/page.css")
     async def style() -> Response:
@@ -102,10 +114,6 @@ def page_app(overview: Callable[[], Overview], queue: RunQueue, names: Collectio
     @app.get("/metrics")
     async def metrics() -> Response:
         return Response(exposition(overview()), media_type=CONTENT_TYPE_LATEST)
-
-    @app.get("/runs/{run}/epsilon.svg")
-    async def chart(run: str) -> Response:
-        return Response(chart_of(run), media_type="image/svg+xml")
 
     @app.get("/runs/{run}/report.html")
     async def report(run: str) -> Response:

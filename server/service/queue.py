@@ -151,8 +151,12 @@ class RunQueue:
             check()
             time.sleep(0.05)
 
+        def show_standing() -> None:
+            entry.show_sites(strategy.attendance.names.values(), strategy.plan.study.trust)
+            entry.show_spent(strategy.rounds_used, strategy.epsilon)
+
         def progress(step: Progress) -> None:
-            entry.show_spent(step.round, step.epsilon)
+            show_standing()
             entry.show(state="running", detail="", purpose=step.purpose)
             check()
 
@@ -184,7 +188,7 @@ class RunQueue:
                 on_receipts=self._gateway.receipts.keep,
                 on_progress=progress,
             )
-            entry.show_spent(strategy.rounds_used, strategy.epsilon)
+            show_standing()
             if entry.status.state == "queued":
                 entry.show(state="running", detail="")
             ending: Ending = "finished" if entry.plan.is_current else "cancelled"
@@ -204,7 +208,7 @@ class RunQueue:
                 ending, reason = "failed", _failure(entry, error, strategy.attendance.closing)
             if reason:
                 strategy.end(self._grid, reason)
-            entry.show_spent(strategy.rounds_used, strategy.epsilon)
+            show_standing()
             counted = any(not attempt.lost for attempt in strategy.history)
             if (counted or ending == "finished") and not entry.result.exists():
                 strategy.run().save(entry.result)
@@ -221,8 +225,13 @@ class RunQueue:
             self._wake.clear()
 
     def _end(self, entry: QueuedRun, state: Ending, detail: str = "") -> None:
+        last = entry.status
         outcome = Outcome(
-            state=state, detail=detail, round=entry.status.round, epsilon=entry.status.epsilon
+            state=state,
+            detail=detail,
+            round=last.round,
+            epsilon=last.epsilon,
+            planned_epsilon=last.planned_epsilon,
         )
         with suppress(OSError):  # without it, the next start reaches the same end again
             write_document(entry.folder / "outcome.json", outcome)

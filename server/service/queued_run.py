@@ -1,12 +1,16 @@
 """One run's folder at the coordinator, and its status."""
 
+from collections.abc import Collection
 from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
 
 import safetensors.numpy
+from pydantic import BaseModel
 
 from hushfed.dp.ledger import Ledger, LedgerError
+from hushfed.dp.mechanisms.trust import Trust
 from hushfed.protos.admin_pb2 import RunStatus
 from hushfed.task.errors import InputError
 from hushfed.task.jobs.table import job_for
@@ -17,6 +21,7 @@ from hushfed.task.validation import Document
 
 Ending = Literal["finished", "cancelled", "refused", "failed"]
 GIVEN = "given.safetensors"  # the parameters that a run was submitted with
+_MOST_NAMED = 10  # every run's status goes in one message
 
 
 class SubmittedPlan(Document):
@@ -35,14 +40,25 @@ class Outcome(Document):
     detail: str = ""
     round: int = 0
     epsilon: float = 0
+    planned_epsilon: float = 0  # so that a start need not account for every ended run again
 
 
 class SpentSoFar(Document):
     """The content of `spent.json`: what was last shown, for while the ledger is not open."""
 
     format: Literal[1] = 1
-    round: int
-    epsilon: float
+    round: int = 0
+    epsilon: float = 0
+    earlier: tuple[tuple[int, float], ...] = ()  # the round and ε at each rise before this one
+    trust: Trust | None = None
+    site_count: int = 0
+    first_sites: tuple[str, ...] = ()
+
+
+class _RecordedSites(BaseModel):
+    """All that a status needs of `run.json`."""
+
+    sites: tuple[str, ...]
 
 
 class QueuedRun:
@@ -56,20 +72,40 @@ class QueuedRun:
             submitted = _planned_anew(folder, submitted)
         self.submitted_at, plan = submitted.submitted, submitted.plan
         self.plan = plan
+        moment = datetime.fromtimestamp(self.submitted_at, UTC)
         self.status = RunStatus(
-            id=plan.run, title=plan.study.title or "", state="queued", rounds=plan.rounds
+            id=plan.run,
+            title=plan.study.title or "",
+            job=plan.study.job,
+            submitted=moment.isoformat(timespec="seconds"),
+            trust=plan.study.trust or "",
+            state="queued",
+            rounds=plan.rounds,
+            delta=plan.study.delta,
         )
-        self.status.planned_epsilon, self.status.delta = plan.epsilon(), plan.study.delta
         self.ended, self.cancelled = False, (folder / "cancel").exists()
+        self._spent = SpentSoFar()
         with suppress(InputError, OSError):  # without it, the ledger tells once its turn comes
-            spent = read_document(SpentSoFar, folder / "spent.json")
-            self.show(round=spent.round, epsilon=spent.epsilon)
+            self._spent = spent = read_document(SpentSoFar, folder / "spent.json")
+            self.show(**spent.model_dump(exclude={"format", "earlier"}, exclude_none=True))
         if ended:
             try:
                 self.show_end(read_document(Outcome, folder / "outcome.json"))
             except InputError as error:
                 self.show(state="damaged", detail=str(error), has_result=self.result.exists())
                 self.ended = True
+            if not self.status.site_count:  # as after 0.1.0
+                with suppress(ValueError, OSError):
+                    record = (self.result / "run.json").read_bytes()
+                    self.show(**_named(_RecordedSites.model_validate_json(record).sites))
+        if not self.status.planned_epsilon:
+            self.show(planned_epsilon=plan.epsilon())
+
+    @property
+    def rises(self) -> tuple[tuple[int, float], ...]:
+        """The round and the ε that were shown, each time that ε rose."""
+        spent = self._spent
+        return (*spent.earlier, (spent.round, spent.epsilon)) if spent.epsilon else ()
 
     def given(self) -> Vector | None:
         """The parameters that the run was submitted with, or an `InputError` if they are lost."""
@@ -90,15 +126,30 @@ class QueuedRun:
 
     def show_spent(self, rounds: int, epsilon: float) -> None:
         if epsilon > self.status.epsilon:  # some fifteen times in a run
-            with suppress(OSError):
-                write_document(
-                    self.folder / "spent.json", SpentSoFar(round=rounds, epsilon=epsilon)
-                )
+            self._keep(round=rounds, epsilon=epsilon, earlier=self.rises)
         self.show(round=rounds, epsilon=max(epsilon, self.status.epsilon))
+
+    def show_sites(self, sites: Collection[str], trust: Trust | None) -> None:
+        """Neither changes once the run has begun."""
+        if sites and not self.status.site_count:
+            self._keep(trust=trust, **_named(sites))
+            self.show(trust=trust, **_named(sites))
 
     def show_end(self, outcome: Outcome) -> None:
         self.show(**outcome.model_dump(exclude={"format"}), has_result=self.result.exists())
         self.ended = True
+
+    def _keep(self, **changes: Any) -> None:
+        self._spent = self._spent.model_copy(update=changes)
+        with suppress(OSError):
+            write_document(self.folder / "spent.json", self._spent)
+
+
+def _named(sites: Collection[str]) -> dict[str, Any]:
+    return {
+        "site_count": len(sites),
+        "first_sites": tuple(sorted(sites, key=str.casefold)[:_MOST_NAMED]),
+    }
 
 
 def given_parameters(content: bytes) -> Vector | None:

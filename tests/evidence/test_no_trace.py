@@ -94,7 +94,7 @@ def deploy(folder):
         collect(cluster, kept / "during")
         cluster.let_go(HUB)
         cluster.reaches(run, "finished")
-        collect(cluster, kept / "after", f"runs/{run}/report.html", f"runs/{run}/epsilon.svg")
+        collect(cluster, kept / "after", f"runs/{run}/report.html")
         fetch = "train", "--attach", run, "--out", kept / "run", "--state", cluster.root / HUB
         done = hushfed(*fetch)
         (kept / "printed").write_text(done.stdout + done.stderr)

@@ -166,6 +166,13 @@ def test_the_queued_run_is_planned_anew_and_finishes(before, after):
     assert after["statuses"][before["runs"]["queued"]]["state"] == "finished"
 
 
+def test_its_runs_show_their_job_trust_and_sites(before, after):
+    for kind in ("finished", "killed", "queued"):
+        status = after["statuses"][before["runs"][kind]]
+        assert (status["job"], status["trust"]) == ("train", "central")
+        assert (status["first_sites"], status["site_count"]) == (list(SITES), 2)
+
+
 def test_a_new_run_trains_at_both_sites_and_verifies(upgraded, before, after):
     run = after["fetched"]["new"]
     assert (sorted(run["sites"]), run["rounds"]) == (list(SITES), 10)

@@ -3,13 +3,14 @@
 import json
 import socket
 import time
+from itertools import product
 from urllib.parse import urlsplit
 
 import pytest
 from harness.cluster import HUB, Cluster
-from harness.viewer import get
+from harness.viewer import colour, get, row
 from prometheus_client.parser import text_string_to_metric_families
-from support import attempts_before_rounds, hushfed, hushfed_json, study
+from support import hushfed, hushfed_json
 
 from hushfed.protos.admin_pb2 import InviteRequest
 from hushfed.server.page import port as page_server
@@ -27,14 +28,12 @@ def cluster():
         started.start("north", MARKUP)
         with started.administration() as hub:
             hub.Invite(InviteRequest(name=LONGEST, hours=1))
-        started.url, started.first = started.overview().page, started.submit(min_sites=2)
+        started.url, started.first = (
+            started.overview().page,
+            started.submit(min_sites=2, title=MARKUP),
+        )
         started.reaches(started.first, "finished")
         yield started
-
-
-@pytest.fixture
-def expect():
-    return pytest.importorskip("playwright.sync_api").expect
 
 
 @pytest.fixture
@@ -42,11 +41,7 @@ def state(tmp_path_factory):
     return tmp_path_factory.mktemp("hub")  # short enough for a socket
 
 
-def row(page, table, text):
-    return page.locator(f"#{table} tbody tr").filter(has_text=text)
-
-
-def test_it_shows_sites_runs_the_plot_and_the_report_and_loads_nothing_else(cluster, page, expect):
+def test_it_shows_sites_runs_and_the_report_and_loads_nothing_else(cluster, page, expect):
     requests, complaints = [], []
     page.on("request", lambda request: requests.append(request.url))
     page.on("console", lambda message: complaints.append(message.text))
@@ -54,14 +49,14 @@ def test_it_shows_sites_runs_the_plot_and_the_report_and_loads_nothing_else(clus
 
     expect(page.locator("#sites tbody th")).to_have_text([MARKUP, "north", LONGEST])
     expect(page.locator("#sites .state")).to_have_text(["connected", "connected", "invited"])
-    assert page.locator("#sites img").count() == 0
+    expect(page.locator("#run h3")).to_have_text(MARKUP)
+    assert page.locator("img").count() == 0
     expect(row(page, "runs", cluster.first)).to_contain_text("10 of 10")
-    status, meter = cluster.status(cluster.first), page.get_by_role("meter").first
-    assert meter.evaluate("m => [m.value, m.max]") == [status.epsilon, status.planned_epsilon]
-    assert page.locator("#plot img").evaluate("image => image.naturalWidth") > 0
 
     page.set_viewport_size({"width": 340, "height": 700})
     assert page.evaluate("document.documentElement.scrollWidth") <= 340
+    cells = row(page, "runs", cluster.first).locator("th, td").all()
+    assert min(cell.bounding_box()["width"] for cell in cells) > 120
 
     row(page, "runs", cluster.first).get_by_role("link", name="Report").click()
     expect(page.locator("body")).to_contain_text(MARKUP)
@@ -70,20 +65,24 @@ def test_it_shows_sites_runs_the_plot_and_the_report_and_loads_nothing_else(clus
     assert complaints == []
 
 
-def test_it_follows_a_run_by_itself(cluster, page, expect):
+def test_it_follows_dark_mode_on_screen_and_stays_legible(cluster, page):
     page.goto(cluster.url)
-    held = cluster.made(HUB) + attempts_before_rounds(study()) + 5
-    cluster.hold(HUB, held)
-    run = cluster.submit(rounds=20, epsilon=2, min_sites=2)
-    cluster.until(lambda: cluster.made(HUB) == held)
-    status = cluster.status(run)
-    assert 0 < status.round < 20
-    expect(row(page, "runs", run)).to_contain_text(f"{status.round} of 20", timeout=90_000)
-    expect(row(page, "runs", run).get_by_role("link", name="Report")).to_have_count(0)
-    expect(page.locator("#plot img")).to_have_attribute("src", f"runs/{run}/epsilon.svg")
-    assert get(f"{cluster.url}runs/{run}/report.html").status == 404
-    cluster.let_go(HUB)
-    expect(row(page, "runs", run).get_by_role("link", name="Report")).to_be_visible(timeout=90_000)
+    for media, scheme in product(("screen", "print"), ("light", "dark")):
+        page.emulate_media(media=media, color_scheme=scheme)
+        paper = luminance(page, ":root", "backgroundColor")
+        assert (paper < 0.1) == ((media, scheme) == ("screen", "dark"))
+        inks = [(text, "color") for text in ("h1", "#address", "#runs a", "#live")]
+        inks += [("#plot text", "fill"), ("#plot .now", "fill"), ("#plot polyline", "stroke")]
+        for ink in inks:
+            darker, lighter = sorted([paper, luminance(page, *ink)])
+            assert (lighter + 0.05) / (darker + 0.05) >= 4.5, ink  # WCAG's level AA
+
+
+def luminance(page, selector, style):
+    """As WCAG 2 defines it."""
+    levels = [level / 255 for level in colour(page.locator(selector).first, style)]
+    linear = [c / 12.92 if c <= 0.04045 else ((c + 0.055) / 1.055) ** 2.4 for c in levels]
+    return 0.2126 * linear[0] + 0.7152 * linear[1] + 0.0722 * linear[2]
 
 
 def test_the_browser_would_run_no_markup_that_got_in(cluster, page):
@@ -132,7 +131,7 @@ def test_a_foreign_host_name_is_refused(cluster, host, status):
 def test_it_is_read_only_and_serves_no_other_file(cluster):
     for method in ("POST", "PUT", "DELETE", "PATCH", "OPTIONS"):
         assert get(cluster.url, method).status == 405
-    others = ["docs", "redoc", "openapi.json", "runs/none/epsilon.svg", "runs/../report.html"]
+    others = ["docs", "redoc", "openapi.json", "?run=none", "runs/../report.html"]
     others += [f"runs/{cluster.first}/{name}" for name in ("model.safetensors", "../plan.json")]
     for path in others:
         response = get(cluster.url + path)
@@ -140,15 +139,13 @@ def test_it_is_read_only_and_serves_no_other_file(cluster):
         assert response.headers["Content-Security-Policy"].startswith("default-src 'none'")
 
 
-def test_a_stalled_viewer_does_not_hold_up_a_stop_and_the_page_says_it_is_stale(page, expect):
+def test_a_stalled_viewer_does_not_hold_up_a_stop():
     with Cluster() as cluster:
         cluster.start()
         url = cluster.overview().page
         assert urlsplit(url).hostname == "127.0.0.1"
         assert url in cluster.log(HUB)
         assert url in hushfed("status", "--state", cluster.root / HUB).stdout
-        page.goto(url)
-        expect(page.get_by_role("alert")).to_be_hidden()
         address = "127.0.0.1", urlsplit(url).port
         with socket.create_connection(address) as stalled, socket.create_connection(address) as bad:
             stalled.sendall(b"GET / HTTP/1.1\r\nHost: local")
@@ -158,7 +155,6 @@ def test_a_stalled_viewer_does_not_hold_up_a_stop_and_the_page_says_it_is_stale(
             cluster.processes[HUB].terminate()
             assert cluster.exit_code(HUB) == 0
             assert time.monotonic() - began < 10  # the grace that Docker gives by default
-        expect(page.get_by_role("alert")).to_be_visible(timeout=90_000)
         levels = {json.loads(line)["level"] for line in cluster.log(HUB).splitlines()}
         assert levels <= {"info", "warning"}
 

@@ -100,7 +100,9 @@ def test_every_view_counts_the_sites_alike_and_prints_one_epsilon(cluster):
     run = cluster.submit(rounds=20, epsilon=0.7777, min_sites=2)
     cluster.until(lambda: cluster.made("a") == 8)
     said, page = check_views(cluster, {"a": "connected", "b": "offline", "c": "connected"}, 2, 3)
-    spent, planned = re.search(rf"{run} +running +\d+/20 +(\S+) +(\S+)", said).groups()
+    spent, planned = re.search(
+        rf"{run}\n  running, round \d+ of 20, ε spent (\S+) of (\S+)", said
+    ).groups()
     assert 0 <= float(spent) - cluster.status(run).epsilon < 1e-4
     assert page.count(f">{spent} of {planned}<") == 2
 
