@@ -22,6 +22,7 @@ log = logging.getLogger("hushfed")
 
 Answer = TypeVar("Answer")
 _QUICK_RETRY = [(f"grpc.{which}_reconnect_backoff_ms", 100) for which in ("initial", "max")]
+_ANY_SIZE = ("grpc.max_receive_message_length", -1)  # an overview lists every run there has been
 
 
 class Away(InputError):
@@ -37,7 +38,7 @@ def administration(state: Path, wait: float = 10) -> Iterator[AdministrationStub
     except ValueError as error:
         raise InputError(str(error)) from None
     away = Away(f"no coordinator answers in {state}; start one with `hushfed coordinator`")
-    with grpc.insecure_channel(target, _QUICK_RETRY) as channel:
+    with grpc.insecure_channel(target, [*_QUICK_RETRY, _ANY_SIZE]) as channel:
         try:
             grpc.channel_ready_future(channel).result(wait)
             yield AdministrationStub(channel)
@@ -70,7 +71,7 @@ def overview(state: Path, plan_text: str | None = None, wait: float = 10) -> dic
 def is_running(state: Path) -> bool:
     """Whether a coordinator listens in this folder. It does not wait for one to start."""
     try:
-        with grpc.insecure_channel(admin_target(state), _QUICK_RETRY) as channel:
+        with grpc.insecure_channel(admin_target(state), [*_QUICK_RETRY, _ANY_SIZE]) as channel:
             AdministrationStub(channel).Describe(Nothing(), timeout=2)
     except (grpc.RpcError, ValueError):
         return False

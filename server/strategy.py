@@ -71,6 +71,7 @@ class PrivateStrategy(Strategy):
         enrolled: Gives the sites' names by node id. By default, the sites are the grid's nodes.
         pause: Called again and again, with the reason, while too few sites can answer.
         on_progress: Called after each attempt.
+        on_charge: Called when an attempt has been charged, before its query goes out.
         on_release: Called with the stage's name and each noised total.
         on_receipts: Called with new receipts, by node id.
         key: The coordinator's key. With it, the run holds the sites' receipts and is signed.
@@ -91,6 +92,7 @@ class PrivateStrategy(Strategy):
         enrolled: Callable[[], Mapping[int, str]] | None = None,
         pause: Callable[[str], None] = lambda _: time.sleep(0.2),
         on_progress: Callable[[Progress], None] = lambda _: None,
+        on_charge: Callable[[], None] = lambda: None,
         on_release: Callable[[str, Noised], None] = lambda *_: None,
         on_receipts: Callable[[Mapping[int, Receipt]], None] = lambda _: None,
         key: Key | None = None,
@@ -104,6 +106,7 @@ class PrivateStrategy(Strategy):
         self.attendance = Attendance(self.plan, enrolled, pause)
         self._history, self._counts = History(), UnitCounts()
         self.stopped: str | None = None
+        self._on_charge = on_charge
         self._on_progress, self._on_release, self._on_receipts = (
             on_progress,
             on_release,
@@ -385,6 +388,7 @@ class PrivateStrategy(Strategy):
             last_chance=self.gate.remaining(name) == 1 and not self._history.has_any(name),
         )
         charge, roster = self.gate.charge(name), self.attendance.offers.roster
+        self._on_charge()
         number = self.rounds_used if stage.has_rounds else self.gate.used(name)
         self._attempt = Attempt(inquiry, charge, number, nodes, roster, self._counts)
         return self._attempt.messages(self._timeout)

@@ -154,7 +154,7 @@ class Gateway(SitesServicer):
                 )
             for name, content in run.result_parts():
                 yield ResultPart(name=name, content=content)
-        except (OSError, ValueError, KeyError):
+        except (OSError, ValueError):
             context.abort(grpc.StatusCode.FAILED_PRECONDITION, "the coordinator's copy is damaged")
 
     def _hear(self, member: Member, hello: Hello, context: grpc.ServicerContext) -> None:
