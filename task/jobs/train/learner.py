@@ -28,8 +28,9 @@ from hushfed.task.jobs.train.metrics.errors import ErrorHistograms
 from hushfed.task.jobs.train.metrics.estimate import Assessment, Estimate, Overfit
 from hushfed.task.jobs.train.metrics.many_classes import even_edges
 from hushfed.task.jobs.train.metrics.query import EVALUATION, EvaluationQuery, scores
-from hushfed.task.jobs.train.metrics.two_classes import edges_for
+from hushfed.task.jobs.train.metrics.two_classes import RiskHistogram, edges_for
 from hushfed.task.jobs.train.result import TrainedModel, TrainingFacts
+from hushfed.task.jobs.train.risk_groups import RiskGroup, risk_groups
 from hushfed.task.jobs.train.trainer import Trainer, overfit_of
 from hushfed.task.model import Floats, Vector
 from hushfed.task.models.network import Network
@@ -83,6 +84,7 @@ class TrainLearner(ScreeningLearner):
             encoding=self.trainer.encoding,
             decision_weights=self._decision_weights(),
             private_metrics=assessment.estimates,
+            risk_groups=self._risk_groups(),
             beats_guessing=assessment.beats_guessing if assessment.estimates else None,
             uncalibrated=self._uncalibrated,
             rows_per_unit=self.fit.rows_per_unit if self.study.unit else None,
@@ -242,6 +244,15 @@ class TrainLearner(ScreeningLearner):
         return EvaluationQuery(
             edges=tuple(edges), decision_weights=self._decision_weights(), **self._common
         )
+
+    def _risk_groups(self) -> tuple[RiskGroup, ...]:
+        if not self.releases[EVALUATION]:
+            return ()
+        predictor = self._predictors.of(self.trainer.encoding)
+        risks = scores(predictor, self._calibrated(), self._evaluation_query())
+        if not isinstance(risks, RiskHistogram):
+            return ()
+        return risk_groups(risks.counts(average(self.releases[EVALUATION])), risks.ends)
 
     def _assessment(self) -> Assessment:
         if not self.releases[EVALUATION]:

@@ -9,13 +9,15 @@ from hushfed.task.data.records import Records
 from hushfed.task.encoding.encoder import Encoding
 from hushfed.task.errors import InputError
 from hushfed.task.figures import figure
-from hushfed.task.jobs.result import Arrays, Display, JobResult
+from hushfed.task.jobs.result import Arrays, Display, JobResult, Section
 from hushfed.task.jobs.screening.outcome import Screened
 from hushfed.task.jobs.train.additive.sections import sections
 from hushfed.task.jobs.train.additive.stored import stored_arrays
 from hushfed.task.jobs.train.metrics.estimate import Estimate
 from hushfed.task.jobs.train.metrics.exact import exact_metrics
 from hushfed.task.jobs.train.metrics.query import EVALUATION
+from hushfed.task.jobs.train.risk_groups import RiskGroup
+from hushfed.task.jobs.train.sections import calibration_section, weights_section
 from hushfed.task.model import Model, Vector
 from hushfed.task.models.predictor import Predictor
 from hushfed.task.models.terms import Terms
@@ -44,6 +46,7 @@ class TrainingFacts(Document):
     uncalibrated: bool = False  # the run ended before its scores could be corrected
     beats_guessing: bool | None = None  # as far as the private metrics show
     private_metrics: dict[str, Estimate] = {}
+    risk_groups: tuple[RiskGroup, ...] = ()
     test_metrics: dict[str, float] | None = None
     unlearned: tuple[str, ...] = ()
     faint: bool = False  # the noised count of units could be zero
@@ -167,8 +170,13 @@ class TrainedModel(JobResult):
                 if name in estimates or name in exact
             ],
             explanation=self._explanation() + (" The test file is not protected." if exact else ""),
-            sections=sections(self._terms) if self._additive else (),
+            sections=[calibration_section(self._study, facts.risk_groups), *self._relies_on()],
         )
+
+    def _relies_on(self) -> list[Section]:
+        if self._additive:
+            return sections(self._terms)
+        return [weights_section(self._study, self.facts.encoding, self._parameters)]
 
     def _title(self, metric: str) -> str:
         if metric == "people" and not self._study.unit:

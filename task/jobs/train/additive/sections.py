@@ -13,7 +13,8 @@ from hushfed.task.jobs.train.additive.plots import (
 from hushfed.task.models.terms import Term, Terms
 from hushfed.task.study import Study
 
-_GIST, _MOST_ROWS, _MOST_CURVES, _MOST_PAIRS, _MOST_MAPS = 5, 20, 12, 6, 3
+RELIES_ON, MOST_ROWS = "What the model relies on", 20
+_GIST, _MOST_CURVES, _MOST_PAIRS, _MOST_MAPS = 5, 12, 6, 3
 
 
 def sections(terms: Terms) -> list[Section]:
@@ -25,7 +26,7 @@ def sections(terms: Terms) -> list[Section]:
 
 
 def _importance(terms: Terms, has_pairs: bool) -> Section:
-    rows, unit = terms.importance(), _unit(terms.study)
+    rows, unit = terms.importance(), effect_unit(terms.study)
     titles = {"importance": "Importance"}
     titles |= {"alone": "Alone", "in_pairs": "In pairs"} if has_pairs else {}
     top = (
@@ -33,11 +34,11 @@ def _importance(terms: Terms, has_pairs: bool) -> Section:
         for row in rows[:_GIST]
         if row["importance"] is not None
     )
-    notes = _left_out(rows, _MOST_ROWS, "columns", "All are in importance.csv")
+    notes = _left_out(rows, MOST_ROWS, "columns", "All are in importance.csv")
     if has_pairs:
         notes.append("A column's importance is the root of the sum of its two parts' squares.")
     return Section(
-        title="What the model relies on",
+        title=RELIES_ON,
         explanation=(
             "The model adds up an effect for each column, and for a few pairs of columns. A "
             "column's importance is the typical size (root mean square) of its effects, "
@@ -47,7 +48,7 @@ def _importance(terms: Terms, has_pairs: bool) -> Section:
             "causes what: columns that go together share an effect."
         ),
         header=["Column", *titles.values()],
-        rows=[[row["column"], *(_size(row[key]) for key in titles)] for row in rows[:_MOST_ROWS]],
+        rows=[[row["column"], *(_size(row[key]) for key in titles)] for row in rows[:MOST_ROWS]],
         notes=notes,
         gist=f"Most important columns (typical effect in {unit}; noisy): {', '.join(top)}.",
     )
@@ -75,8 +76,8 @@ def _curves(terms: Terms, reach: float) -> Section:
     return Section(
         title="Each column's effect",
         explanation=(
-            f"In {_unit(study)}, where 0 is the column's average. Dots and bars are for values "
-            "that clearly hold people, and lines only join the dots. The scales differ."
+            f"In {effect_unit(study)}, where 0 is the column's average. Dots and bars are for "
+            "values that clearly hold people, and lines only join the dots. The scales differ."
         ),
         plots=[curve_plot(terms, term, reach) for term in shown],
         notes=notes,
@@ -87,7 +88,8 @@ def _pairs(terms: Terms, pairs: list[Term], reach: float) -> Section:
     return Section(
         title="Pairs of columns",
         explanation=(
-            f"What two columns add together, beyond their own effects, in {_unit(terms.study)}. "
+            "What two columns add together, beyond their own effects, "
+            f"in {effect_unit(terms.study)}. "
             "The model keeps its best pairs even if none is real. Combinations were not counted: "
             "where two columns go together, a map's corners may hold no one, and the pair's "
             "importance is rough."
@@ -103,7 +105,7 @@ def _pairs(terms: Terms, pairs: list[Term], reach: float) -> Section:
     )
 
 
-def _unit(study: Study) -> str:
+def effect_unit(study: Study) -> str:
     if not study.classes:
         return f"units of {study.label}"
     return f"log-odds of {study.classes[1]}" if study.scores == 1 else "each class's log-odds"
