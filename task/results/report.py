@@ -14,6 +14,7 @@ from hushfed.task.figures import budget_left, ceiling, figure
 from hushfed.task.jobs.result import JobResult
 from hushfed.task.results.chart import line_chart
 from hushfed.task.results.epsilon_chart import epsilon_chart
+from hushfed.task.results.plain_words import first_names, protection, range_text, shares_noise
 from hushfed.task.results.record import FORMAT, RunRecord
 from hushfed.task.results.small_charts import small_chart
 from hushfed.task.results.tradeoff import TradeOff, trade_off
@@ -27,7 +28,8 @@ def report_files(
     record: RunRecord, result: JobResult, hashes: Mapping[str, str]
 ) -> dict[str, bytes]:
     """`report.html` and `report.json`. The same arguments give the same bytes."""
-    figures, charts = accounting(record)
+    attack = trade_off(record.releases, record.study.delta)
+    figures, charts = accounting(record, attack)
     facts = {
         "format": FORMAT,
         "run": record.run,
@@ -52,6 +54,8 @@ def report_files(
         "",
         charts=charts,
         display=result.display(),
+        protection=protection(record.epsilon, record.study.delta, attack),
+        shares_noise=shares_noise(record),
         custom=record.study.custom,
         extent=extent(record),
         cohort=where_text(record.study),
@@ -59,10 +63,12 @@ def report_files(
     )
 
 
-def accounting(record: RunRecord) -> tuple[dict[str, Any], dict[str, str]]:
-    """The figures that follow from the plan's noise, and their charts."""
+def accounting(
+    record: RunRecord, attack: TradeOff | None = None
+) -> tuple[dict[str, Any], dict[str, str]]:
+    """The figures that follow from the plan's noise, and their charts. Format 1 has them too."""
     releases, delta, method = record.releases, record.study.delta, record.study.accounting
-    attack = trade_off(releases, delta)
+    attack = attack or trade_off(releases, delta)
     figures = {
         "epsilon": ceiling(record.epsilon),
         "observers": {who: ceiling(epsilon) for who, epsilon in record.observers.items()},
@@ -99,6 +105,8 @@ def rendered(facts: dict[str, Any], folder: str, **extras: Any) -> dict[str, byt
         "figure": figure,
         "percent": _percent,
         "budget_left": budget_left,
+        "first_names": first_names,
+        "range_text": range_text,
     }
     style = (
         files("hushfed.task.results").joinpath(f"templates/{folder}style.css").read_text("utf-8")

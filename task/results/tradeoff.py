@@ -30,6 +30,13 @@ class TradeOff:
             bound = min(bound, delta + odds * flagged, 1 - (1 - delta - flagged) / odds)
         return bound
 
+    def right_guesses(self) -> float:
+        """An upper bound on the share of right guesses, if a unit is as likely in as out.
+
+        Each point's two lines meet where the attacker does best.
+        """
+        return min(1 - (1 - delta) / (1 + math.exp(epsilon)) for epsilon, delta in self.points)
+
 
 def trade_off(releases: Sequence[Release], delta: float) -> TradeOff:
     """Reads the tightest curve, whichever method the run used, down to the run's own `delta`."""
