@@ -52,7 +52,10 @@ def brief(record: RunRecord, result: JobResult) -> Brief:
     else:
         unit = f"all rows with one {study.unit}" if study.unit else "each row"
         after.append(f"Privacy: {budget} for {unit}, covering all that the run learned.")
-        after.append(observers_text(record.observers))
+        observers = dict(record.observers)
+        if len(record.sites) == 1:
+            observers.pop("another_site", None)
+        after.append(observers_text(observers))
     return Brief(before, display.header, display.rows, after)
 
 

@@ -27,6 +27,7 @@ SCORES, CALIBRATION = "scores", "calibration"
 # What is expected before the release: the deviation of the level, in logits, and of the slope.
 _LEVEL, _SLOPE = 0.25, 0.35
 _LOST_SLOPE = 0.6  # as found on made-up counts and costs, for each spread of skew
+_LEAST_SLOPE = 0.05  # any lower could reverse or lose the scores' order
 _MANY_CLASSES_REACH = 4.0  # logits; a rarer surprise counts as this large
 
 
@@ -97,7 +98,7 @@ def correction(
     scores: Floats,
     units: float,
     *,
-    fitted: int,
+    fitted: float,
     skew: float | None = None,
 ) -> tuple[Floats, float]:
     """The likeliest levels a and slope b, such that a + b × score is calibrated.
@@ -131,17 +132,19 @@ def correction(
         now = link(scores + change @ basis)
         slopes = levers * (now * (1 - now) if skew is None else 1) @ basis.T
         misfit = seen - levers @ (now - link(scores))
-        step = np.linalg.solve(
-            slopes.T / noise @ slopes + prior,
-            slopes.T @ (misfit / noise) - prior @ (change - expected),
-        )
+        curvature = slopes.T / noise @ slopes + prior
+        pull = slopes.T @ (misfit / noise) - prior @ (change - expected)
+        step = np.linalg.solve(curvature, pull)
+        if change[1] + step[1] < _LEAST_SLOPE - 1:  # then the level must suit that slope
+            step[1] = _LEAST_SLOPE - 1 - change[1]
+            step[0] = (pull[0] - curvature[0, 1] * step[1]) / curvature[0, 0]
         change += np.clip(step, -0.5, 0.5)
-    slope = max(1 + change[1], 0.05)  # never so low as to reverse or lose the scores' order
+    slope = 1 + change[1]
     return np.array([change[0] + (1 - slope) * query.centre]), slope
 
 
 def _for_many_classes(
-    query: CalibrationQuery, released: Noised, deviations: Floats, units: float, fitted: int
+    query: CalibrationQuery, released: Noised, deviations: Floats, units: float, fitted: float
 ) -> tuple[Floats, float]:
     """One Newton step for each: counted from the shares' logits, they barely interact."""
     shares, reach = np.array(query.class_shares), _MANY_CLASSES_REACH
@@ -151,7 +154,7 @@ def _for_many_classes(
     noise = released.deviation**2 * np.append(np.ones_like(shares), reach**2) + curvature
     prior = np.append(np.full_like(shares, _LEVEL), _SLOPE) ** -2
     change = seen * curvature / noise / (curvature**2 / noise + prior)
-    slope = float(np.clip(1 + change[-1], 0.05, 2))
+    slope = float(np.clip(1 + change[-1], _LEAST_SLOPE, 2))
     return change[:-1] + (1 - slope) * np.log(shares), slope
 
 

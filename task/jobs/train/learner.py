@@ -136,7 +136,9 @@ class TrainLearner(ScreeningLearner):
                 self._base,
                 1,
             )
-        return Trainer(predictor, self.outlook.noise[TRAINING], self.fit.count, start)
+        shares = self.fit.class_shares
+        variance = float(np.mean(shares * (1 - shares))) if self._classes else 1.0
+        return Trainer(predictor, self.outlook.noise[TRAINING], self.fit.count, start, variance)
 
     @property
     def _uncalibrated(self) -> bool:

@@ -20,12 +20,17 @@ from hushfed.task.study import Study
 class Trainer:
     """Steps the parameters, and averages them, which cancels much of the noise.
 
-    `units` is a noised count, so whatever is chosen from it costs no further privacy.
-    `fitted` is how many parameters training in effect fits to each score, given its noise.
+    `units` is a noised count, so whatever is chosen from it costs no further privacy. `variance` is
+    the label's, for one score.
     """
 
     def __init__(
-        self, predictor: Predictor, noise_multiplier: float, units: float, start: Vector | None
+        self,
+        predictor: Predictor,
+        noise_multiplier: float,
+        units: float,
+        start: Vector | None,
+        variance: float,
     ) -> None:
         study, self.encoding = predictor.study, predictor.encoder.encoding
         initial = np.asarray(predictor.model.initial_parameters())
@@ -34,10 +39,9 @@ class Trainer:
         self._dtype = np.float32 if initial.dtype == np.float32 else np.float64
         self.parameters: Vector = (initial if start is None else start).astype(self._dtype)
         self._average = self.parameters.astype(np.float64)
-        self.steps = 0
+        self.steps, self._variance = 0, variance
         # A built-in model settles early, so about the last quarter of its rounds are averaged.
         self._decay = max(0.0, 1 - (20 if study.custom else 4) / study.rounds)
-        self.fitted = round(predictor.encoder.width * min(training_mu(study, noise_multiplier), 1))
         # The sample's true size is private, so divide by the size that the count predicts.
         self._divisor = study.sampling_rate * (1 - study.held_out_share) * units
 
@@ -58,6 +62,24 @@ class Trainer:
         rate = study.learning_rate or usual * for_noise * for_rounds
         adam = study.optimizer == "adam"
         self._optimizer = Adam(rate, study.momentum) if adam else SGD(rate, study.momentum)
+        self._predictor, self._noise_multiplier, self._rate = predictor, noise_multiplier, rate
+
+    @property
+    def fitted(self) -> float:
+        """How many parameters training in effect fits to each score.
+
+        Noise limits that. So does the run's length, for a linear model's rare categories: Adam
+        moves a weight by its rate times the gradient's mean over its deviation.
+        """
+        study, width = self._predictor.study, self._predictor.encoder.width
+        most = min(training_mu(study, self._noise_multiplier), 1)
+        if (study.model, study.optimizer) != ("linear", "adam"):
+            return width * most
+        levels = np.array([len(codes) for codes in self.encoding.categories.values()])
+        curvature = self._divisor * self._variance / levels.clip(1)
+        deviation = np.sqrt(curvature + (self._noise_multiplier * self.clip) ** 2)
+        reached = -np.expm1(-self._rate * self.steps * curvature / deviation)
+        return float((width - levels.sum()) * most + levels @ np.minimum(reached, most))
 
     def question(self, rows_per_unit: int) -> Question:
         query = TrainingQuery(

@@ -45,6 +45,21 @@ def test_a_rare_outcome_s_risks_are_rates(runs, name, model):
     check_coverage(found)
 
 
+@pytest.mark.parametrize("epsilon", [3, 50])
+def test_many_rare_categories_do_not_flatten_a_linear_model_s_risks(epsilon):
+    random = np.random.default_rng(0)
+    table = {"age": random.normal(60, 12, 3000), "code": random.integers(300, size=3000)}
+    truth = (table["age"] - 85) / 10
+    table["y"] = (random.logistic(size=3000) < truth).astype(int)
+    columns = {"age": "number", "code": {"categories": list(range(300))}}
+    run = hushfed.simulate(
+        table, label="y", columns=columns, model="linear", epsilon=epsilon, seed=0
+    )
+    table["code"] = random.permutation(table["code"])  # as for new people
+    scores = np.diff(np.log(run.probabilities(table)))[:, 0]
+    assert 0.7 < np.polyfit(scores, truth, 1)[0] < 1.4
+
+
 @pytest.mark.parametrize("epsilon", [1, 8])
 def test_the_auc_s_interval_is_narrow_and_covers(runs, epsilon):
     found = runs("patients, 5k", 12, epsilon=epsilon)
