@@ -20,7 +20,7 @@ from hushfed.task.data.sources import site_reading, source_reader
 from hushfed.task.errors import InputError
 from hushfed.task.given import check_text
 from hushfed.task.study import Study
-from hushfed.task.tables import read_table
+from hushfed.task.tables.sources import file_and_sheet
 
 log = logging.getLogger("hushfed.site")
 
@@ -43,7 +43,8 @@ class Source:
 def open_source(
     policy: Policy, pair: tuple[Any, Any] | None = None, *, custom: bool = False
 ) -> Source:
-    """The policy's data, or else `pair`. A table's file is read again for each new study.
+    """The policy's data, or else `pair`. A table's file is read again for each new study,
+    unless it is of a kind that is slow to read.
 
     `custom` says that the site has a custom model, beside any that its policy allows.
     """
@@ -54,7 +55,7 @@ def open_source(
     source = (
         _from_memory(pair or loaded(policy.data), policy, custom)
         if in_memory
-        else _from_file(policy)
+        else _from_file(policy, file_and_sheet(Path(str(policy.data)))[0])
     )
     log.info("read %s rows of %s", source.outline.rows, policy.data or "arrays")
     if source.outline.rows > policy.max_rows:
@@ -83,9 +84,7 @@ def _from_memory(data: Any, policy: Policy, custom: bool) -> Source:
             check_raw_targets(np.asarray(data[1]))
         outline, content = Outline(rows=rows, units=rows), np.ascontiguousarray(data[0]).tobytes()
     else:
-        table = read_table(
-            data, decimal=policy.decimal, date_order=policy.date_order, mapping=policy.mapping
-        )
+        table = _table_file(policy).table(data)
         outline = outline_of(table, policy.unit, policy.rows_are_people)
         table.kept = slow_readings(table, policy.columns, policy.unit)
         column = table.identifiers(policy.unit or table.columns[0])
@@ -97,15 +96,21 @@ def _from_memory(data: Any, policy: Policy, custom: bool) -> Source:
     return Source(read, outline, hashlib.sha256(content).hexdigest())
 
 
-def _from_file(policy: Policy) -> Source:
-    file = TableFile(**policy.model_dump(include=set(TableFile.model_fields)))
+def _table_file(policy: Policy) -> TableFile:
+    return TableFile(**policy.model_dump(include=set(TableFile.model_fields)))
+
+
+def _from_file(policy: Policy, path: Path) -> Source:
+    file = _table_file(policy)
     # Taken first, so that an edit made during the check counts as a change.
-    stamp, checked = _stamp(file.data), _digest(file.data)
+    stamp, checked = _stamp(path), _digest(path)
     outline, _, kept = read_apart(file)
+    # Parsing it would outlast a study's tick, by a time that depends on its cells.
+    held = _from_memory(file.data, policy, custom=False) if outline.slow else None
 
     def check_unchanged() -> None:
         # Any change gets the same answer, so the answer says nothing of what the change was.
-        if _digest(file.data) != checked:
+        if _digest(path) != checked:
             raise Refusal(
                 Failure.DATA_CHANGED,
                 f"{file.data} has changed since it was checked, or cannot be read; restart `join`",
@@ -113,6 +118,8 @@ def _from_file(policy: Policy) -> Source:
 
     def read(study: Study) -> Records:
         check_unchanged()
+        if held:
+            return held.read(study)
         needed = kept_for(kept, filter(None, [*study.columns_used, study.unit]))
         try:
             found, records, _ = read_apart(file.model_copy(update={"study": study}), needed)
@@ -120,7 +127,14 @@ def _from_file(policy: Policy) -> Source:
             check_unchanged()
         return _logged(records, found.notes)
 
-    return Source(read, outline, checked, lambda: _stamp(file.data) != stamp, check_unchanged)
+    # Another sheet of the same file is other data.
+    digest = (
+        checked
+        if path == file.data
+        else hashlib.sha256(f"{checked}{file.data}".encode()).hexdigest()
+    )
+    outline = held.outline if held else outline
+    return Source(read, outline, digest, lambda: _stamp(path) != stamp, check_unchanged)
 
 
 def _digest(path: Path) -> str:

@@ -137,7 +137,11 @@ class SiteFolder:
         return policy
 
     def with_columns(self, policy: Policy, outline: Outline, *, listed: bool) -> Policy:
-        """A new site offers all but its identifiers. Columns that are `listed` now must exist."""
+        """A new site offers all but its identifiers. Columns that are `listed` now must exist.
+
+        The policy also takes the encoding in which the columns were read, and then keeps it.
+        """
+        policy = policy.model_copy(update={"encoding": outline.encoding or policy.encoding})
         if listed:
             known = {fold(name) for name in outline.columns}
             if unknown := [name for name in policy.columns or () if fold(name) not in known]:

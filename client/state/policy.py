@@ -37,6 +37,7 @@ class Policy(Document):
     data: Path | None = None
     decimal: DecimalMark | None = None
     date_order: DateOrder | None = None
+    encoding: str | None = None  # of a text file: as given, or as found when it was first read
     mapping: SiteMapping = NO_MAPPING  # `unit` and `columns` use its new names
     secret: str = Field(repr=False)
 

@@ -52,6 +52,9 @@ Decimal = Annotated[
 DateOrder = Annotated[
     Literal["dmy", "mdy"] | None, Option(help="Day or month first, where 01/02/2024 is ambiguous.")
 ]
+Encoding = Annotated[
+    str | None, Option(metavar="NAME", help="Of a text file that is not Unicode, such as cp1252.")
+]
 Screening = Annotated[
     Literal["stop", "warn", "off"] | None,
     Option(help="If one site's table is coded unlike the others'. warn goes on. [default: stop]"),

@@ -21,6 +21,7 @@ def predict(
     ] = None,
     decimal: options.Decimal = None,
     date_order: options.DateOrder = None,
+    encoding: options.Encoding = None,
     as_json: options.Json = False,
 ) -> None:
     """Print a prediction for each row of a file, as CSV.
@@ -36,7 +37,7 @@ def predict(
     run = load(folder, model=allow_model)
     rows: Any = file
     if not run.study.input_shape:
-        rows = run.read(file, decimal=decimal, date_order=date_order)
+        rows = run.read(file, decimal=decimal, date_order=date_order, encoding=encoding)
         for line in unreadable_notes(rows, run.result.inputs(run.study), run.result.encoding):
             note(line)
     elif keep:

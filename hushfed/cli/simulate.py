@@ -12,7 +12,7 @@ from hushfed.cli.results import progress_display, say_comparison, say_saved
 def simulate(
     study: Annotated[Path | None, Argument(help="A study; without one, the data is read.")] = None,
     data: Annotated[
-        list[Path] | None, Option(metavar="FILE", help="CSV, TSV or Parquet. Several are sites.")
+        list[Path] | None, Option(metavar="FILE", help="A table's file. Several are sites.")
     ] = None,
     label: options.Label = None,
     job: options.Job = None,
@@ -55,6 +55,7 @@ def simulate(
     ] = "local",
     decimal: options.Decimal = None,
     date_order: options.DateOrder = None,
+    encoding: options.Encoding = None,
     out: options.Out = None,
     as_json: options.Json = False,
 ) -> None:
@@ -96,6 +97,7 @@ def simulate(
         engine=engine,
         decimal=decimal,
         date_order=date_order,
+        encoding=encoding,
     )
     folder = out or Path("runs", simulation.plan.run)
     with progress_display() as show:

@@ -64,6 +64,7 @@ def join(
     allow_model: options.AllowModel = None,
     decimal: options.Decimal = None,
     date_order: options.DateOrder = None,
+    encoding: options.Encoding = None,
     address: Annotated[
         str | None, Option(metavar="HOST:PORT", help="The coordinator's address, if it has moved.")
     ] = None,
@@ -105,6 +106,7 @@ def join(
         max_rows=max_rows,
         decimal=decimal,
         date_order=date_order,
+        encoding=encoding,
     )
 
 
@@ -147,7 +149,8 @@ def _say_terms(folder: "SiteFolder", identity: "Identity") -> None:
     policy, pinned = folder.policy(), len(_pinned(folder, identity))
     unit = f"all rows with one {policy.unit}" if policy.unit else "each row"
     cap = f"{unit}, up to ε = {policy.max_epsilon:g}, δ = {policy.max_delta:g} in all"
-    say(f"Site {identity.name}, serving {policy.data}")
+    read_as = "" if policy.encoding in (None, "utf-8") else f", read as {policy.encoding}"
+    say(f"Site {identity.name}, serving {policy.data}{read_as}")
     say(f"  Fingerprint: {identity.fingerprint}")
     say(f"  Coordinator: {identity.address}, fingerprint {identity.coordinator_fingerprint}")
     exact = exact_runs(folder)

@@ -243,6 +243,7 @@ def offer_facts(folder: "SiteFolder", offer: "OfferedRun") -> dict[str, Any]:
             plan.study,
             decimal=policy.decimal,
             date_order=policy.date_order,
+            encoding=policy.encoding,
             mapping=policy.mapping,
         )
     except InputError as error:

@@ -28,6 +28,7 @@ def init(
     task: options.Task = None,
     decimal: options.Decimal = None,
     date_order: options.DateOrder = None,
+    encoding: options.Encoding = None,
     out: Annotated[Path, Option(metavar="FILE", help="A new file.")] = Path("study.toml"),
     as_json: options.Json = False,
 ) -> None:
@@ -41,7 +42,11 @@ def init(
     from hushfed.task.tables import read_table
 
     table = read_table(
-        sample, expect=[label] if label else [], decimal=decimal, date_order=date_order
+        sample,
+        expect=[label] if label else [],
+        decimal=decimal,
+        date_order=date_order,
+        encoding=encoding,
     )
     study = Study().replace(label=label, unit=unit, rows_are_people=rows_are_people, task=task)
     study = study.replace(job=job, by=by, time=time, exposure=exposure, family=family)
@@ -59,15 +64,17 @@ def init(
 
 def check(
     study: options.StudyFile,
-    data: Annotated[Path, Option(metavar="FILE", help="This site's table or .npz file.")],
+    data: Annotated[Path, Option(metavar="FILE", help="A table, an .npz file or module:function.")],
     mapping: MappingFile = None,
     unit: options.Unit = None,
     rows_are_people: options.RowsArePeople = False,
     decimal: options.Decimal = None,
     date_order: options.DateOrder = None,
+    encoding: options.Encoding = None,
     as_json: options.Json = False,
 ) -> None:
-    """At a site: show how its file will be read. Nothing leaves the machine."""
+    """At a site: show how its data will be read. Nothing leaves the machine."""
+    from hushfed.task.data.arrays import loaded
     from hushfed.task.data.check import reading
     from hushfed.task.data.proposal import proposed_mapping
     from hushfed.task.errors import InputError
@@ -81,11 +88,13 @@ def check(
     spelling: dict[str, Any] = {
         "decimal": decimal,
         "date_order": date_order,
+        "encoding": encoding,
         "mapping": as_mapping(mapping),
     }
-    proposal = proposed_mapping(data, declared, **spelling)
+    source = data if declared.input_shape else loaded(data)  # so that a query runs only once
+    proposal = proposed_mapping(source, declared, **spelling)
     try:
-        found = reading(data, declared, check_ids=True, **spelling)
+        found = reading(source, declared, check_ids=True, **spelling)
     except InputError as error:
         if not proposal:
             raise

@@ -52,8 +52,8 @@ def simulate(data: Any = None, study: StudyLike = None, **overrides: Any) -> Run
         study: A TOML file's path, a dict or a `Study`. Columns and classes that it leaves out are
             read from the data, if many units share them.
         **overrides: Any of the study's keys; a `Model` as `model`; and `sites`, `skew`,
-            `site_column`, `test`, `ignore`, `decimal`, `date_order`, `engine`, `seed` and `run`,
-            which are as the options of `hushfed simulate`. `run` may also be a `Run`.
+            `site_column`, `test`, `ignore`, `decimal`, `date_order`, `encoding`, `engine`, `seed`
+            and `run`, which are as the options of `hushfed simulate`. `run` may also be a `Run`.
 
     Returns:
         The run: its result, and the ε that it cost.
@@ -114,6 +114,7 @@ def prepare(
     ignore: str | Sequence[str] = (),
     decimal: DecimalMark | None = None,
     date_order: DateOrder | None = None,
+    encoding: str | None = None,
     seed: int | None = None,
     model: Model | str | None = None,
     engine: Literal["local", "ray"] = "local",
@@ -135,7 +136,9 @@ def prepare(
         )
     declared = overridden(as_study(study), **settings, model="custom" if custom else model)
     declared = declared.replace(trust=declared.trust or "central")  # it holds all the data anyway
-    reading = Reading([ignore] if isinstance(ignore, str) else ignore, decimal, date_order)
+    reading = Reading(
+        [ignore] if isinstance(ignore, str) else ignore, decimal, date_order, encoding
+    )
     if declared.job != "train" and (hold_some_out or test is not None):
         raise InputError(f"--test and --compare are for the job train, not {declared.job}")
     if saved := run_to_score(declared, run, reading.ignore):

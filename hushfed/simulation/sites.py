@@ -30,6 +30,7 @@ from hushfed.task.jobs.table import job_class
 from hushfed.task.study import Study
 from hushfed.task.study.where import where_text
 from hushfed.task.tables import MANY_UNITS, DateOrder, DecimalMark, Sample, Table, read_table
+from hushfed.task.tables.sources import short_name
 
 log = logging.getLogger("hushfed")
 
@@ -44,12 +45,18 @@ class Reading:
     ignore: Sequence[str] = ()
     decimal: DecimalMark | None = None
     date_order: DateOrder | None = None
+    encoding: str | None = None
 
     def table(self, source: Any, study: Study, name: str | None = None) -> Table:
         name = None if isinstance(source, str | os.PathLike) else name
         expect = [study.label] if study.label else []
         return read_table(
-            source, expect=expect, name=name, decimal=self.decimal, date_order=self.date_order
+            source,
+            expect=expect,
+            name=name,
+            decimal=self.decimal,
+            date_order=self.date_order,
+            encoding=self.encoding,
         )
 
 
@@ -154,7 +161,7 @@ def _named(data: Any) -> dict[str, Any]:
     if not sources:
         raise InputError("there is no data: give at least one file, data frame or pair of arrays")
     paths = [Path(source) for source in sources if isinstance(source, str | os.PathLike)]
-    by_stem = {as_utf8(path.stem): path for path in paths}
+    by_stem = {as_utf8(short_name(path)): path for path in paths}
     if len(by_stem) == len(sources):
         return by_stem
     return {f"site-{number}": source for number, source in enumerate(sources, 1)}

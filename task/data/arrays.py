@@ -13,7 +13,10 @@ from hushfed.task.errors import InputError
 from hushfed.task.plugins import call, is_function_name
 
 MAX_NPZ_BYTES = 16 << 30
-_FILE_ENDINGS = (".csv", ".tsv", ".txt", ".parquet", ".npz")
+_FILE_ENDINGS = (
+    *(".csv", ".tsv", ".txt", ".gz", ".parquet", ".npz"),
+    *(".xlsx", ".xls", ".ods", ".dta", ".sav", ".zsav", ".sas7bdat", ".xpt"),
+)
 _ONE_INPUT = (
     "A model takes one array of inputs: join them into one, as with np.concatenate, and split it "
     "again inside the model."

@@ -264,7 +264,8 @@ def _table_reading(whole: Table, study: Study) -> dict[str, Any]:
         "units": len(records if records.units is None else np.unique(records.units)),
         "classes": _class_counts(records, study),
         "columns": [vars(column) for column in columns],
-        "unused_columns": [name for name in table.columns if fold(name) not in used],
+        "unused_columns": [name for name in table.columns if fold(name) not in used]
+        + [name for spellings in table.repeated.values() for name in spellings],
         "cohort": _cohort_reading(cohort) if study.where else None,
         "notes": cohort.notes(table.name) + missing_code_notes(table, study),
     }

@@ -65,7 +65,9 @@ def declare_tables(
             f"name the label, the column to predict: one of {', '.join(first.columns)}"
         )
     declared = {fold(name) for name in study.columns}
-    read_table(first, expect=[name for name in ignore if fold(name) not in declared])
+    read_table(
+        first, expect=[name for name in ignore if fold(name) not in {*declared, *first.repeated}]
+    )
     for table in tables:
         read_table(table, expect=[name for name in (study.label, study.unit) if name])
         table.check_first_row()
@@ -78,6 +80,11 @@ def declare_tables(
     if not (declared - named or as_given):
         others = [name for name in first.columns if fold(name) not in skipped | named]
         columns = _columns(sample, others, notes) | columns
+        notes.local.extend(
+            f"Left out {spellings[0]!r}: several columns have that name."
+            for key, spellings in first.repeated.items()
+            if key not in skipped
+        )
         read["columns"] = "column names and kinds"
     if needs.columns and not columns:
         raise InputError(" ".join([f"{first.name} has no column to learn from.", *notes.all]))

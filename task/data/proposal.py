@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 
-from hushfed.task.data.arrays import is_loader
 from hushfed.task.data.cells import column_numbers, label_column, unrecognised_cells
 from hushfed.task.data.check import likely_missing_codes
 from hushfed.task.data.codings import ANSWERS
@@ -59,7 +58,7 @@ class _Entry:
 
 def proposed_mapping(data: Any, study: Study, **spelling: Any) -> str | None:
     """TOML that extends the `mapping` in `spelling`, or `None` if there is nothing to propose."""
-    if study.input_shape or is_loader(data):
+    if study.input_shape:
         return None
     wanted = [*study.columns_used, *filter(None, [study.unit])]
     for expect in (wanted, []):  # the expected names find a header that is under a title

@@ -40,14 +40,26 @@ _BAD_INPUT = 2
 class TableFile(Document):
     """A site's table, and how to read it."""
 
-    data: Path
+    data: Path | None  # None for a table in memory
     columns: tuple[str, ...] | None = None  # those that studies may use; None is all of them
     unit: str | None = None
     rows_are_people: bool = False
     decimal: DecimalMark | None = None
     date_order: DateOrder | None = None
+    encoding: str | None = None
     mapping: SiteMapping = NO_MAPPING
     study: Study | None = None
+
+    def table(self, data: Any) -> Table:
+        """The file, or what a function gave in its place, read with these settings."""
+        return read_table(
+            data,
+            expect=[self.unit] if self.unit else [],
+            decimal=self.decimal,
+            date_order=self.date_order,
+            encoding=self.encoding,
+            mapping=self.mapping,
+        )
 
 
 class Outline(Document):
@@ -61,6 +73,8 @@ class Outline(Document):
     units: int = 0
     columns: tuple[str, ...] = ()
     identifiers: tuple[str, ...] = ()
+    encoding: str | None = None  # of a text file
+    slow: bool = False  # too slow to read for each study; no more of the outline is then given
     notes: tuple[str, ...] = ()  # on how a study reads it, for the site's log
 
 
@@ -120,23 +134,19 @@ def outline_of(table: Table, unit: str | None, rows_are_people: bool) -> Outline
         units=sample.count(np.ones(len(table), bool)),
         columns=table.columns,
         identifiers=tuple(identifiers),
+        encoding=table.encoding,
     )
 
 
 def _read(file: TableFile, kept: Kept | None = None) -> tuple[Outline, Records, Kept]:
-    expect = [file.unit] if file.unit else []
-    table = read_table(
-        file.data,
-        expect=expect,
-        decimal=file.decimal,
-        date_order=file.date_order,
-        mapping=file.mapping,
-    )
+    table = file.table(file.data)
     if file.study:
         table.kept = kept or {}
         records, notes = site_reading(table, file.study)
         return Outline(rows=len(table), notes=tuple(map(as_utf8, notes))), records, {}
     nothing = Records(np.empty((0, 0)), np.empty((0, 0), np.int16), np.empty(0))
+    if table.slow:
+        return Outline(rows=len(table), slow=True), nothing, {}
     outline = outline_of(table, file.unit, file.rows_are_people)
     return outline, nothing, slow_readings(table, file.columns, file.unit)
 

@@ -217,7 +217,12 @@ class Run(FittedEstimator):
         }
 
     def predict(
-        self, rows: Any, *, decimal: DecimalMark | None = None, date_order: DateOrder | None = None
+        self,
+        rows: Any,
+        *,
+        decimal: DecimalMark | None = None,
+        date_order: DateOrder | None = None,
+        encoding: str | None = None,
     ) -> Array:
         """Predict the label.
 
@@ -226,6 +231,7 @@ class Run(FittedEstimator):
                 study's columns. For a run on arrays, an array of inputs.
             decimal: The decimal mark of `rows`, "." or ",". By default, the run's.
             date_order: "dmy" or "mdy", for dates such as 01/02/2024. By default, the run's.
+            encoding: Of a text file that is not Unicode, such as "cp1252".
 
         Returns:
             For each row, the likeliest class after any `class_weights`, or the predicted mean.
@@ -234,18 +240,25 @@ class Run(FittedEstimator):
             InputError: If the rows cannot be read, or the run has no model.
         """
         if self.study.classes:
-            chances = self.probabilities(rows, decimal=decimal, date_order=date_order)
+            chances = self.probabilities(
+                rows, decimal=decimal, date_order=date_order, encoding=encoding
+            )
             chosen = decided(chances, self.result.decision_weights)
             return np.asarray(self._typed_classes()[chosen])
-        return self.result.values(self._records(rows, decimal, date_order))
+        return self.result.values(self._records(rows, decimal, date_order, encoding))
 
     def probabilities(
-        self, rows: Any, *, decimal: DecimalMark | None = None, date_order: DateOrder | None = None
+        self,
+        rows: Any,
+        *,
+        decimal: DecimalMark | None = None,
+        date_order: DateOrder | None = None,
+        encoding: str | None = None,
     ) -> NDArray[np.float64]:
         """Predict each class's probability.
 
         Args:
-            rows, decimal, date_order: As for `predict`.
+            rows, decimal, date_order, encoding: As for `predict`.
 
         Returns:
             A row for each of `rows`, and a column for each of `study.classes`.
@@ -255,15 +268,20 @@ class Run(FittedEstimator):
         """
         if not self.study.classes:
             raise InputError("this run's label has no classes, so it has no probabilities")
-        return self.result.probabilities(self._records(rows, decimal, date_order))
+        return self.result.probabilities(self._records(rows, decimal, date_order, encoding))
 
     def read(
-        self, rows: Any, *, decimal: DecimalMark | None = None, date_order: DateOrder | None = None
+        self,
+        rows: Any,
+        *,
+        decimal: DecimalMark | None = None,
+        date_order: DateOrder | None = None,
+        encoding: str | None = None,
     ) -> Table:
         """Open a table as `predict` does.
 
         Args:
-            rows, decimal, date_order: As for `predict`. A `Table` keeps the settings that it has.
+            rows, decimal, date_order, encoding: As for `predict`. A `Table` keeps its own settings.
 
         Returns:
             The table, which `predict` and `probabilities` take as `rows`.
@@ -279,6 +297,7 @@ class Run(FittedEstimator):
             labelled=False,
             decimal=decimal or self.record.decimal,
             date_order=date_order or self.record.date_order,
+            encoding=encoding,
         )
 
     def save(self, folder: str | os.PathLike[str]) -> None:
@@ -323,13 +342,18 @@ class Run(FittedEstimator):
         return files | report | {SEAL: seal.model_dump_json(indent=1).encode()}
 
     def _records(
-        self, rows: Any, decimal: DecimalMark | None, date_order: DateOrder | None
+        self,
+        rows: Any,
+        decimal: DecimalMark | None,
+        date_order: DateOrder | None,
+        encoding: str | None,
     ) -> Records:
         if self.study.input_shape:
             given = loaded(rows)
             return array_records(given[0] if is_pair(given) else given, None, self.study)
         return table_features(
-            self.read(rows, decimal=decimal, date_order=date_order), self.result.inputs(self.study)
+            self.read(rows, decimal=decimal, date_order=date_order, encoding=encoding),
+            self.result.inputs(self.study),
         )
 
 

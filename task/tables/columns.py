@@ -40,12 +40,17 @@ class Cells(Protocol):
 
 @dataclass(frozen=True)
 class Sheet:
-    """A source's raw header and columns. Only a text file has a `separator`."""
+    """A source's raw header and columns. Only a text file has a `separator` and `encoding`.
+
+    A file is `slow` if its cells pass through Python, so that a site must not read it for a study.
+    """
 
     titles: list[str]
     columns: list[Cells]
     rows: int
     separator: str | None = None
+    encoding: str | None = None
+    slow: bool = False
 
 
 @dataclass(frozen=True)
@@ -87,6 +92,29 @@ class Texts:
 
     def first(self, code: int) -> Cell:
         return Cell(int(np.argmax(self.codes == code)) + 1, self.distinct[code].strip())
+
+
+@dataclass(frozen=True)
+class Labelled(Texts):
+    """A column with value labels. As a category a cell is its label, and as a number its code.
+
+    So a scale from 0 to 10 that labels only its ends keeps both of them.
+    """
+
+    numbers: list[str]  # for each of `distinct`, the text to read as a number
+
+    def plain_numbers(self, pattern: str) -> tuple[Floats, Texts]:
+        return Texts(self.codes, self.numbers).plain_numbers(pattern)
+
+    def of_rows(self, rows: NDArray[np.bool_]) -> "Labelled":
+        shown, stored = (Texts(self.codes, t).of_rows(rows) for t in (self.distinct, self.numbers))
+        return Labelled(shown.codes, shown.distinct, stored.distinct)
+
+    @property
+    def has_label(self) -> NDArray[np.bool_]:
+        """For each cell, whether a label stands in for its number."""
+        differ = map(str.__ne__, self.distinct, self.numbers)
+        return np.fromiter(differ, bool, len(self.distinct))[self.codes]
 
 
 class DerivedCells(ABC):

@@ -1,59 +1,63 @@
 """CSV and TSV files."""
 
 import csv
-import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
-from pathlib import Path
 
 from hushfed.task.errors import InputError
 from hushfed.task.tables.columns import Cells, Sheet
-from hushfed.task.tables.header import SPACE, Header, find_header, is_empty
-from hushfed.task.tables.keys import normalized
+from hushfed.task.tables.header import SPACE, Header, find_header, is_empty, repeated_header
 from hushfed.task.tables.limits import MAX_CELL, MAX_LINE, MAX_ROWS, check_shape
+from hushfed.task.tables.rows import columns_of, refuse_totals
 from hushfed.task.tables.store import Store, literal, path_literal
-
-_WORD = re.compile(r"[^\W\d]{2}")  # a header of digits or letters may well equal a record
-_TOTALS = frozenset({"total", "totals", "grand total", "sum", "summe", "gesamt", "totaal"})
+from hushfed.task.tables.text_file import UTF_8, TextFile
 
 
-def read_delimited(path: Path, name: str, expect: Sequence[str]) -> Sheet:
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        start = file.read(MAX_LINE)
-    header = find_header(name, start, expect)
+def read_delimited(file: TextFile, expect: Sequence[str]) -> Sheet:
+    # Every block is read first, which refuses a file that unpacks to too much.
+    quotes = sum(b'"' in block for block in file.blocks()) > 0
+    with file.open() as text:
+        header = find_header(file.name, text.read(MAX_LINE), expect)
     if any("\0" in cell for cell in header.cells):
-        raise InputError(f"{name} is not UTF-8 text. Save it as CSV UTF-8, or as Parquet.")
-    check_shape(name, 1, len(header.titles))
-    store = _load(path, name, header)
+        raise file.wrong_encoding()
+    check_shape(file.name, 1, len(header.titles))
+    if slow := file.encoding != UTF_8:  # DuckDB would have to download most other encodings
+        columns, rows = columns_of(file.name, _strict_rows(file, header), len(header.titles))
+    else:
+        columns, rows = _stored_columns(file, header, quotes)
+    return Sheet(header.titles, columns, rows, header.separator, file.encoding, slow)
+
+
+def _stored_columns(file: TextFile, header: Header, quotes: bool) -> tuple[list[Cells], int]:
+    store, name = _load(file, header, quotes), file.name
     ((rows, irregular),) = store.rows("SELECT count(*), bool_or(irregular) FROM cells")
     needs_recount = irregular or header.preamble or not rows
-    if needs_recount and rows <= MAX_ROWS and _count_strictly(path, name, header) != rows:
+    if needs_recount and rows <= MAX_ROWS and _count_strictly(file, header) != rows:
         raise InputError(f"{name} has quotes or stray cells that hide its rows. Export it again.")
     check_shape(name, rows, len(header.titles))
     columns = store.columns(range(len(header.titles)), rows)
-    _refuse_totals(name, store, columns, rows)
-    return Sheet(header.titles, columns, rows, header.separator)
+    (last,) = store.rows(f"SELECT * EXCLUDE irregular FROM cells WHERE rowid = {rows - 1}")
+    refuse_totals(name, last, columns)
+    return columns, rows
 
 
-def _load(path: Path, name: str, header: Header) -> Store:
+def _load(file: TextFile, header: Header, quotes: bool) -> Store:
     import duckdb
 
     # Parallel chunks need less memory, but are safe only where no quote can span a line end.
-    with path.open("rb") as file:
-        quotes = any(b'"' in block for block in iter(lambda: file.read(1 << 20), b""))
     store = Store()
     try:
         try:
-            store.rows(_statement(path, header, parallel=not quotes))
+            store.rows(_statement(file, header, parallel=not quotes))
         except duckdb.NotImplementedException:  # some line ends do not join up between chunks
-            store.rows(_statement(path, header, parallel=False))
+            store.rows(_statement(file, header, parallel=False))
     except duckdb.InvalidInputException:
-        _count_strictly(path, name, header)  # names the line and the cause, if it can
+        _count_strictly(file, header)  # names the line and the cause, if it can
         raise
     return store
 
 
-def _statement(path: Path, header: Header, *, parallel: bool) -> str:
+def _statement(file: TextFile, header: Header, *, parallel: bool) -> str:
     """The statement that loads the rows below the header, but for the empty ones.
 
     DuckDB's guess at a file's layout depends on its rows, so it is given the header's instead. Its
@@ -74,11 +78,13 @@ def _statement(path: Path, header: Header, *, parallel: bool) -> str:
         FROM (
             SELECT *, concat({cells}) AS line
             FROM read_csv(
-                {path_literal(path)}, auto_detect = false, header = false, columns = {{{types}}},
+                {path_literal(file.path)}, auto_detect = false, header = false,
+                columns = {{{types}}},
                 new_line = '\\n', sep = {literal(header.separator)}, quote = '"',
                 escape = '"', strict_mode = false, null_padding = true, parallel = {parallel},
                 nullstr = chr(10), allow_quoted_nulls = false, max_line_size = {MAX_LINE},
-                buffer_size = {2 * MAX_LINE}, compression = 'none', hive_partitioning = false
+                buffer_size = {2 * MAX_LINE}, hive_partitioning = false,
+                compression = '{"gzip" if file.gzipped else "none"}'
             )
         )
         WHERE NOT regexp_full_match(line, {literal(f"[{SPACE}]*")})
@@ -86,14 +92,18 @@ def _statement(path: Path, header: Header, *, parallel: bool) -> str:
     """
 
 
-def _count_strictly(path: Path, name: str, header: Header) -> int:
-    """The number of rows, or an error that names the first line that could shift or hide cells."""
+def _count_strictly(file: TextFile, header: Header) -> int:
+    return sum(1 for _ in _strict_rows(file, header))
+
+
+def _strict_rows(file: TextFile, header: Header) -> Iterator[list[str]]:
+    """The rows, or an error that names the first line that could shift or hide cells."""
     rows, width, named = 0, len(header.cells), len(header.titles)
-    repeated = header.cells if named > 1 and _WORD.search(" ".join(header.cells)) else None
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        above = csv.reader(file, delimiter=header.separator, skipinitialspace=True)
+    name, repeated = file.name, repeated_header(header)
+    with file.open() as text:
+        above = csv.reader(text, delimiter=header.separator, skipinitialspace=True)
         list(islice(above, header.position + 1))
-        reader = csv.reader(file, dialect=above.dialect, strict=True)
+        reader = csv.reader(text, dialect=above.dialect, strict=True)
         line = above.line_num + 1
         try:
             for cells in reader:
@@ -110,20 +120,10 @@ def _count_strictly(path: Path, name: str, header: Header) -> int:
                             f"cell that holds {header.separator!r}, or remove it if it is a note."
                         )
                     rows += 1
+                    yield cells
                 line = above.line_num + reader.line_num + 1
         except csv.Error as error:
             raise InputError(
                 f"{name}, line {line}: a quote is not closed at the end of its cell, or a cell has "
                 f"more than {MAX_CELL:,} characters. Close or double the quote, or cut the cell."
             ) from error
-    return rows
-
-
-def _refuse_totals(name: str, store: Store, columns: list[Cells], rows: int) -> None:
-    """A row of totals is no record, and would let each person affect a second row."""
-    (last,) = store.rows(f"SELECT * EXCLUDE irregular FROM cells WHERE rowid = {rows - 1}")
-    position, text = next(((i, text) for i, text in enumerate(last) if text.strip()), (0, ""))
-    if normalized(text).rstrip(":") in _TOTALS:
-        codes = columns[position].texts().codes
-        if codes[-1] not in codes[:-1]:  # otherwise it is a category
-            raise InputError(f"{name} ends with a row of totals ({text!r}). Remove that row.")

@@ -11,7 +11,7 @@ from hushfed.task.tables.columns import Cells, Numbers, Sheet, Texts
 from hushfed.task.tables.keys import cell_text
 from hushfed.task.tables.limits import check_shape
 
-_NUMERIC = re.compile(r"(?P<integer>u?int)\d|float|double", re.IGNORECASE)
+_NUMERIC = re.compile(r"(?P<integer>u?int)(8|16|32|64)|float|double", re.IGNORECASE)  # NumPy's
 
 
 def read_frame(frame: Any, name: str) -> Sheet:
@@ -27,7 +27,9 @@ def read_frame(frame: Any, name: str) -> Sheet:
             )
     rows = len(pairs[0][1]) if pairs else 0
     check_shape(name, rows, len(pairs))
-    return Sheet([str(title) for title, _ in pairs], [_column(values) for _, values in pairs], rows)
+    return Sheet(
+        [str(title) for title, _ in pairs], [frame_column(values) for _, values in pairs], rows
+    )
 
 
 def _named_columns(frame: Any, name: str) -> Iterable[tuple[Any, Any]]:
@@ -47,7 +49,7 @@ def _named_columns(frame: Any, name: str) -> Iterable[tuple[Any, Any]]:
     )
 
 
-def _column(values: Any) -> Cells:
+def frame_column(values: Any) -> Cells:
     if numeric := _NUMERIC.match(str(getattr(values, "dtype", getattr(values, "type", "")))):
         array = np.asanyarray(values)
         # Integers with nulls arrive as floats, which would merge long ids.

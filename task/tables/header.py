@@ -1,8 +1,8 @@
-"""Finding the header of a text file, and checking column names."""
+"""Finding the header of a text file or a workbook, and checking column names."""
 
 import csv
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice, zip_longest
@@ -16,6 +16,7 @@ SPACE = " \t\r\n\u00a0\x1a"  # 1a ends files from DOS
 _SHOWN = 20
 _SEPARATORS = "\t;|,"  # a tie goes to the one that is least likely inside a name
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n|$)")
+_WORD = re.compile(r"[^\W\d]{2}")  # a header of digits or letters may well equal a record
 _UNNAMED = re.compile(r"unnamed: ?\d+|__index_level_\d+__", re.IGNORECASE)
 
 
@@ -40,7 +41,18 @@ class Header:
 
 
 def find_header(name: str, start: str, expect: Sequence[str]) -> Header:
-    """The first row that holds the expected names. The rows below it do not affect that."""
+    """The header of a text that begins with `start`, split at the separator that suits it."""
+    splits = zip_longest(*(_rows(start, separator) for separator in _SEPARATORS))
+    return choose_header(name, splits, expect)
+
+
+def choose_header(
+    name: str, candidates: Iterable[Sequence[Header | None]], expect: Sequence[str]
+) -> Header:
+    """The first row that holds the expected names. The rows below it do not affect that.
+
+    `candidates` has each row's possible splits.
+    """
     wanted = set(map(fold, expect))
 
     def rank(row: Header) -> tuple[int, bool, int]:
@@ -49,7 +61,7 @@ def find_header(name: str, start: str, expect: Sequence[str]) -> Header:
         return found, not any('"' in cell for cell in row.cells), len(row.cells)
 
     rows = []
-    for splits in zip_longest(*(_rows(start, separator) for separator in _SEPARATORS)):
+    for splits in candidates:
         row = max(filter(None, splits), key=rank)
         if wanted and rank(row)[0] == len(wanted) and row.filled > 1:
             return row
@@ -74,6 +86,11 @@ def _rows(start: str, separator: str) -> Iterator[Header]:
             preamble += not is_empty(cells)
 
 
+def repeated_header(header: Header) -> list[str] | None:
+    """The cells by which to know the header if it comes again, unless a record could have them."""
+    return header.cells if len(header.titles) > 1 and _WORD.search(" ".join(header.cells)) else None
+
+
 def is_empty(cells: list[str]) -> bool:
     return not "".join(cells).strip(SPACE)
 
@@ -92,18 +109,31 @@ def _below_title(rows: list[Header]) -> Header:
     return filled[0]
 
 
-def column_names(table: str, titles: Sequence[str]) -> list[str]:
-    """The titles trimmed, with "Unnamed: n" for an empty one. No two may share a `fold` key."""
-    names: dict[str, str] = {}
-    for position, title in enumerate(titles):
-        name = tidy(title) or f"Unnamed: {position}"
-        if (key := fold(name)) in names:
-            raise InputError(
-                f"{table} has two columns with the same name: {names[key]!r} and {name!r}. "
-                "Rename or remove one, or add a header if the first row holds data."
-            )
-        names[key] = name
-    return list(names.values())
+def column_names(titles: Sequence[str]) -> list[str]:
+    """The titles trimmed, with "Unnamed: n" for an empty one."""
+    return [tidy(title) or f"Unnamed: {position}" for position, title in enumerate(titles)]
+
+
+def repeated_names(table: str, names: Sequence[str]) -> dict[str, list[str]]:
+    """The spellings of each name that several columns share, by its `fold` key.
+
+    It is an `InputError` if no other column is left, or if the names look like a record.
+    """
+    spellings: dict[str, list[str]] = {}
+    for name in names:
+        spellings.setdefault(fold(name), []).append(name)
+    repeated = {key: spelt for key, spelt in spellings.items() if len(spelt) > 1}
+    worded = sum(any(map(str.isalpha, name)) for name in names)
+    if repeated and (len(repeated) == len(spellings) or 2 * worded < len(names)):
+        raise repeated_column(table, next(iter(repeated.values())))
+    return repeated
+
+
+def repeated_column(table: str, spellings: Sequence[str]) -> InputError:
+    return InputError(
+        f"{table} has two columns with the same name: {spellings[0]!r} and {spellings[1]!r}. "
+        "Rename or remove one, or add a header if the first row holds data."
+    )
 
 
 def is_unnamed(column: str) -> bool:

@@ -62,7 +62,7 @@ def cell_text(value: object) -> str:
         return value.decode(errors="replace")
     if type(value) is int:
         return str(Decimal(value))  # str refuses very long integers
-    if isinstance(value, Real | Decimal):
+    if type(value) is float or isinstance(value, Real | Decimal):  # the first is much quicker
         return unambiguous(str(value))
     return "" if value is None else str(value)
 

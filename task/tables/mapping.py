@@ -16,7 +16,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, 
 
 from hushfed.task.errors import InputError
 from hushfed.task.given import shown
-from hushfed.task.tables.columns import Cells, DerivedCells, Texts
+from hushfed.task.tables.columns import Cells, DerivedCells, Labelled, Texts
 from hushfed.task.tables.keys import fold, normalized, text_key, tidy
 from hushfed.task.tables.limits import MAX_COLUMNS
 from hushfed.task.tables.numerals import Notation, read_number, unambiguous
@@ -207,8 +207,18 @@ class MappedCells(DerivedCells):
         self._line = (_exact(column.scale), _exact(column.offset)) if column.converts else None
 
     def _derived(self, own: Texts) -> Texts:
+        if isinstance(own, Labelled):
+            pairs = list(map(self._mapped_pair, own.distinct, own.numbers))
+            return Labelled(own.codes, [label for label, _ in pairs], [n for _, n in pairs])
         mapped = Texts.of([self._mapped(text) for text in own.distinct])
         return Texts(mapped.codes[own.codes], mapped.distinct)
+
+    def _mapped_pair(self, label: str, number: str) -> tuple[str, str]:
+        """An entry may name a labelled cell by its label or by its code."""
+        for text in (label, number):
+            if label == number or _code(text, self._notation) in self._recoded:
+                return (mapped := self._mapped(text)), mapped
+        return label, self._mapped(number)
 
     def _mapped(self, text: str) -> str:
         if self._recoded:

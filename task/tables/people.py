@@ -71,6 +71,11 @@ def repeated_id(table: Table, unit: str | None = None) -> str | None:
     Without a `unit` column, each row is a unit. Columns whose names say so come first, as the best
     to suggest for the unit.
     """
+    found = (_repeated_id(part, unit) for part in (table, *table.each_repeated(unit)))
+    return next(filter(None, found), None)
+
+
+def _repeated_id(table: Table, unit: str | None) -> str | None:
     sample = Sample([table])
     others = [column for column in table.columns if fold(column) != fold(unit or "")]
     for column in others:

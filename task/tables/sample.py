@@ -80,13 +80,14 @@ class Sample:
         return part if self.many(part) else rows
 
     def numbers(self, column: str) -> Floats:
-        """As `Table.numbers`, and NaN where the unit is missing."""
+        """As `Table.numbers`, and NaN where the unit is missing or a label stands for the code."""
         values = np.concatenate([table.numbers(column) for table in self.tables])
-        return np.where(self.units < 0, np.nan, values)
+        return np.where((self.units < 0) | self._have_labels(column), np.nan, values)
 
     def not_numbers(self, column: str) -> Mask:
         """The rows whose cell is neither a number nor missing."""
-        return np.concatenate([table.reading(column, "number")[1] for table in self.tables])
+        unreadable = np.concatenate([table.reading(column, "number")[1] for table in self.tables])
+        return np.asarray(unreadable | self._have_labels(column))
 
     def texts(self, column: str) -> Texts:
         """Each row's cell as it is written."""
@@ -127,6 +128,9 @@ class Sample:
         np.minimum.at(rarest_of_unit, units, rank[codes])
         first_usual = np.partition(rarest_of_unit, MANY_UNITS - 1)[MANY_UNITS - 1]
         return np.asarray(distinct[rank >= first_usual])
+
+    def _have_labels(self, column: str) -> Mask:
+        return np.concatenate([table.has_label(column) for table in self.tables])
 
     def _shared(self, texts: Texts) -> list[str]:
         rows = self.units >= 0

@@ -1,7 +1,10 @@
 """From whatever the user has to a table."""
 
+import gzip
 import os
+import re
 import tempfile
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,7 +19,11 @@ from hushfed.task.tables.limits import MAX_BYTES
 from hushfed.task.tables.mapping import as_mapping
 from hushfed.task.tables.numerals import DecimalMark
 from hushfed.task.tables.parquet import read_parquet
+from hushfed.task.tables.stats_files import program_of, read_stats_file
 from hushfed.task.tables.table import Table
+from hushfed.task.tables.text_file import TextFile, encoding_name
+
+_WITH_SHEET = re.compile(r"(.+?\.(?:xls[xmb]?|ods))#(.+)", re.IGNORECASE)
 
 
 def read_table(
@@ -26,17 +33,20 @@ def read_table(
     name: str | None = None,
     decimal: DecimalMark | None = None,
     date_order: DateOrder | None = None,
+    encoding: str | None = None,
     mapping: object = None,
 ) -> Table:
     """Read a table from a file or from memory.
 
     Args:
-        source: The path of a CSV, TSV or Parquet file; a pandas, polars or pyarrow table; a dict
-            of columns; a list of dicts; or a `Table`, which keeps each setting not given here.
+        source: The path of a text, Parquet, Excel, Stata, SPSS or SAS file; a pandas, polars or
+            pyarrow table; a dict of columns; a list of dicts; or a `Table`, which keeps each
+            setting not given here. "book.xlsx#Visits" names a sheet.
         expect: Columns that must be there. They also find a header that is under a title.
         name: What messages call the table. By default its path, or "the table".
         decimal: The decimal mark, "." or ",", which settles how 1.234 and 1,234 are read.
         date_order: "dmy" or "mdy", which settles how 01/02/2024 is read.
+        encoding: A text file's, such as "cp1252". UTF-8 and UTF-16 need none.
         mapping: A site's mapping, as a TOML file's path or a dict. `expect` uses its new names.
 
     Returns:
@@ -55,13 +65,14 @@ def read_table(
         raise InputError(f"The decimal mark must be '.' or ',', not {decimal!r}.")
     if date_order not in (None, "dmy", "mdy"):
         raise InputError(f"The date order must be 'dmy' or 'mdy', not {date_order!r}.")
+    encoding = None if encoding is None else encoding_name(encoding)
     mapped = as_mapping(mapping)
     if isinstance(source, Table):
         table = source.with_settings(name, decimal, date_order)
     elif isinstance(source, str | os.PathLike):
         name = name or os.fsdecode(source)
         own = [mapped.own_name(column) for column in expect]
-        table = Table(name, _read_file(Path(source), name, own), decimal, date_order)
+        table = Table(name, _read_file(Path(source), name, own, encoding), decimal, date_order)
     else:
         name = name or "the table"
         table = Table(name, read_frame(source, name), decimal, date_order)
@@ -70,6 +81,18 @@ def read_table(
     for column in expect:
         table.require(column)
     return table
+
+
+def file_and_sheet(path: Path) -> tuple[Path, str | None]:
+    """The file that a path names, and the sheet if it is written as book.xlsx#Sheet."""
+    if (parts := _WITH_SHEET.fullmatch(path.name)) and not path.exists():
+        return path.with_name(parts[1]), parts[2]
+    return path, None
+
+
+def short_name(path: Path) -> str:
+    """A table's sheet, or else its file's name without the endings."""
+    return file_and_sheet(path)[1] or Path(path.name.removesuffix(".gz")).stem
 
 
 @contextmanager
@@ -83,34 +106,36 @@ def _under_a_utf8_name(path: Path) -> Iterator[Path]:
         yield link
 
 
-def _read_file(path: Path, name: str, expect: Sequence[str]) -> Sheet:
+def _read_file(path: Path, name: str, expect: Sequence[str], encoding: str | None) -> Sheet:
     import duckdb
 
     try:
+        path, sheet = file_and_sheet(path)
         if path.is_dir():
-            raise InputError(f"{name} is a folder. Name a CSV, TSV or Parquet file in it.")
+            raise InputError(f"{name} is a folder. Name a table's file in it.")
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"{name} is larger than {MAX_BYTES / 1e9:g} GB. Use a part of it.")
         if not path.is_file():
             raise InputError(f"{name} is a pipe or a device. Save the table to a file.")
         with path.open("rb") as file:
-            magic = file.read(5)
-        if magic.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
-            raise InputError(
-                f"{name} is a workbook or an archive. Save the sheet as CSV UTF-8, or unpack it."
-            )
+            magic = file.read(32)
+        if sheet or magic.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+            from hushfed.task.tables.workbook import read_workbook
+
+            return read_workbook(path, name, sheet, expect)
+        if program := program_of(magic):
+            return read_stats_file(path, name, program)
         with _under_a_utf8_name(path) as usable:
-            if magic.startswith(b"PAR1") and not magic.decode("latin-1").isprintable():
+            if magic.startswith(b"PAR1") and not magic[:5].decode("latin-1").isprintable():
                 return read_parquet(usable, name)
-            return read_delimited(usable, name, expect)
+            gzipped = magic.startswith(b"\x1f\x8b")
+            return read_delimited(TextFile.at(usable, name, gzipped, encoding), expect)
     except FileNotFoundError as error:
         raise InputError(f"{name} does not exist. Check the path.") from error
+    except (gzip.BadGzipFile, zlib.error, EOFError) as error:
+        raise InputError(f"{name} is damaged or cut short. Copy it again. ({error})") from error
     except OSError as error:
         raise InputError(f"{name} cannot be opened: {error.strerror}.") from error
-    except UnicodeDecodeError as error:
-        raise InputError(
-            f"{name} is not UTF-8 text. Save it as CSV UTF-8, or as Parquet."
-        ) from error
     except duckdb.Error as error:
         cause = " ".join(
             line[:200] for line in str(error).splitlines()[:3] if "Original Line" not in line

@@ -1,7 +1,7 @@
 """A table's columns, read as numbers, dates, categories or ids."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import compress
 from typing import Any, Literal
@@ -12,10 +12,19 @@ from numpy.typing import NDArray
 from hushfed.task.errors import InputError
 from hushfed.task.model import Floats
 from hushfed.task.tables.ambiguity import check_dates, check_numbers
-from hushfed.task.tables.columns import Cell, Cells, Codes, Sheet, SomeCells, Texts
+from hushfed.task.tables.columns import (
+    Cell,
+    Cells,
+    Codes,
+    DerivedCells,
+    Labelled,
+    Sheet,
+    SomeCells,
+    Texts,
+)
 from hushfed.task.tables.dates import DateOrder, read_date
 from hushfed.task.tables.first_row import check_first_row
-from hushfed.task.tables.header import column_names, missing_column
+from hushfed.task.tables.header import column_names, missing_column, repeated_column, repeated_names
 from hushfed.task.tables.keys import (
     fold,
     identifier_key,
@@ -61,7 +70,10 @@ class Unreadable:
 
 
 class Table:
-    """Named columns of equal length. Made by `read_table`."""
+    """Named columns of equal length. Made by `read_table`.
+
+    Columns that share a name cannot be read. They are in `repeated`, and not in `columns`.
+    """
 
     def __init__(
         self,
@@ -72,17 +84,20 @@ class Table:
         mapping: SiteMapping = NO_MAPPING,
     ) -> None:
         self.name, self.mapping, self._sheet = name, mapping, sheet
-        own = column_names(name, sheet.titles)
-        self.columns = tuple(mapping.names(name, own))
-        self.decimal = decimal
+        own = column_names(sheet.titles)
+        names = mapping.names(name, own)
+        self.repeated = repeated_names(name, names)
+        self.columns = tuple(column for column in names if fold(column) not in self.repeated)
+        self.decimal, self.encoding, self.slow = decimal, sheet.encoding, sheet.slow
         self._notation = choose_notation(decimal, sheet.separator)
-        self._cells: dict[str, Cells] = {
-            fold(column): MappedCells(cells, entry, self._notation)
-            if entry.changes_cells
-            else cells
-            for column, cells, entry in zip(
-                self.columns, sheet.columns, map(mapping.of, own), strict=True
-            )
+        self._every_column: list[tuple[str, Cells]] = [
+            (column, MappedCells(cells, entry, self._notation) if entry.changes_cells else cells)
+            for column, cells, entry in zip(names, sheet.columns, map(mapping.of, own), strict=True)
+        ]
+        self._cells = {
+            key: cells
+            for column, cells in self._every_column
+            if (key := fold(column)) not in self.repeated
         }
         self.date_order = date_order
         self.kept: dict[str, NDArray[Any]] = {}  # readings that a site has done in advance
@@ -112,6 +127,15 @@ class Table:
         part._positions = rows.nonzero()[0]
         return part
 
+    def each_repeated(self, beside: str | None) -> Iterator["Table"]:
+        """For each column that shares its name, a table of it and of the column `beside`."""
+        others = {beside: self._column(beside)} if beside else {}
+        for column, cells in self._every_column:
+            if fold(column) in self.repeated:
+                both = {column: cells} | others
+                sheet = replace(self._sheet, titles=list(both), columns=list(both.values()))
+                yield Table(self.name, sheet, self.decimal, self.date_order)
+
     def row_number(self, position: int) -> int:
         """What a message calls a row: its place in the source, from 1."""
         return 1 + int(position if self._positions is None else self._positions[position])
@@ -124,6 +148,8 @@ class Table:
         """Raise `InputError` unless the table has this column."""
         if column in self:
             return
+        if spellings := self.repeated.get(fold(column)):
+            raise repeated_column(self.name, spellings)
         if (name := self.mapping.name_of(column)) != column:
             raise InputError(
                 f"the mapping renames {column!r} of {self.name} to {name!r}, so use that name"
@@ -160,8 +186,10 @@ class Table:
         return [text_key(text, self._notation) for text in texts.distinct], texts.codes
 
     def parsed_as_numbers(self, column: str) -> int:
-        """How many distinct texts `numbers` has to parse one by one, as they are not plain."""
-        return len(self._column(column).plain_numbers(plain_pattern(self._notation))[1].distinct)
+        """How many distinct texts `numbers` has to parse one by one. DuckDB parses plain ones."""
+        if isinstance(cells := self._column(column), Texts):
+            return len(cells.distinct)
+        return len(cells.plain_numbers(plain_pattern(self._notation))[1].distinct)
 
     def identifiers(self, column: str) -> Categories:
         """The cells grouped by the unit that they name."""
@@ -187,6 +215,12 @@ class Table:
     def texts(self, column: str) -> Texts:
         """The cells as they are written."""
         return self._column(column).texts()
+
+    def has_label(self, column: str) -> NDArray[np.bool_]:
+        """For each row, whether its cell is a code with a value label."""
+        cells = self._column(column)
+        cells = cells.texts() if self.slow and isinstance(cells, DerivedCells) else cells
+        return cells.has_label if isinstance(cells, Labelled) else np.zeros(len(self), bool)
 
     def has_text(self, column: str, pattern: str) -> bool:
         """Whether any text cell matches a pattern that Python and DuckDB read alike."""

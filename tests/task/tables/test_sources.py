@@ -1,6 +1,7 @@
 """Files and data frames: the same data gives the same arrays, or an error that names the cause."""
 
 import csv
+import gzip
 import io
 import subprocess
 import sys
@@ -13,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hushfed.task.errors import InputError
-from hushfed.task.tables import category_key, read_table
+from hushfed.task.tables import category_key, read_table, repeated_id
 
 CLEAN = "age,dose,ward,seen\n63,2.5,North,2000-01-31\n41,,south,2000-01-02\n7,1200.25,north,\n"
 LONG = 2_001  # rows that stay in DuckDB
@@ -29,6 +30,10 @@ def write(tmp_path_factory):
         return path
 
     return write
+
+
+def other_forms(text):
+    return gzip.compress(text.encode(), mtime=0), text.encode("utf-16")
 
 
 def keys(categories):
@@ -73,11 +78,12 @@ def as_csv(rows, separator=","):
     ],
 )
 def test_untidy_files_read_alike(write, text, expect):
-    table = read_table(write(text), expect=expect)
-    np.testing.assert_array_equal(table.numbers("age"), [63, 41, 7])
-    np.testing.assert_array_equal(table.numbers("dose"), [2.5, np.nan, 1200.25])
-    np.testing.assert_array_equal(table.numbers("seen", "date"), [30, 1, np.nan])
-    assert keys(table.categories("ward")) == ["north", "south", "north"]
+    for form in (text, *other_forms(text)):
+        table = read_table(write(form), expect=expect)
+        np.testing.assert_array_equal(table.numbers("age"), [63, 41, 7])
+        np.testing.assert_array_equal(table.numbers("dose"), [2.5, np.nan, 1200.25])
+        np.testing.assert_array_equal(table.numbers("seen", "date"), [30, 1, np.nan])
+        assert keys(table.categories("ward")) == ["north", "south", "north"]
 
 
 @settings(max_examples=150)
@@ -94,7 +100,9 @@ def test_no_row_is_lost_or_shifted(write, data):
     for row in enumerate(cells):
         lines += [as_csv([row]).removesuffix("\r\n"), *some(["", " ", ",", ",,,,"], 1)]
     ends = st.sampled_from(["\n", "\r\n", "\r", "\r\r\n"])
-    table = read_table(write("".join(line + data.draw(ends) for line in lines)), expect=["text"])
+    text = "".join(line + data.draw(ends) for line in lines)
+    form = data.draw(st.sampled_from([text, *other_forms(text)]))
+    table = read_table(write(form), expect=["text"])
     assert table.numbers("n").tolist() == list(range(len(cells)))
     assert keys(table.categories("text")) == list(map(category_key, cells))
 
@@ -188,6 +196,49 @@ def test_parquet_names_come_from_its_schema(write):
         read_table(path)
 
 
+def test_long_numbers_keep_every_digit(write, monkeypatch):
+    pl, pa, pq = map(pytest.importorskip, ["polars", "pyarrow", "pyarrow.parquet"])
+    ids, path = [2**100, 2**100 + 1, None, -5], write("", "long.parquet")
+    frame = pl.DataFrame({"id": pl.Series(ids, dtype=pl.Int128), "n": [1, 2, 3, 4]})
+    wanted = readings(read_table(write(as_csv([["id", "n"], *frame.rows()]))), "id")
+    assert readings(read_table(frame), "id") == wanted
+    frame.write_parquet(path)
+    assert readings(read_table(path), "id") == wanted
+    for kind in (pa.decimal128(38, 3), pa.decimal256(76, 38)):
+        pq.write_table(pa.table({"id": pa.array(ids, kind), "n": [1, 2, 3, 4]}), path)
+        assert readings(read_table(path), "id") == wanted
+    monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
+    with pytest.raises(InputError, match=r"in 'id'.*hushfed\[long-numbers\]"):
+        read_table(path)
+
+
+@pytest.mark.parametrize(
+    ("written", "given"),
+    [("cp1252", "Windows-1252"), ("utf-16-be", None), ("utf-16", "utf-16-le"), ("utf-32", None)],
+)
+def test_text_is_decoded(write, written, given):
+    content = '"temp °C",ward\n37,Gériatrie €\n'.encode(written)
+    for form in (content, gzip.compress(content)):
+        table = read_table(write(form), encoding=given)
+        assert table.columns == ("temp °C", "ward")
+        assert table.texts("ward").distinct == ["Gériatrie €"]
+
+
+@pytest.mark.parametrize("encoding", ["klingon", "base64", "", 1252, "a\0", "utf-7", "iso2022_jp"])
+def test_an_unusable_encoding_is_refused(write, encoding):
+    with pytest.raises(InputError, match=r"no text encoding|one row can change how others"):
+        read_table(write(CLEAN), encoding=encoding)
+
+
+def test_a_repeated_name_blocks_only_its_own_columns(write):
+    rows = [["patient_id", "age", "Patient ID"], *([n, 60, n // 2] for n in range(1, 99))]
+    table = read_table(write(as_csv(rows)), expect=["age"])
+    assert (table.columns, table.numbers("age")[0]) == (("age",), 60)
+    assert repeated_id(table) == "Patient ID"  # or a join's two copies would hide an id
+    with pytest.raises(InputError, match="same name: 'patient_id' and 'Patient ID'"):
+        table.identifiers("patient_id")
+
+
 @pytest.mark.parametrize(
     "name", ["it's.csv", "t*.csv", "t[1].csv", "t?.csv", "{t1}.csv", "é 表.gz", "a\\b.csv"]
 )
@@ -203,7 +254,8 @@ def test_paths_and_names_are_only_text(write, name):
         ("", "is empty"),
         ("\n,,\n", "is empty"),
         ("a,b\n,\n", "no rows"),
-        ("Age,b,age \n1,2,3\n", "same name: 'Age' and 'age'"),
+        ("Age,age \n1,2\n", "same name: 'Age' and 'age'"),
+        ("63,f,1,1\n41,m,0,1\n", "same name: '1' and '1'.* add a header"),
         ("a,b\n1,2\n\n3\n", "line 4: the header has 2 cells and this row has 1"),
         ("a,b\n1,2\n3,4,5\n", "line 3: .* this row has 3"),
         ("a,b\n1,2\n3,4,\n", "line 3: .* this row has 3"),
@@ -212,21 +264,25 @@ def test_paths_and_names_are_only_text(write, name):
         ('a,b\n1,"2\n3,"4"\n5,6\n', "line 2: a quote is not closed"),
         ("age,sex\n1,f\n\ufeffage,sex\n2,m\n", "line 3 repeats the header"),
         ("a,b\nx,1\ny,2\nTotal,3\n", "row of totals"),
-        ("a,b\né,1\n".encode("latin-1"), "not UTF-8"),
+        ("a,b\né,1\n".encode("latin-1"), "not UTF-8.*--encoding cp1252"),
         (b"a,b\n" + b"1,2\n" * 600_000 + b"\xe9,1\n", "not UTF-8"),
-        ("a,b\n1,2\n".encode("utf-16"), "not UTF-8"),
-        ("a,b\n1,2\n".encode("utf-16-le"), "not UTF-8"),
+        ("a,b\n1,2\n".encode("utf-16")[:-1], "not UTF-16"),
+        (gzip.compress(b"a,b\n1,2\n")[:-6], "cut short"),
+        (gzip.compress(b"a,b\n1,2\n")[:-8] + bytes(8), "damaged"),
+        (gzip.compress(b"a,b\n" + b"0" * 2_000_000) * 3_000, "more than 200 times its size"),
         (b"PK\x03\x04\x14\0", "workbook"),
         (b"PAR1\x15\0 cut short", "cannot be read"),
         ("a,b\n1," + "x" * 200_000, "more than 131,072 characters"),
         ("a,b\n1," + "x" * 5_000_000, "more than 131,072 characters"),
         (",".join(f"c{i}" for i in range(10_001)), "more than 10,000 columns"),
     ],
-    ids=lambda value: repr(value[:20]),
+    ids=lambda value: repr(value[:4] if value[:1] == b"\x1f" else value[:20]),
 )
 def test_a_bad_file_is_refused_with_its_cause(write, content, message):
-    with pytest.raises(InputError, match=rf"table\.csv.*{message}"):
-        read_table(write(content))
+    forms = [content, *other_forms(content)] if isinstance(content, str) else [content]
+    for form in forms:
+        with pytest.raises(InputError, match=rf"table\.csv.*{message}"):
+            read_table(write(form))
 
 
 def test_rows_that_only_resemble_a_header_or_totals_are_kept(write):
@@ -314,7 +370,7 @@ def test_reading_imports_no_data_frame_library(write):
             for column in table.columns:
                 infer_kind(Sample([table]), column)
                 table.check(column, "number"), table.categories(column)
-        print({"pandas", "pyarrow", "polars"} & set(sys.modules))
+        print({"pandas", "pyarrow", "polars", "python_calamine", "pyreadstat"} & set(sys.modules))
     """
     files = [write("x,y\n" + "1.234,a\n,b\n" * LONG), parquet]
     output = subprocess.check_output([sys.executable, "-c", script, *files], text=True)
