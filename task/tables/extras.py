@@ -13,5 +13,5 @@ def library(module: str, extra: str, why: str) -> Any:
     except ImportError as error:
         raise InputError(
             f"{why}, which needs {module.partition('.')[0]}. "
-            f"Install it with: pip install 'hushfed[{extra}]'"
+            f"Install the extra hushfed[{extra}]: in a clone, pip install '.[{extra}]'"
         ) from error

@@ -102,7 +102,7 @@ def test_a_damaged_file_or_a_missing_extra_is_named(labelled, monkeypatch):
     with pytest.raises(InputError, match=r"cannot be read as (Stata|SPSS) data"):
         read_table(labelled)
     monkeypatch.setitem(sys.modules, "pyreadstat", None)
-    with pytest.raises(InputError, match=r"pip install 'hushfed\[stats\]'"):
+    with pytest.raises(InputError, match=r"the extra hushfed\[stats\]"):
         read_table(labelled)
 
 
