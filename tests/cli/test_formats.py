@@ -6,7 +6,8 @@ import sqlite3
 import numpy as np
 import pytest
 from harness.formats import patients, rows_of, save, write_workbook
-from support import hushfed, hushfed_json
+from harness.hostile import write_table
+from support import hushfed, hushfed_json, people
 
 from hushfed import Study, simulate
 from hushfed.client import open_site
@@ -53,6 +54,19 @@ def test_a_repeated_column_that_is_not_used_changes_nothing(tmp_path, clean, ign
     path = save(tmp_path / "north.csv", PATIENTS | dict.fromkeys(["score", "Score"], range(240)))
     run = simulate(path, ignore=ignore, **SETTINGS)
     np.testing.assert_array_equal(run.parameters, clean[0].parameters)
+
+
+def test_sheets_and_gzipped_files_name_their_sites(tmp_path):
+    book = write_workbook(tmp_path / "a.xlsx", North=rows_of(PATIENTS), South=rows_of(PATIENTS))
+    files = [f"{book}#North", f"{book}#South", save(tmp_path / "West.csv.gz", PATIENTS)]
+    assert simulate(files, **SETTINGS).record.sites == ("North", "South", "West")
+
+
+def test_a_deployed_site_trains_on_text_in_its_encoding(cluster):
+    text = write_table(cluster.root / "own.csv", people(120)).read_text()
+    cluster.start("north", data={"north": text}, terms=("--encoding", "latin-1"))
+    cluster.reaches(cluster.submit(trust="local", rounds=2), "finished")
+    assert "read as iso8859-1" in (cluster.root / "north.out").read_text()
 
 
 def test_every_command_takes_an_encoding(tmp_path):
