@@ -100,9 +100,9 @@ def reading_tick(plan: Plan, rows: int, columns: int) -> float:
     It allows for a cohort of every row, so the size of the real one does not show.
     """
     study = plan.study
-    cells = 2 + columns + len(study.where) + math.prod(study.input_shape) / 50
+    cells = 2 + columns + len(study.where) + study.input_size / 50
     read = [*study.numbers.values(), *(compared_as(study, name) for name in study.where)]
-    texts = sum(column.kind == "date" for column in read) + bool(study.input_shape)
+    texts = sum(column.kind == "date" for column in read) + study.takes_arrays
     work = rows * (cells * _READING_PER_CELL + texts * _READING_PER_TEXT)
     work += len(plan.text) * _READING_PER_CHARACTER
     return float(2 ** math.ceil(math.log2(_LEAST_READING + work)))

@@ -9,7 +9,7 @@ from hushfed.client.guard import Guard
 from hushfed.client.site import Site
 from hushfed.client.source import open_source
 from hushfed.client.state.folder import SiteFolder
-from hushfed.task.data.arrays import is_pair
+from hushfed.task.data.arrays import is_arrays, loaded
 from hushfed.task.errors import InputError
 from hushfed.task.model import Model
 from hushfed.task.state import COORDINATOR_FILE, occupied
@@ -17,7 +17,7 @@ from hushfed.task.state import COORDINATOR_FILE, occupied
 
 def open_site(
     state: str | os.PathLike[str],
-    data: str | os.PathLike[str] | tuple[Any, Any],
+    data: Any,
     *,
     max_epsilon: float,
     model: Model | None = None,
@@ -27,7 +27,7 @@ def open_site(
 
     Args:
         state: A folder for all that must outlast a message. The first call makes it.
-        data: A table's path, or `(inputs, targets)`, in which each example is a unit.
+        data: A table's path, `(inputs, targets)` or a `Dataset`. Each example is a unit.
         max_epsilon: The cap on all runs together. A later call cannot change it.
         model: The model, for a study whose model is "custom".
         **settings: Other terms, named as the options of `hushfed join`, such as `trust` or `unit`.
@@ -41,16 +41,14 @@ def open_site(
         Refused: If opening the site would forget what its data has spent.
     """
     table = Path(data).expanduser().resolve() if isinstance(data, str | os.PathLike) else None
-    if not (table or is_pair(data)):
-        raise InputError("a site's data is a table's path, or (inputs, targets)")
+    if not (table or is_arrays(data)):
+        raise InputError("a site's data is a table's path, or (inputs, targets), or a Dataset")
     if not table and settings.get("unit"):
         raise InputError("arrays have no unit column: each example is a unit")
     folder = SiteFolder(Path(state).expanduser())
     with occupied(folder.path, other_role=COORDINATOR_FILE):
         policy = folder.propose(data=table, max_epsilon=max_epsilon, **settings)
-        source = open_source(
-            policy, data if isinstance(data, tuple) else None, custom=model is not None
-        )
+        source = open_source(policy, None if table else loaded(data), custom=model is not None)
         policy = folder.with_columns(policy, source.outline, listed=bool(settings.get("columns")))
         ledger = folder.establish(policy)
         folder.claim()

@@ -78,7 +78,7 @@ def _from_memory(data: Any, policy: Policy, custom: bool) -> Source:
     if is_pair(data):
         if policy.mapping.columns:
             raise InputError("a mapping is for a table, and arrays have no columns")
-        rows, read = source_reader(data)
+        rows, read = source_reader(data, at_site=True)
         if custom or policy.models:  # now, as one odd target is enough to make them all objects
             check_raw_targets(np.asarray(data[1]))
         outline, content = Outline(rows=rows, units=rows), np.ascontiguousarray(data[0]).tobytes()

@@ -31,7 +31,7 @@ def predict(
 
     run = load(folder, model=allow_model)
     rows: Any = file
-    if not run.study.input_shape:
+    if not run.study.takes_arrays:
         rows = run.read(file, decimal=decimal, date_order=date_order)
         for line in unreadable_notes(rows, run.result.inputs(run.study), run.result.encoding):
             note(line)

@@ -20,7 +20,7 @@ from hushfed.protos.vectors import pack
 from hushfed.server import LocalGrid, PrivateStrategy
 from hushfed.server.strategy import Progress
 from hushfed.simulation.sites import Reading, Split, check_distinct, gather, public_rows
-from hushfed.task.data.arrays import check_one_input, is_pair
+from hushfed.task.data.arrays import is_pair
 from hushfed.task.data.memory import check_memory
 from hushfed.task.data.records import Records
 from hushfed.task.errors import InputError
@@ -150,8 +150,6 @@ def prepare(
             raise InputError(f"seed must be a whole number, 0 or more, not {seed!r}")
         log.warning("This run is seeded, so its noise can be recomputed: it carries no guarantee.")
     sources = _sources(data)
-    for source in (data, *sources, test):
-        check_one_input(source)
     check_distinct(data, test)
 
     random = SecureRandom(None if seed is None else int(seed))

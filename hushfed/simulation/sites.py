@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hushfed.dp.mechanisms.randomness import SecureRandom
-from hushfed.task.data.arrays import is_dataset, is_pair, loaded
+from hushfed.task.data.arrays import identity, is_arrays, is_pair, loaded
 from hushfed.task.data.check import (
     check_cohort_labels,
     check_labels,
@@ -21,6 +21,7 @@ from hushfed.task.data.check import (
 )
 from hushfed.task.data.cohort import Cohort, cohort_of, narrowed
 from hushfed.task.data.declare import declare_arrays, declare_tables, marked_as_read
+from hushfed.task.data.inputs import separate
 from hushfed.task.data.records import Records, array_records, labelled, rows_covered, table_records
 from hushfed.task.data.sources import open_table
 from hushfed.task.data.units import unit_draws
@@ -113,15 +114,13 @@ def gather(
 
 
 def check_distinct(data: Any, test: Any) -> None:
-    def identity(source: Any) -> object:
-        if isinstance(source, str | os.PathLike):
-            return Path(source).resolve()
-        return id(source[0] if is_pair(source) else source)
+    def key(source: Any) -> object:
+        return Path(source).resolve() if isinstance(source, str | os.PathLike) else identity(source)
 
-    sources = [identity(source) for source in _named(data).values()]
+    sources = [key(source) for source in _named(data).values()]
     if len(set(sources)) < len(sources):
         raise InputError("one source is given twice, which would count its people twice")
-    if test is not None and identity(test) in sources:
+    if test is not None and key(test) in sources:
         raise InputError("the test set is also training data, and its exact metrics would leak it")
 
 
@@ -129,7 +128,7 @@ def public_rows(test: Any, study: Study, reading: Reading) -> Records:
     if is_pair(test := loaded(test)):
         _check_targets(test)
         records, name = array_records(test[0], test[1], study), "the test set"
-    elif study.input_shape:
+    elif study.takes_arrays:
         raise InputError("with arrays as data, test must be a pair (inputs, targets)")
     else:
         table = open_table(reading.table(test, study, "the test set"), study)
@@ -162,12 +161,13 @@ def _named(data: Any) -> dict[str, Any]:
 
 def _is_source(item: Any) -> bool:
     """Whether this is a whole table or pair, and not one row or one column of a table."""
+    if is_arrays(item):
+        return True
     if isinstance(item, Mapping):
         return all(np.ndim(column) == 1 for column in item.values())
     if isinstance(item, list):
         return bool(item) and isinstance(item[0], Mapping)
-    is_pair_of_arrays = is_dataset(item) or (is_pair(item) and np.ndim(item[0]) > 0)
-    return is_pair_of_arrays or isinstance(item, str | os.PathLike) or hasattr(item, "columns")
+    return isinstance(item, str | os.PathLike) or hasattr(item, "columns")
 
 
 def _from_arrays(
@@ -180,7 +180,8 @@ def _from_arrays(
     pairs = [(np.asarray(inputs), np.asarray(targets)) for inputs, targets in sources.values()]
     study, notes = declare_arrays(study, pairs)
     sites = {name: array_records(*pair, study) for name, pair in zip(sources, pairs, strict=True)}
-    if not study.custom and any(np.nanmean(abs(x[:100])) > 10 for x, _ in pairs if len(x)):
+    parts = [part for x, _ in pairs if len(x) for part in separate(x).values() or [x]]
+    if not study.custom and any(np.nanmean(abs(part[:100])) > 10 for part in parts):
         notes.append("Arrays are used as given, and these are large. A data frame would be scaled.")
     for note in notes:
         log.warning(note)

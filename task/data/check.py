@@ -207,7 +207,7 @@ def reading(data: Any, study: Study, *, check_ids: bool = False, **spelling: Any
     It is an `InputError` if a column or the label's coding is wholly unusable.
     `check_ids` refuses an id that repeats. A site that has joined has settled that in its policy.
     """
-    if study.input_shape:
+    if study.takes_arrays:
         if as_mapping(spelling.get("mapping")).columns:
             raise InputError("a mapping is for a table, and this study takes arrays")
         return _array_reading(loaded(data), study, str(data))

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hushfed.task.data.classes import natural_order, rare_class_notes, with_label, with_targets
+from hushfed.task.data.inputs import declaration, described, single
 from hushfed.task.data.repeats import check_rows_are_people
 from hushfed.task.errors import InputError
 from hushfed.task.study.keys import Column, Study
@@ -112,16 +113,20 @@ def declare_arrays(
     """The study with its shape and classes filled in, and notes for the data's holder."""
     if study.columns or study.unit:
         raise InputError("columns and unit are for tables; pass data frames, not arrays")
-    if not study.input_shape:
-        if pairs[0][0].ndim < 2:
+    first, read = single(pairs[0][0]), []
+    if not study.takes_arrays and (inputs := declaration(first)):
+        study = marked_as_read(study.replace(inputs=inputs), "columns")
+        read = [f"Read from the data and treated as public: the inputs {described(first)}."]
+    elif not study.takes_arrays:
+        if first.ndim < 2:
             raise InputError("inputs must have a row for each example: shape (examples, features)")
-        study = study.replace(input_shape=pairs[0][0].shape[1:])
+        study = study.replace(input_shape=first.shape[1:])
     targets = np.concatenate([targets for _, targets in pairs])
     if study.classes or study.regression or (study.raw_targets and targets.size > len(targets)):
-        return study, []
+        return study, read
     study, notes = with_targets(study, targets)
     public = "Read from the data and treated as public: the shape, and the label's classes."
-    return marked_as_read(study, "label"), [public, *notes]
+    return marked_as_read(study, "label"), [*read, public, *notes]
 
 
 def marked_as_read(study: Study, *names: str) -> Study:

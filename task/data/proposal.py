@@ -59,7 +59,7 @@ class _Entry:
 
 def proposed_mapping(data: Any, study: Study, **spelling: Any) -> str | None:
     """TOML that extends the `mapping` in `spelling`, or `None` if there is nothing to propose."""
-    if study.input_shape or is_loader(data):
+    if study.takes_arrays or is_loader(data):
         return None
     wanted = [*study.columns_used, *filter(None, [study.unit])]
     for expect in (wanted, []):  # the expected names find a header that is under a title

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from hushfed.task.data.cells import label_column, read_column
 from hushfed.task.data.cohort import Cohort, cohort_of
+from hushfed.task.data.inputs import NUMBER_KINDS, as_declared, described, single
 from hushfed.task.data.readings import read_units
 from hushfed.task.errors import InputError
 from hushfed.task.study import Study
@@ -25,7 +26,7 @@ class Records:
     codes: NDArray[np.int16]  # a column for each of `study.categories`; see `code_count`
     labels: NDArray[np.float64]  # a number, or a class's position; NaN is missing
     units: NDArray[np.void] | None = None  # a digest of the unit's id
-    inputs: NDArray[Any] | None = None  # arrays that are used as given
+    inputs: NDArray[Any] | None = None  # arrays that are used as given; see `inputs.py`
     targets: NDArray[Any] | None = None
     unit_rows: NDArray[np.intp] | None = None  # how many rows the row's unit has
     present: NDArray[np.bool_] | None = None  # in a fixed batch, the rows that are not padding
@@ -131,16 +132,12 @@ def rows_covered(records: Records, study: Study) -> int:
     return len(records) if study.covers_unlabelled else int(labelled(records, study).sum())
 
 
-def array_records(inputs: Any, targets: Any, study: Study) -> Records:
-    """Examples that are already model inputs. With `targets=None`, all of them, unlabelled."""
-    inputs = np.asarray(inputs)
-    if not study.input_shape:
-        raise InputError("this study takes a table, not arrays")
-    if inputs.dtype.kind not in "biuf" or inputs.shape[1:] != study.input_shape:
-        raise InputError(
-            f"inputs must be numbers of shape (examples, {', '.join(map(str, study.input_shape))})"
-            f", not {inputs.dtype} of shape {inputs.shape}"
-        )
+def array_records(inputs: Any, targets: Any, study: Study, *, at_site: bool = False) -> Records:
+    """Examples that are already model inputs. With `targets=None`, all of them, unlabelled.
+
+    An example that a declared type cannot hold is an error, but `at_site` it is only left out.
+    """
+    inputs, fits = _array_inputs(np.asarray(inputs), study, at_site)
     size = len(inputs)
     numbers, codes = np.empty((size, 0)), np.empty((size, 0), np.int16)
     labels = np.full(size, np.nan)
@@ -157,8 +154,30 @@ def array_records(inputs: Any, targets: Any, study: Study) -> Records:
     if labelled and size:
         labels = _labels(target_table(targets), "target", study)[0]
     records = Records(numbers, codes, labels, None, inputs, targets if study.raw_targets else None)
-    usable = ~np.isnan(labels)
-    return records.take(usable.nonzero()[0]) if labelled and not usable.all() else records
+    usable = fits & ~np.isnan(labels) if labelled else fits
+    return records if usable.all() else records.take(usable.nonzero()[0])
+
+
+def _array_inputs(
+    inputs: NDArray[Any], study: Study, at_site: bool
+) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+    """The inputs as the study declares them, and the rows that its types can hold."""
+    if not study.takes_arrays:
+        raise InputError("this study takes a table, not arrays")
+    if study.inputs:
+        return as_declared(inputs, study, at_site)
+    inputs = single(inputs)
+    if inputs.dtype.names:
+        raise InputError(
+            f"the study has one input, and the data has several ({described(inputs)}): declare "
+            "them as `inputs`, in place of `input_shape`"
+        )
+    if inputs.dtype.kind not in NUMBER_KINDS or inputs.shape[1:] != study.input_shape:
+        raise InputError(
+            f"inputs must be numbers of shape (examples, {', '.join(map(str, study.input_shape))})"
+            f", not {inputs.dtype} of shape {inputs.shape}"
+        )
+    return inputs, np.ones(len(inputs), bool)
 
 
 def check_raw_targets(targets: NDArray[Any]) -> None:

@@ -20,7 +20,7 @@ def study_table(
 
     Rows that need no label are for predictions, and need no column of `where` either.
     """
-    if study.input_shape:
+    if study.takes_arrays:
         raise InputError("this study takes arrays, not a table")
     wanted = [*(study.columns_used if labelled else study.columns), study.unit if units else None]
     return read_table(source, expect=[column for column in wanted if column], **spelling)
@@ -41,13 +41,13 @@ def open_table(
     return table
 
 
-def source_reader(source: Any) -> tuple[int, Callable[[Study], Records]]:
+def source_reader(source: Any, *, at_site: bool = False) -> tuple[int, Callable[[Study], Records]]:
     """The size of a table or of `(inputs, targets)`, and its records for any study."""
     if is_pair(source):
         inputs, targets = np.asarray(source[0]), source[1]
         if targets is None or np.shape(targets)[:1] != inputs.shape[:1]:
             raise InputError("there must be one target for each input")
-        return len(inputs), lambda study: array_records(inputs, targets, study)
+        return len(inputs), lambda study: array_records(inputs, targets, study, at_site=at_site)
     table = read_table(source)
     return len(table), lambda study: site_records(table, study)
 

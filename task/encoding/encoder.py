@@ -1,9 +1,9 @@
 """The encoding: public rules that turn a record into a model's inputs and target."""
 
-import math
 from typing import Annotated, Any
 
 import numpy as np
+from numpy.lib.recfunctions import structured_to_unstructured
 from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
@@ -93,8 +93,8 @@ class Encoder:
             check_codes(codes, count)
             self._slots[offset + np.array(codes, np.intp)] = self.width + np.arange(len(codes))
             self.width += len(codes)
-        if study.input_shape:
-            self.width = math.prod(study.input_shape)
+        if study.takes_arrays:
+            self.width = study.input_size
         elif self.width > MAX_FEATURES:
             raise InputError(
                 f"the columns make over {MAX_FEATURES:,} inputs; list fewer categories"
@@ -103,7 +103,7 @@ class Encoder:
             raise ValueError("the encoding has no scale for the label")
         self._stored = self._filled + len(counts)
         # A sparse product's time depends on the codes, which only a trusted coordinator may see.
-        allowed = study.trust == "central" and not (study.custom or study.input_shape)
+        allowed = study.trust == "central" and not (study.custom or study.takes_arrays)
         self._sparse = allowed and self.width > max(256, _SPARSE_COST * self._stored)
         self.lookups = None
         if study.model == "additive":
@@ -123,6 +123,8 @@ class Encoder:
             return self.lookups.of(records)
         if records.inputs is not None:
             given = records.inputs
+            if self.study.inputs and not self.study.custom:
+                given = structured_to_unstructured(given, np.float64)
             return given if self.study.raw_targets else given.reshape(len(given), self.width)
         values = records.numbers.take(self._numbers, 1)
         missing = np.isnan(values)

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from hushfed.task.data.cells import BUCKETS
+from hushfed.task.data.inputs import described
+from hushfed.task.data.made_up import made_up
 from hushfed.task.data.records import Records
 from hushfed.task.encoding.encoder import MAX_FEATURES, Encoding, Scale
 from hushfed.task.errors import InputError
@@ -103,8 +105,9 @@ def rehearse(study: Study, model: Model, like: Records) -> None:
     except InputError:
         raise
     except Exception as error:
-        shape = predictor.encoder.inputs(zeros).shape
-        raise InputError(f"the model fails on made-up inputs of shape {shape}: {error}") from error
+        tried = predictor.encoder.inputs(zeros)
+        kind = f"({described(tried)})" if study.inputs else f"of shape {tried.shape}"
+        raise InputError(f"the model fails on made-up inputs {kind}: {error}") from error
 
 
 def _check_logits(model: Model, parameters: Vector, like: Array) -> None:
@@ -125,8 +128,7 @@ def _check_logits(model: Model, parameters: Vector, like: Array) -> None:
 def _trial_scores(model: Model, parameters: Vector, like: Array) -> Iterator[Array]:
     """The finite scores of made-up records, under the model's own weights and then others."""
     random = np.random.default_rng(0)
-    values = random.random((_TRIAL_RECORDS, *like.shape[1:]))
-    inputs = (values if like.dtype.kind == "f" else values.round()).astype(like.dtype)
+    inputs = made_up(like, _TRIAL_RECORDS)
 
     def scores(weights: Vector) -> Array:
         try:

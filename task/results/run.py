@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hushfed.task.data.arrays import is_pair, loaded
+from hushfed.task.data.arrays import inputs_to_predict
 from hushfed.task.data.records import Records, array_records, table_features
 from hushfed.task.data.sources import open_table
 from hushfed.task.errors import InputError
@@ -314,9 +314,8 @@ class Run:
     def _records(
         self, rows: Any, decimal: DecimalMark | None, date_order: DateOrder | None
     ) -> Records:
-        if self.study.input_shape:
-            given = loaded(rows)
-            return array_records(given[0] if is_pair(given) else given, None, self.study)
+        if self.study.takes_arrays:
+            return array_records(inputs_to_predict(rows, len(self.study.inputs)), None, self.study)
         return table_features(
             self.read(rows, decimal=decimal, date_order=date_order), self.result.inputs(self.study)
         )

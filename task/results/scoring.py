@@ -20,7 +20,7 @@ from hushfed.task.tables import category_key, fold
 # What the model predicts, from what, and of whom. Every other key is the new study's own.
 _OF_THE_MODEL = (
     "label", "task", "classes", "label_range", "family", "exposure", "unit", "input_shape",
-    "model", "hidden", "class_weights",
+    "inputs", "model", "hidden", "class_weights",
 )  # fmt: skip
 
 
@@ -129,8 +129,8 @@ def _check_keys(study: Study, old: Study) -> None:
                 f"the study's {key} is {given!r:.200}, and the saved run's is "
                 f"{own[key] or 'not set'!r:.200}. Leave {key} out, and it comes from the saved run"
             )
-    if study.by and (old.input_shape or fold(study.by) == fold(old.label or "")):
-        cause = "arrays have no columns" if old.input_shape else "a group would have one outcome"
+    if study.by and (old.takes_arrays or fold(study.by) == fold(old.label or "")):
+        cause = "arrays have no columns" if old.takes_arrays else "a group would have one outcome"
         raise InputError(f"by cannot be {study.by!r}, as {cause}")
 
 

@@ -22,6 +22,7 @@ MAX_COLUMNS = 5000
 MAX_CLASSES = 1000
 MAX_CATEGORIES = 10_000
 MAX_MISSING_CODES = 100
+MAX_INPUTS = 100
 MAX_ROUNDS = 1_000_000
 BUILT_IN = "additive", "linear", "mlp"
 _ADDITIVE_ROUNDS = 60
@@ -90,6 +91,7 @@ Epsilon = Annotated[Real, Field(ge=1e-3, le=1000)]
 Delta = Annotated[Real, Field(ge=1e-30, le=0.1)]
 End = Annotated[float, BeforeValidator(_as_days)]
 Range = Annotated[tuple[End, End], AfterValidator(_rising)]
+Shape = Annotated[tuple[Annotated[Whole, Field(gt=0)], ...], Field(max_length=8)]
 
 
 class Column(Document):
@@ -123,6 +125,13 @@ class Column(Document):
             if category_key(code) in listed:
                 raise ValueError(f"{code!r} is both a category and a code for missing")
         return self
+
+
+class Input(Document):
+    """One of a model's several inputs: one example's `shape`, and the `type` of its values."""
+
+    shape: Shape
+    type: Literal["bool", "uint8", "int64", "float32", "float64"]
 
 
 Digest = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
@@ -169,6 +178,7 @@ class Study(Document):
         rows_are_people: Says that an id which repeats is not a person's, so no `unit` is needed.
         columns: Each input column's kind, range or categories, and its codes for missing.
         input_shape: For arrays, in place of `columns`: one example's shape.
+        inputs: For several inputs, in place of `input_shape`: each one's shape and type, by name.
         read_from_data: Which public names Hushfed read from data, and no person typed.
         screening: Whether a site whose table is coded unlike the others' stops the run.
         epsilon, delta: The whole run's budget.
@@ -209,7 +219,8 @@ class Study(Document):
     unit: Name | None = None
     rows_are_people: bool = False
     columns: Annotated[dict[Name, Column], Field(max_length=MAX_COLUMNS)] = {}
-    input_shape: Annotated[tuple[Annotated[Whole, Field(gt=0)], ...], Field(max_length=8)] = ()
+    input_shape: Shape = ()
+    inputs: Annotated[dict[Value, Input], Field(max_length=MAX_INPUTS)] = {}
     where: Where = {}  # after the keys that it is checked against
     read_from_data: tuple[Literal["categories", "columns", "label", "sites"], ...] = ()
     screening: Literal["stop", "warn", "off"] = "stop"
@@ -246,11 +257,11 @@ class Study(Document):
         """They stay unset, so that `replace` chooses them again."""
         given, fields = self.model_fields_set, Study.model_fields
         steps = [key for key in _STEP_KEYS if getattr(self, key) != fields[key].default]
-        if "model" not in given and (steps or self.input_shape):
+        if "model" not in given and (steps or self.takes_arrays):
             vars(self)["model"] = "linear"
         if self.model != "additive":
             return self
-        if self.input_shape:
+        if self.takes_arrays:
             raise ValueError("the additive model needs a table; for arrays, use linear or mlp")
         if steps:
             raise ValueError(
@@ -283,8 +294,11 @@ class Study(Document):
         names = [name for name in (self.label, self.unit, *self.columns) if name]
         if (twice := _repeated(map(fold, names))) is not None:
             raise ValueError(f"{twice!r} is named twice among the label, the unit and the columns")
-        if self.input_shape and (self.columns or self.unit):
-            raise ValueError("input_shape is for arrays, which have no columns and no unit")
+        if self.takes_arrays and (self.columns or self.unit):
+            key = "inputs" if self.inputs else "input_shape"
+            raise ValueError(f"{key} is for arrays, which have no columns and no unit")
+        if self.input_shape and self.inputs:
+            raise ValueError("input_shape is for one input, and inputs for several; give only one")
         wants_classes = self.classes or self.class_weights or self.task == "classification"
         if self.time and self.exposure:
             raise ValueError("time is for a hazard and exposure for a count; give one of them")
@@ -392,7 +406,7 @@ class Study(Document):
     @property
     def columns_used(self) -> list[str]:
         """Every column whose values can reach a release. The unit's only ties rows together."""
-        used = [*self.columns, *([self.label] if self.label and not self.input_shape else [])]
+        used = [*self.columns, *([self.label] if self.label and not self.takes_arrays else [])]
         known = set(map(fold, used))
         return used + [name for name in self.where if fold(name) not in known]
 
@@ -428,9 +442,20 @@ class Study(Document):
         return self.model not in BUILT_IN
 
     @property
+    def takes_arrays(self) -> bool:
+        """Whether its data is arrays, and not a table."""
+        return bool(self.input_shape or self.inputs)
+
+    @property
+    def input_size(self) -> int:
+        """For arrays, how many values one example's inputs have in all."""
+        shapes = [one.shape for one in self.inputs.values()] or [self.input_shape]
+        return sum(map(math.prod, shapes))
+
+    @property
     def raw_targets(self) -> bool:
         """A custom model on arrays gets its targets, and gives its outputs, unchanged."""
-        return bool(self.input_shape) and self.custom
+        return self.takes_arrays and self.custom
 
 
 def usual_sampling_rate(study: Study) -> float:

@@ -27,6 +27,7 @@ BASELINE: dict[str, Any] = {
     "rows_are_people": False,
     "columns": {},
     "input_shape": [],
+    "inputs": {},
     "read_from_data": [],
     "screening": "off",
     "epsilon": 1.0,

@@ -198,7 +198,7 @@ def _check_days(name: str, condition: Condition, declared: "Column | None") -> N
 
 def _fits_study(where: dict[str, Condition], info: ValidationInfo) -> dict[str, Condition]:
     """`info` holds the study's keys that come before `where`."""
-    if where and info.data.get("input_shape"):
+    if where and (info.data.get("input_shape") or info.data.get("inputs")):
         raise ValueError("arrays have no columns to set conditions on")
     columns: Mapping[str, Column] = {fold(n): c for n, c in info.data.get("columns", {}).items()}
     seen = set()

@@ -9,11 +9,14 @@ from torch import Tensor, nn
 from torch.autograd.graph import saved_tensors_hooks
 from torch.utils._pytree import tree_leaves
 
+from hushfed.task.data.inputs import described
+from hushfed.task.data.made_up import made_up
 from hushfed.task.data.memory import keep_freed_memory
 from hushfed.task.errors import InputError
 from hushfed.task.model import Array
 from hushfed.task.torch.faults import is_machine_fault
 from hushfed.task.torch.gradients import add_clipped, written_bytes
+from hushfed.task.torch.inputs import Inputs
 from hushfed.task.torch.interception import is_batched
 from hushfed.task.torch.passes import (
     Batched,
@@ -23,6 +26,7 @@ from hushfed.task.torch.passes import (
     PassResult,
     Scoring,
     outputs,
+    spans,
 )
 from hushfed.task.torch.template import Template
 
@@ -50,12 +54,6 @@ class _UnsuitableMethod(Exception):
     """A method does not suit this module."""
 
 
-def made_up(like: Array, records: int = TRIAL_RECORDS) -> Array:
-    """Values in [0, 1], which most modules and losses take. Reads only the shape and dtype."""
-    values = np.random.default_rng(0).random((records, *like.shape[1:]))
-    return (values if like.dtype.kind == "f" else values.round()).astype(like.dtype)
-
-
 def choose(
     template: Template, loss: LossFunction, like_inputs: Array, like_targets: Array
 ) -> Choice:
@@ -66,8 +64,8 @@ def choose(
     template.check_layers()
     template.check_trainable()
     keep_freed_memory()
-    inputs = template.inputs(made_up(like_inputs))
-    targets = template.targets(made_up(like_targets))
+    inputs = template.inputs(made_up(like_inputs, TRIAL_RECORDS))
+    targets = template.targets(made_up(like_targets, TRIAL_RECORDS))
     # A layer that starts at zero, as in LoRA, would hide the gradients of those before it.
     start = template.flat().cpu().numpy()
     parameters = template.shaped(start + np.random.default_rng(0).normal(0, 0.01, start.shape))
@@ -77,15 +75,15 @@ def choose(
         # Compare in eval mode, where dropout is off.
         without_dropout = Loop(template, loss, evaluate=True)
         expected = [
-            without_dropout(parameters, record.clone(), target.clone())
-            for record, target in zip(inputs[:, None], targets[:, None], strict=True)
+            without_dropout(parameters, inputs[row].clone(), targets[row].clone())
+            for row in spans(TRIAL_RECORDS, 1)
         ]
     except Exception as error:
         if isinstance(error, InputError) or is_machine_fault(error):
             raise
         raise InputError(
-            f"the module or its loss fails on a made-up record of shape {like_inputs.shape[1:]}"
-            f" and type {like_inputs.dtype}: {summary(error)}"
+            f"the module or its loss fails on a made-up record ({described(like_inputs)}): "
+            f"{summary(error)}"
         ) from error
 
     faults: dict[GradientMethod, str] = {}
@@ -124,7 +122,7 @@ def choose_scoring(template: Template, like_inputs: Array) -> Scoring:
     Raises InputError if even one record alone fails.
     """
     template.check_layers()
-    inputs = template.inputs(made_up(like_inputs))
+    inputs = template.inputs(made_up(like_inputs, TRIAL_RECORDS))
     try:
         like = outputs(template.copy({}).eval(), inputs[:1].clone()).cpu().numpy()
     except Exception as error:
@@ -191,7 +189,7 @@ def _compare(template: Template, result: PassResult, expected: list[PassResult])
 
 
 def _bytes_held(
-    run: Batched, parameters: Mapping[str, Tensor], inputs: Tensor, targets: Tensor
+    run: Batched, parameters: Mapping[str, Tensor], inputs: Inputs, targets: Tensor
 ) -> int:
     """What one pass saves for going backward, and the gradients that it then keeps."""
     saved: dict[int, int] = {}

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from hushfed.task.data.made_up import made_up
 from hushfed.task.errors import InputError
 from hushfed.task.model import Array
-from hushfed.task.torch.choice import made_up
 from hushfed.task.torch.faults import is_machine_fault
 from hushfed.task.torch.index_check import IndexCheck
 from hushfed.task.torch.passes import LossFunction
@@ -25,7 +25,7 @@ def check_classes(
     `targets` has a row for each of `names`. Of `inputs`, only the shape and dtype are read.
     """
     with torch.no_grad(), IndexCheck():
-        outputs = template.copy({}).eval()(template.inputs(made_up(inputs, 1)))
+        outputs = template.inputs(made_up(inputs, 1)).passed_to(template.copy({}).eval())
     for position, name in enumerate(names):
         target = template.targets(targets[position : position + 1])
         if fault := _fault(loss, outputs, target, position, len(names)):

@@ -10,9 +10,10 @@ import torch
 from torch import Tensor, nn
 
 from hushfed.dp.mechanisms.clipping import check_clip
+from hushfed.task.data.made_up import made_up
 from hushfed.task.errors import InputError
 from hushfed.task.model import Array, Vector
-from hushfed.task.torch.choice import MOST_RECORDS, Choice, choose, choose_scoring, made_up
+from hushfed.task.torch.choice import MOST_RECORDS, Choice, choose, choose_scoring
 from hushfed.task.torch.classes import check_classes
 from hushfed.task.torch.faults import without_failing_records
 from hushfed.task.torch.gradients import add_clipped
@@ -36,9 +37,10 @@ class TorchModel:
     """An unmodified PyTorch module and its loss, as a `Model`, `CountingModel` and `BatchModel`.
 
     Args:
-        module: Called as `module(inputs)`. It is copied and never changed. Its parameters with
-            `requires_grad` form the flat vector, in the module's order. Layers train in the mode
-            that they are in now, so one put in `eval()` keeps its stored statistics.
+        module: Called as `module(inputs)`, or with several inputs by name or in order. It is
+            copied and never changed. Its parameters with `requires_grad` form the flat vector, in
+            the module's order. Layers train in the mode that they are in now, so one put in
+            `eval()` keeps its stored statistics.
         loss: Called as `loss(outputs, targets)`, to give one loss for each record.
         device: Where to compute. By default, where the module is.
         micro_batch: The most records in memory at once. By default, as many as fit in about
@@ -120,6 +122,8 @@ class TorchModel:
             parameters: The flat vector at which to take the gradients.
             inputs: The records' inputs, along the first axis. Floats, booleans and uint8 reach
                 the module in its float type, without rescaling, and other integers as int64.
+                Several inputs are the fields of a structured array, whose booleans stay booleans.
+                Each is passed by its name, or in order if they are named "0", "1" and so on.
             targets: The records' targets. Floats reach the loss in the module's float type, and
                 the rest as int64.
             clip: The largest L2 norm that one record's share may have, from 1e-6 to 1e6.

@@ -17,6 +17,7 @@ from hushfed.task.errors import InputError
 from hushfed.task.model import Array
 from hushfed.task.torch.gradients import Dense, RecordGradients, combined
 from hushfed.task.torch.index_check import IndexCheck
+from hushfed.task.torch.inputs import Inputs
 from hushfed.task.torch.interception import LayerCall, LayerInterceptor
 from hushfed.task.torch.template import Template
 
@@ -40,13 +41,13 @@ class Loop:
         self._template, self._loss, self._evaluate = template, loss, evaluate
 
     def __call__(
-        self, parameters: Mapping[str, Tensor], inputs: Tensor, targets: Tensor
+        self, parameters: Mapping[str, Tensor], inputs: Inputs, targets: Tensor
     ) -> PassResult:
         module = self._template.copy(parameters)
         if self._evaluate:
             module.eval()
         with IndexCheck() as check:
-            loss = _single_loss(self._loss(module(inputs), targets))
+            loss = _single_loss(self._loss(inputs.passed_to(module), targets))
         if loss.requires_grad:
             torch.autograd.backward(loss)
         gradients: dict[str, RecordGradients] = {
@@ -75,7 +76,7 @@ class Batched:
         ]
 
     def __call__(
-        self, parameters: Mapping[str, Tensor], inputs: Tensor, targets: Tensor
+        self, parameters: Mapping[str, Tensor], inputs: Inputs, targets: Tensor
     ) -> PassResult:
         records = len(inputs)
         own = {n: p.expand(records, *p.shape).requires_grad_() for n, p in parameters.items()}
@@ -83,7 +84,7 @@ class Batched:
         shared = {n: p.detach().requires_grad_() for n, p in parameters.items()}
         calls: list[LayerCall] = []
 
-        def forward(record: Tensor, target: Tensor, *views: Tensor) -> Tensor:
+        def forward(record: Inputs, target: Tensor, *views: Tensor) -> Tensor:
             given = dict(zip(own, views, strict=True))
             self._install(given)
             mode = (
@@ -92,7 +93,7 @@ class Batched:
                 else IndexCheck()
             )
             with mode:
-                loss = _single_loss(self._loss(self.module(record), target))
+                loss = _single_loss(self._loss(record.passed_to(self.module), target))
             calls.extend(mode.found if isinstance(mode, LayerInterceptor) else ())
             return mode.nan_if_bad_index(loss)
 
@@ -134,7 +135,7 @@ class Scoring:
     batched: bool
     like: Array
 
-    def __call__(self, parameters: Mapping[str, Tensor], inputs: Tensor) -> Array:
+    def __call__(self, parameters: Mapping[str, Tensor], inputs: Inputs) -> Array:
         each = partial(outputs, self.template.copy(parameters).eval())
         scores = for_each_record(each, inputs[:, None])[:, 0] if self.batched else each(inputs)
         return scores.cpu().numpy()
@@ -149,29 +150,30 @@ def spans(records: int, most: int) -> list[slice]:
     return [slice(records * k // count, records * (k + 1) // count) for k in range(count)]
 
 
-def for_each_record(function: Callable[..., Tensor], *stacked: Tensor) -> Tensor:
+def for_each_record(function: Callable[..., Tensor], inputs: Inputs, *stacked: Tensor) -> Tensor:
     """vmap, with the flag raised that tells a library not to branch on a tensor's values.
 
     Without it, Hugging Face models look for a mask with no padding, which vmap refuses. These are
     the steps of `torch.vmap`, less its walk over nested arguments, which is slower than a small
     layer.
     """
-    records = len(stacked[0])
+    records = len(inputs)
     lazy_load_decompositions()
     before, torch.compiler._is_compiling_flag = torch.compiler._is_compiling_flag, True
     try:
         with vmap_increment_nesting(records, "different") as level:
-            result = function(*(_add_batch_dim(values, 0, level) for values in stacked))
+            record = inputs.each(lambda values: _add_batch_dim(values, 0, level))
+            result = function(record, *(_add_batch_dim(values, 0, level) for values in stacked))
             return _remove_batch_dim(result, level, records, 0)
     finally:
         torch.compiler._is_compiling_flag = before
 
 
 @torch.no_grad()
-def outputs(module: nn.Module, inputs: Tensor) -> Tensor:
+def outputs(module: nn.Module, inputs: Inputs) -> Tensor:
     """The scores of a batch of one record. A Hugging Face model's are its logits."""
     with IndexCheck() as check:
-        result = module(inputs)
+        result = inputs.passed_to(module)
     scores = getattr(result, "logits", result)
     if not isinstance(scores, Tensor) or scores.shape[:1] != (1,):
         raise InputError("to predict, the module must return a tensor with a row for each record")

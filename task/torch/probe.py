@@ -11,9 +11,11 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
+from hushfed.task.data.inputs import joined, separate
+from hushfed.task.data.made_up import made_up
 from hushfed.task.errors import InputError
 from hushfed.task.model import Array
-from hushfed.task.torch.choice import Choice, choose, choose_scoring, made_up, summary
+from hushfed.task.torch.choice import Choice, choose, choose_scoring, summary
 from hushfed.task.torch.faults import is_machine_fault
 from hushfed.task.torch.passes import LossFunction, Scoring, spans
 from hushfed.task.torch.template import Template
@@ -43,6 +45,10 @@ def provoked_error(
     try:
         run(template.start(), odd_inputs, made_up(targets, len(odd_inputs)))
         run(template.start(), made_up(inputs, len(odd_targets)), odd_targets)
+        for name in separate(inputs):  # a mask of zeros, say, could hide another input's values
+            one_odd = made_up(inputs, len(odd_inputs))
+            one_odd[name] = odd_inputs[name]
+            run(template.start(), one_odd, made_up(targets, len(one_odd)))
         for value in EXTREMES:
             run(template.shaped(np.full_like(start, value)), odd_inputs, odd_targets)
         for scale in (1, 1e4):
@@ -98,6 +104,8 @@ class _OnlyOnCpu(TorchFunctionMode):
 
 def _extreme(like: Array) -> Array:
     """An ordinary record, one filled with each extreme, and mixtures of the small and of all."""
+    if parts := separate(like):
+        return joined({name: _extreme(part) for name, part in parts.items()})
     shape, random = like.shape[1:], np.random.default_rng(0)
     mixtures = random.choice(EXTREMES[:3], shape), random.choice(EXTREMES, shape)
     rows = np.array([made_up(like, 1)[0], *(np.full(shape, v) for v in EXTREMES), *mixtures])

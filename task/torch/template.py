@@ -10,8 +10,10 @@ from torch.nn.modules.batchnorm import _BatchNorm, _NormBase
 from torch.nn.utils.parametrizations import _SpectralNorm
 from torch.nn.utils.spectral_norm import SpectralNorm
 
+from hushfed.task.data.inputs import separate
 from hushfed.task.errors import InputError
 from hushfed.task.model import Array, Vector
+from hushfed.task.torch.inputs import Inputs
 
 
 class Template:
@@ -108,12 +110,25 @@ class Template:
         parts = self.split(_shared(vector).to(self.device, self.dtype))
         return {name: part.view(self.trainable[name].shape) for name, part in parts.items()}
 
-    def inputs(self, values: Array) -> Tensor:
-        """A copy for the module to use. Pixels and flags become floats, and are not rescaled."""
-        return self._tensor(values, values.dtype.kind in "fb" or values.dtype == np.uint8)
+    def inputs(self, values: Array) -> Inputs:
+        """A copy for the module to use. Pixels and flags become floats, and are not rescaled.
+
+        Among several inputs, flags stay as they are: attention would add a mask of floats to its
+        scores, and so hide nothing.
+        """
+        tensors = {}
+        for name, field in separate(values).items():
+            part = field.copy()  # a field's strides need not be whole values, as PyTorch's must
+            tensors[name] = (
+                _shared(part).to(self.device) if part.dtype == bool else self._input(part)
+            )
+        return Inputs(tensors or {"0": self._input(values)})
 
     def targets(self, values: Array) -> Tensor:
         return self._tensor(values, values.dtype.kind == "f")
+
+    def _input(self, values: Array) -> Tensor:
+        return self._tensor(values, values.dtype.kind in "fb" or values.dtype == np.uint8)
 
     def _tensor(self, values: Array, real: bool) -> Tensor:
         if values.dtype.kind not in "fiub":

@@ -47,7 +47,7 @@ class Subjects:
     def __init__(self, study: Study) -> None:
         places = {n: i for kind in (study.numbers, study.categories) for i, n in enumerate(kind)}
         named = {n: _subject(study, n, column, places[n]) for n, column in study.columns.items()}
-        if study.input_shape:
+        if study.takes_arrays:
             raise InputError("the job describe needs a table, not arrays")
         if study.label:
             if not (study.classes or study.regression):

@@ -213,7 +213,7 @@ def _calibrates_itself(study: Study) -> bool:
 
 def _check_complete(study: Study) -> None:
     """The study must declare all that a site needs in order to read its data."""
-    if not (study.input_shape or (study.label and study.columns)):
+    if not (study.takes_arrays or (study.label and study.columns)):
         missing = "columns" if study.label else "label"
     elif not (study.classes or study.regression or study.raw_targets):
         missing = 'classes (or task = "regression")'

@@ -81,6 +81,67 @@ def test_a_deployment_loads_it_only_where_it_is_allowed(cluster):
     assert scores["accuracy"]["value"] > 0.7
 
 
+SEVERAL = """
+import numpy as np
+import torch
+from hushfed.task.torch import TorchModel
+
+class Both(torch.nn.Linear):
+    def forward(self, image, age):
+        return super().forward(torch.cat([image.flatten(1) / 128 - 1, age[:, None]], 1))
+
+def make():
+    torch.manual_seed(0)
+    return TorchModel(Both(4, 2), torch.nn.CrossEntropyLoss(reduction="none"))
+
+def dataset():
+    arrays = dict(np.load("b.npz"))
+    age, image = arrays["age"].tolist(), arrays["image"].astype(int)
+    return torch.utils.data.StackDataset(label=arrays["labels"], age=age, image=image)
+"""
+SEVERAL_STUDY = """
+model = "mine:make"
+classes = [0, 1]
+rounds = 20
+sampling_rate = 0.3
+learning_rate = 0.3
+epsilon = 8
+
+[inputs]
+image = { shape = [1, 3], type = "uint8" }
+age = { shape = [], type = "float32" }
+"""
+
+
+def test_several_inputs_are_checked_deployed_and_predicted_from(cluster):
+    pytest.importorskip("torch")
+    root, allow = cluster.root, ("--allow-model", "mine:make")
+    (root / "mine.py").write_text(SEVERAL)
+    (root / "study.toml").write_text(SEVERAL_STUDY)
+    for seed, name in enumerate("abc"):
+        random = np.random.default_rng(seed)
+        image, age = random.integers(256, size=(1500, 1, 3), dtype="u1"), random.normal(size=1500)
+        labels = (image[:, 0, 0] / 64 - 2 + age > 0).astype(int)  # either alone gives about 0.76
+        np.savez(root / name, image=image, age=age, **({} if name == "c" else {"labels": labels}))
+    np.savez(root / "scaled", image=image / 255, age=age, labels=labels)
+    check = "check", "study.toml", "--data"
+    assert hushfed_json(*check, "a.npz", cwd=root)["usable_rows"] == 1500
+    assert "'image' as uint8" in hushfed(*check, "scaled.npz", cwd=root, expect=2).stderr
+
+    cluster.spawn(HUB, "coordinator", "--listen", cluster.address, *allow)
+    for name, data in (("a", "a.npz"), ("b", "mine:dataset")):
+        with cluster.administration() as hub:
+            token = hub.Invite(InviteRequest(name=name, hours=1)).text
+        cluster.spawn(name, "join", token, "--max-epsilon", 9, "--data", data, *allow)
+    cluster.until(lambda: len(cluster.connected()) == 2)
+    result = hushfed_json("train", "study.toml", "--state", HUB, "--out", "run", cwd=root)
+    assert result["sites"] == ["a", "b"]
+    assert api.load(root / "run").study.trust != "central"  # so the sites used fixed batches
+    hushfed("verify", "run", cwd=root)
+    predicted = hushfed_json("predict", "run", "c.npz", *allow, cwd=root)["prediction"]
+    assert np.mean(np.array(predicted, int) == labels) > 0.85
+
+
 def test_bad_arrays_and_models_are_named_before_anything_is_spent(tmp_path):
     class Narrow:
         def initial_parameters(self):

@@ -89,33 +89,3 @@ def test_an_exact_spectral_norm_holds_and_a_frozen_one_is_allowed():
     module.load_state_dict(model.state_dict(run.parameters))
     assert torch.linalg.matrix_norm(module[0].weight, 2).item() == pytest.approx(1, abs=1e-4)
     assert (run.predict(X) == Y).mean() > 0.9
-
-
-class Items(torch.utils.data.Dataset):
-    def __init__(self, item):
-        self.item = item
-
-    def __len__(self):
-        return 50
-
-    def __getitem__(self, index):
-        return self.item(X[index], Y[index])
-
-
-@pytest.mark.parametrize(
-    ("data", "cause"),
-    [
-        ([((X, Y), Y)], "2 separate arrays"),
-        (((X, X), Y), "2 separate arrays"),
-        ({"north": ([X, X[:, :2]], Y)}, "2 separate arrays"),
-        ([(X, X, Y)], "3 arrays"),
-        ([({"image": X, "age": Y}, Y)], "inputs are a dict"),
-        (Items(lambda x, y: {"image": x, "label": y}), r"dicts, with the keys \['image', 'label'"),
-        (Items(lambda x, y: ((x, x[:2]), y)), "several inputs"),
-        (Items(lambda x, y: ({"image": x}, y)), "several inputs"),
-        (torch.utils.data.TensorDataset(*map(torch.tensor, (X, X, Y))), "several inputs"),
-    ],
-)
-def test_several_inputs_and_dicts_are_refused(no_charge, data, cause):
-    with pytest.raises(InputError, match=cause):
-        simulate(data, model=TorchModel(net(2), CE(reduction="none")))

@@ -118,7 +118,7 @@ def test_a_large_model_loses_little_to_the_rounding_allowance():
         (nn.BatchNorm1d(5, track_running_stats=False).eval(), "'1' .* mixes"),
         (nn.InstanceNorm1d(5, track_running_stats=True), "'1' .* keeps statistics"),
         (nn.Embedding(5, 5, max_norm=1), "'1' .* max_norm"),
-        (nn.Linear(4, 5), r"made-up record of shape \(6,\)"),
+        (nn.Linear(4, 5), r"made-up record \(float64 of shape \(6,\)\)"),
         (nn.LazyLinear(5), "1.weight has no shape"),
         (nn.Linear(5, 5).double(), "all float32 or all float64"),
     ],
