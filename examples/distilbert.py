@@ -7,6 +7,7 @@ import argparse
 import csv
 import itertools
 import random
+from collections.abc import Mapping
 from pathlib import Path
 
 import torch
@@ -15,7 +16,6 @@ from torch import Tensor, nn
 from transformers import AutoModel, AutoTokenizer
 
 import hushfed
-from hushfed.task.model import Array
 from hushfed.task.torch import TorchModel
 
 PRETRAINED = "distilbert/distilbert-base-uncased"
@@ -50,42 +50,48 @@ def read(path: Path) -> Rows:
         return [(row["text"], row["label"]) for row in reader]
 
 
-class Embedder(nn.Module):
-    """From token ids to one vector for each sentence, which depends on no other sentence."""
+class Classifier(nn.Module):
+    """A linear head on DistilBERT's vector for a sentence."""
 
-    def __init__(self, lora: bool) -> None:
+    def __init__(self, classes: int, lora: bool) -> None:
         super().__init__()
         self.body = AutoModel.from_pretrained(PRETRAINED, attn_implementation="eager")
         self.body.requires_grad_(False)
         if lora:
             inject_adapter_in_model(LoraConfig(r=4, target_modules=["q_lin", "v_lin"]), self.body)
+        self.head = nn.Linear(self.body.config.dim, classes)
         self.eval()
 
-    def forward(self, tokens: Tensor) -> Tensor:
-        present = tokens != self.body.config.pad_token_id
-        states = self.body(tokens, attention_mask=present).last_hidden_state
-        total = (states * present[..., None]).sum(1)
+    def embed(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
+        """One vector for each sentence, which depends on no other sentence."""
+        states = self.body(input_ids, attention_mask=attention_mask).last_hidden_state
+        total = (states * attention_mask[..., None]).sum(1)
         return nn.functional.layer_norm(total, total.shape[1:])
+
+    def forward(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
+        return self.head(self.embed(input_ids, attention_mask))
 
 
 def train(rows: Rows, test: Rows | None, options: argparse.Namespace) -> hushfed.Run:
-    tokenizer, embedder = AutoTokenizer.from_pretrained(PRETRAINED), Embedder(options.lora)
     classes: list[str] = options.classes
+    tokenizer = AutoTokenizer.from_pretrained(PRETRAINED)
+    classifier = Classifier(len(classes), options.lora)
 
-    def arrays(rows: Rows) -> tuple[Array, Array]:
+    def arrays(rows: Rows) -> tuple[Mapping[str, Tensor] | Tensor, list[int]]:
         known = [(text, classes.index(label)) for text, label in rows if label in classes]
         if not known:
             raise hushfed.InputError(f"no row has a label among {classes}")
         texts, targets = map(list, zip(*known, strict=True))
         # A fixed length, since that of the longest text is private.
         shape = {"padding": "max_length", "truncation": True, "max_length": options.tokens}
-        inputs = tokenizer(texts, return_tensors="pt", **shape)["input_ids"]
-        if not options.lora:  # a frozen body gives the same vector in every round
-            inputs = torch.cat([embedder(part) for part in inputs.split(64)])
-        return inputs.numpy(), torch.tensor(targets).numpy()
+        inputs = tokenizer(texts, return_tensors="pt", return_token_type_ids=False, **shape)
+        if options.lora:
+            return inputs, targets
+        # A frozen body gives the same vector in every round.
+        parts = inputs["input_ids"].split(64), inputs["attention_mask"].split(64)
+        return torch.cat(list(map(classifier.embed, *parts))), targets
 
-    head = nn.Linear(embedder.body.config.dim, len(classes))
-    module = nn.Sequential(embedder, head) if options.lora else head
+    module = classifier if options.lora else classifier.head
     return hushfed.simulate(
         arrays(rows),
         sites=3,

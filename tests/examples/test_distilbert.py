@@ -31,9 +31,11 @@ def test_lora_on_a_csv_sends_only_the_adapters_and_the_head(example, tmp_path):
 
 
 def test_a_sentences_vector_ignores_padding_and_other_sentences(example):
-    embedder = example("distilbert").Embedder(lora=False)
+    embed = example("distilbert").Classifier(3, lora=False).embed
     tokens = torch.tensor([[101, 2016, 102, 0, 0], [101, 2002, 2038, 2018, 102]])
-    torch.testing.assert_close(embedder(tokens)[:1], embedder(tokens[:1, :3]), atol=1e-4, rtol=0)
+    mask = tokens.sign()
+    alone = embed(tokens[:1, :3], mask[:1, :3])
+    torch.testing.assert_close(embed(tokens, mask)[:1], alone, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize(
