@@ -91,7 +91,7 @@ def check(
         "encoding": encoding,
         "mapping": as_mapping(mapping),
     }
-    source = data if declared.input_shape else loaded(data)  # so that a query runs only once
+    source = data if declared.takes_arrays else loaded(data)  # so that a query runs only once
     proposal = proposed_mapping(source, declared, **spelling)
     try:
         found = reading(source, declared, check_ids=True, **spelling)

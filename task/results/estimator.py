@@ -81,7 +81,7 @@ class FittedEstimator(ABC):
     def __sklearn_tags__(self) -> Any:
         from sklearn.utils import ClassifierTags, InputTags, RegressorTags, Tags, TargetTags
 
-        classifies, is_table = bool(self.study.classes), not self.study.input_shape
+        classifies, is_table = bool(self.study.classes), not self.study.takes_arrays
         return Tags(
             estimator_type="classifier" if classifies else "regressor",
             target_tags=TargetTags(required=True),
