@@ -9,6 +9,7 @@ from typing import Any
 from hushfed.client.app import client_app
 from hushfed.client.connection import serve
 from hushfed.client.guard import Guard
+from hushfed.client.proxy import proxy_for
 from hushfed.client.publishing import Publisher
 from hushfed.client.site import Site
 from hushfed.client.source import open_source
@@ -46,6 +47,8 @@ def join(
         credential = invite or (stored if stored and stored.certificate else None)
         if credential is None:
             raise InputError(f"{folder.path} is not enrolled; give the token from `hushfed invite`")
+        if proxy := proxy_for(address or credential.address):
+            log.info("connecting through %s", proxy)
         policy = folder.propose(**settings)
         source = open_source(policy)
         policy = folder.with_columns(policy, source.outline, listed=bool(settings.get("columns")))

@@ -16,7 +16,7 @@ from flwr.clientapp import ClientApp
 from hushfed.client.publishing import Publisher
 from hushfed.client.state.identity import Identity, refusal_in
 from hushfed.client.state.peers import Peers
-from hushfed.protos.channel import PROTOCOL
+from hushfed.protos.channel import ASK_SECONDS, PROTOCOL
 from hushfed.protos.flower import COORDINATOR_NODE, FIRST_SITE_NODE
 from hushfed.protos.frames import FrameError, chunks, to_frames, to_message
 from hushfed.protos.site_pb2 import Budget, Frame, Hello
@@ -27,7 +27,6 @@ from hushfed.task.validation import explained
 log = logging.getLogger("hushfed.site")
 
 _FIRST_WAIT, _LONGEST_WAIT = 0.1, 5.0
-_ASK_SECONDS = 15
 
 
 def serve(
@@ -102,7 +101,7 @@ def _stream(
 
 def _publish(stub: SitesStub, budget: str) -> bool:
     try:
-        stub.Publish(Budget(text=budget), timeout=_ASK_SECONDS)
+        stub.Publish(Budget(text=budget), timeout=ASK_SECONDS)
     except (grpc.RpcError, ValueError):  # the latter if the channel has just closed
         return False
     return True
@@ -113,7 +112,7 @@ def enrolled_sites(identity: Identity, terms: str) -> Peers:
     with identity.channel() as channel:
         try:
             found = SitesStub(channel).Roster(
-                Hello(protocol=PROTOCOL, terms=terms), timeout=_ASK_SECONDS
+                Hello(protocol=PROTOCOL, terms=terms), timeout=ASK_SECONDS
             )
         except grpc.RpcError as error:
             if error.code() == grpc.StatusCode.UNIMPLEMENTED:

@@ -9,6 +9,8 @@ PROTOCOL = 2
 DEFAULT_PORT = 7447
 # Sites check this name against their own coordinator's authority, so its address may change.
 COORDINATOR_NAME = "coordinator.hushfed.invalid"
+CONNECT_SECONDS = 30  # a proxy may take 20 to open its tunnel, and TLS comes after that
+ASK_SECONDS = CONNECT_SECONDS + 15  # for a call that must first connect
 
 # A small body goes whole in its header's frame, to save time. A large one follows it in chunks,
 # which are short because a few copies of one are in memory for every site at once.
@@ -40,7 +42,7 @@ SITE_OPTIONS: Options = [
     ("grpc.ssl_target_name_override", COORDINATOR_NAME),
     ("grpc.use_local_subchannel_pool", 1),
     ("grpc.enable_retries", 0),
-    ("grpc.min_reconnect_backoff_ms", 5000),  # despite its name, the time allowed for connecting
+    ("grpc.min_reconnect_backoff_ms", 1000 * CONNECT_SECONDS),  # despite its name, a timeout
 ]
 
 COORDINATOR_OPTIONS: Options = [

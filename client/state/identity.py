@@ -1,5 +1,6 @@
 """A site's key and certificate, and how it gets them. The key never leaves the site."""
 
+import time
 from datetime import UTC, datetime
 from typing import Literal
 
@@ -9,7 +10,8 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.serialization import Encoding
 from pydantic import Field
 
-from hushfed.protos.channel import PROTOCOL, SITE_OPTIONS
+from hushfed.client.proxy import login_refusal, proxy_for, proxy_options
+from hushfed.protos.channel import ASK_SECONDS, PROTOCOL, SITE_OPTIONS
 from hushfed.protos.keys import certificate_pem, fingerprint, key_pem, load_key, new_key
 from hushfed.protos.site_pb2 import EnrolRequest, Welcome
 from hushfed.protos.site_pb2_grpc import SitesStub
@@ -17,7 +19,7 @@ from hushfed.protos.token import Token
 from hushfed.task.errors import InputError, Refused
 from hushfed.task.validation import Document
 
-_ENROL_SECONDS = 15
+_ENROL_SECONDS = 15  # to wait for a coordinator that is still starting
 
 
 class Identity(Document):
@@ -74,20 +76,31 @@ def enrol(identity: Identity, token: Token) -> Identity:
     signed = signing_request.sign(load_key(identity.key.encode()), hashes.SHA256())
     request = EnrolRequest(protocol=PROTOCOL, signing_request=signed.public_bytes(Encoding.DER))
     guest = identity.authority.encode(), key_pem(token.key), certificate_pem(token.guest)
+    deadline = time.monotonic() + _ENROL_SECONDS
     with open_channel(token.address, *guest) as channel:
-        try:
-            welcome = SitesStub(channel).Enrol(request, timeout=_ENROL_SECONDS, wait_for_ready=True)
-        except grpc.RpcError as error:
-            raise refusal_in(error) or InputError(
-                f"the coordinator that made this token does not answer at {token.address}: "
-                f"{error.details()}"
-            ) from None
-    return identity.welcomed(welcome)
+        while True:  # gRPC's own `wait_for_ready` would hide why the connection failed
+            try:
+                return identity.welcomed(SitesStub(channel).Enrol(request, timeout=ASK_SECONDS))
+            except grpc.RpcError as error:
+                if refusal := refusal_in(error):
+                    raise refusal from None
+                if error.code() != grpc.StatusCode.UNAVAILABLE or time.monotonic() > deadline:
+                    raise _no_answer(token.address, error) from None
+            time.sleep(0.1)
+
+
+def _no_answer(address: str, error: grpc.RpcError) -> InputError:
+    way = f" through {proxy}" if (proxy := proxy_for(address)) else ""
+    return InputError(
+        f"the coordinator that made this token does not answer at {address}{way}: {error.details()}"
+    )
 
 
 def open_channel(address: str, authority: bytes, key: bytes, certificate: bytes) -> grpc.Channel:
     credentials = grpc.ssl_channel_credentials(authority, key, certificate)
-    return grpc.secure_channel(f"dns:///{address}", credentials, SITE_OPTIONS)
+    return grpc.secure_channel(
+        f"dns:///{address}", credentials, SITE_OPTIONS + proxy_options(address)
+    )
 
 
 def refusal_in(error: grpc.RpcError) -> Exception | None:
@@ -96,4 +109,4 @@ def refusal_in(error: grpc.RpcError) -> Exception | None:
         return Refused(f"the coordinator refused: {error.details()}")
     if error.code() == grpc.StatusCode.FAILED_PRECONDITION:
         return InputError(str(error.details()))
-    return None
+    return login_refusal(str(error.details()))
