@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from hushfed.task.errors import InputError
 from hushfed.task.files import replace_file
+from hushfed.task.private import make_private
 from hushfed.task.validation import Document
 
 COORDINATOR_FILE, SITE_FILE = "authority.pem", "policy.json"
@@ -23,7 +24,7 @@ def occupied(folder: Path, *, other_role: str) -> Iterator[None]:
         role = "site" if other_role == SITE_FILE else "coordinator"
         raise InputError(f"{folder} is a {role}'s state folder; choose another with --state")
     folder.mkdir(parents=True, exist_ok=True)
-    folder.chmod(0o700)
+    make_private(folder)
     lock = FileLock(folder / "lock", timeout=1, mode=0o600)
     try:
         lock.acquire()
