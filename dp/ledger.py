@@ -297,6 +297,12 @@ class Ledger:
         try:
             yield
         except (sqlite3.Error, OSError) as error:
+            if 'near "STRICT"' in str(error):  # SQLite calls such a file malformed
+                raise LedgerError(
+                    f"the ledger {self.path} was made by Hushfed 0.1.0 and needs SQLite 3.37 or "
+                    f"later, but this Python has {sqlite3.sqlite_version}. Keep the ledger, and "
+                    "run Hushfed in its container or on a Python from conda-forge"
+                ) from error
             raise LedgerError(
                 f"the ledger {self.path} cannot be used ({error}), so nothing is released"
             ) from error

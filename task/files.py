@@ -2,9 +2,13 @@
 
 import errno
 import os
+import secrets
 import shutil
+import sys
 import tempfile
+import time
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -58,7 +62,8 @@ def write_folder(folder: Path, files: Mapping[str, bytes]) -> None:
     check_free(folder)
     folder = folder.resolve()
     folder.parent.mkdir(parents=True, exist_ok=True)
-    scratch = Path(tempfile.mkdtemp(prefix=_SCRATCH, dir=folder.parent))
+    # Not `mkdtemp`: on Windows, what is made in its folder stays private when it is moved out.
+    (scratch := folder.with_name(_SCRATCH + secrets.token_hex(4))).mkdir()
     try:
         draft = scratch / "draft"
         draft.mkdir()
@@ -67,7 +72,7 @@ def write_folder(folder: Path, files: Mapping[str, bytes]) -> None:
         _sync_folder(draft)
         if folder.exists():
             folder.rmdir()  # fails unless it is still empty
-        draft.rename(folder)
+        _move(draft, folder)
         _sync_folder(folder.parent)
     finally:
         shutil.rmtree(scratch)
@@ -84,8 +89,19 @@ def replace_file(path: Path, content: bytes, mode: int = 0o600) -> None:
     draft = path.with_name(f".{path.name}.draft")
     draft.unlink(missing_ok=True)
     _write_through(draft, content, mode)
-    draft.replace(path)
+    _move(draft, path)
     _sync_folder(path.parent)
+
+
+def _move(draft: Path, path: Path) -> None:
+    """Windows refuses while either is open, as in a virus scanner or in `hushfed status`."""
+    if sys.platform == "win32":
+        for _ in range(100):
+            with suppress(PermissionError):
+                draft.replace(path)
+                return
+            time.sleep(0.05)
+    draft.replace(path)
 
 
 def _write_through(path: Path, content: bytes, mode: int = 0o666) -> None:

@@ -19,7 +19,7 @@ from hushfed.cli import (
     studies,
     train,
 )
-from hushfed.cli.output import reporting_errors, say
+from hushfed.cli.output import PlainHelpCommand, reporting_errors, say
 
 app = typer.Typer(
     help="Train one model across sites, with a differential privacy guarantee for each person.",
@@ -54,8 +54,8 @@ for command in (
     audit.audit,
 ):
     # Left to itself, Click cuts the summary short with "...".
-    summary = (inspect.getdoc(command) or "").partition(". ")[0].rstrip(".")
-    app.command(short_help=f"{summary}.")(reporting_errors(command))
+    summary = " ".join((inspect.getdoc(command) or "").split()).partition(". ")[0].rstrip(".")
+    app.command(cls=PlainHelpCommand, short_help=f"{summary}.")(reporting_errors(command))
 
 
 def _say_version(asked: bool) -> None:

@@ -47,7 +47,7 @@ def coordinator(
     as_json: options.Json = False,
 ) -> None:
     """Run the coordinator until it is stopped."""
-    from concurrent.futures import ThreadPoolExecutor
+    from concurrent.futures import ThreadPoolExecutor, wait
 
     from hushfed.server.service.coordinator import coordinator as serving
 
@@ -61,7 +61,10 @@ def coordinator(
         if as_json:
             now = hub.administration.overview()
             say_json({"address": now.address, "fingerprint": now.fingerprint, "page": now.page})
-        pool.submit(hub.runs.work).result()
+        working = pool.submit(hub.runs.work)
+        while wait([working], 0.5).not_done:  # on Windows, Ctrl-C cannot end an untimed wait
+            pass
+        working.result()
 
 
 def invite(

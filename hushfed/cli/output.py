@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import typer
+from typer.core import TyperCommand
 
 from hushfed.cli.arguments import check_arguments
 
@@ -42,6 +43,13 @@ def say_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         table.add_row(*map(plain, row))
     width = None if sys.stdout.isatty() else 200
     Console(markup=False, highlight=False, emoji=False, width=width).print(table)
+
+
+class PlainHelpCommand(TyperCommand):
+    """Typer before 0.21, which Flower needs, escapes `[required]` for Rich even in plain help."""
+
+    def get_help(self, ctx: Any) -> str:
+        return super().get_help(ctx).replace("\\[", "[")
 
 
 def reporting_errors(command: Callable[..., None]) -> Callable[..., None]:

@@ -1,6 +1,5 @@
 """`hushfed predict`."""
 
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,6 +7,7 @@ from typer import Argument, Option
 
 from hushfed.cli import options
 from hushfed.cli.output import note, say_json
+from hushfed.cli.streams import stdout_for_data
 
 
 def predict(
@@ -54,4 +54,4 @@ def predict(
     if as_json:
         say_json(columns)
     else:
-        write_csv(sys.stdout, list(columns), zip(*columns.values(), strict=True))
+        write_csv(stdout_for_data(), list(columns), zip(*columns.values(), strict=True))

@@ -84,7 +84,13 @@ def coordinator(
         options = [("grpc.max_receive_message_length", MAX_QUERY_FRAME + MAX_FILE_BYTES)]
         server = grpc.server(ThreadPoolExecutor(64), options=options)
         add_AdministrationServicer_to_server(administration, server)
-        server.add_insecure_port(socket)
+        try:
+            server.add_insecure_port(socket)
+        except RuntimeError:
+            raise InputError(
+                f"cannot make a Unix socket in {state}, and a coordinator takes its commands "
+                "through one. Choose a folder on a local disk with --state, or use the container"
+            ) from None
         server.start()
         stack.callback(lambda: server.stop(None).wait())
         log.info("listening on %s; invites name %s", listen, address)

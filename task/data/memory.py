@@ -48,7 +48,9 @@ def check_memory(job: object, roles: int = 1) -> None:
 def memory_limit() -> float:
     """The least of the machine's bytes, its container's limit and the process's own."""
     if sys.platform == "win32":
-        return math.inf
+        import win32api
+
+        return float(win32api.GlobalMemoryStatusEx()["TotalPhys"])
     import resource
 
     own = [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
@@ -68,7 +70,7 @@ def _group_limits() -> Iterator[int]:
             name = "memory.limit_in_bytes" if controllers else "memory.max"
             for level in (group, *group.parents):
                 with suppress(OSError, ValueError):  # it has none, or says "max"
-                    yield int((_GROUPS / controllers / level / name).read_text())
+                    yield int((_GROUPS / controllers / level / name).read_bytes())
 
 
 def keep_freed_memory() -> None:

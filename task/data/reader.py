@@ -9,7 +9,7 @@ import subprocess
 import sys
 from dataclasses import fields
 from pathlib import Path
-from typing import Any, BinaryIO, get_args
+from typing import Any, get_args
 
 import numpy as np
 
@@ -70,9 +70,7 @@ def read_apart(file: TableFile, kept: Kept | None = None) -> tuple[Outline, Reco
     Without one, its whole outline and the readings to keep.
     """
     command = [sys.executable, "-P", "-X", "utf8", "-m", "hushfed.task.data.reader"]
-    given = io.BytesIO()
-    _save(given, file, kept or {})
-    done = subprocess.run(command, input=given.getvalue(), capture_output=True)
+    done = subprocess.run(command, input=_saved(file, kept or {}), capture_output=True)
     if done.returncode:
         kind = InputError if done.returncode == _BAD_INPUT else RuntimeError
         raise kind(done.stderr.decode(errors="replace").strip())
@@ -141,10 +139,13 @@ def _read(file: TableFile, kept: Kept | None = None) -> tuple[Outline, Records, 
     return outline, nothing, slow_readings(table, file.columns, file.unit)
 
 
-def _save(stream: BinaryIO, document: Document, arrays: dict[str, Any]) -> None:
+def _saved(document: Document, arrays: dict[str, Any]) -> memoryview:
+    """Made in memory: a zip is written with seeks, which a Windows pipe accepts and ignores."""
+    stream = io.BytesIO()
     np.savez(
         stream, document=np.frombuffer(document.model_dump_json().encode(), np.uint8), **arrays
     )
+    return stream.getbuffer()
 
 
 def _load(saved: bytes) -> tuple[bytes, dict[str, Any]]:
@@ -157,10 +158,10 @@ def _main() -> None:
     try:
         outline, records, kept = _read(TableFile.model_validate_json(file), kept)
     except InputError as error:
-        print(error, file=sys.stderr)
+        sys.stderr.buffer.write(str(error).encode(errors="backslashreplace"))
         sys.exit(_BAD_INPUT)
     arrays = {name: array for name, array in vars(records).items() if array is not None}
-    _save(sys.stdout.buffer, outline, arrays | kept)
+    sys.stdout.buffer.write(_saved(outline, arrays | kept))
 
 
 if __name__ == "__main__":

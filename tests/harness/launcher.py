@@ -25,6 +25,7 @@ from pathlib import Path
 
 _COLD = bool(os.environ.get("HUSHFED_COLD_START")) or sys.platform != "linux"
 _NOT_PRELOADED = "__main__", "torch", "ray"
+_READ_AT_START = "PYTHON", "LD_PRELOAD"
 _STARTING = threading.Lock()
 
 
@@ -43,7 +44,7 @@ def start(arguments, *, cwd, env, stdout, stderr, umask=-1, prefix=()):
     }
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     with theirs, _STARTING:
-        server = _server(frozenset((k, v) for k, v in env.items() if k.startswith("PYTHON")))
+        server = _server(frozenset((k, v) for k, v in env.items() if k.startswith(_READ_AT_START)))
         socket.send_fds(server, [b"."], [theirs.fileno(), stdout.fileno(), stderr.fileno()])
     ours.send(json.dumps(order).encode())
     return _Forked(arguments, ours)
@@ -97,9 +98,11 @@ class _Forked:
 
 @cache
 def _server(settings):
-    """One for each set of Python's own variables, since PYTHONPATH chooses the version."""
+    """One for each set of the variables read at start: PYTHONPATH chooses the version."""
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-    others = {k: v for k, v in os.environ.items() if not k.startswith(("PYTHON", "HUSHFED_"))}
+    others = {
+        k: v for k, v in os.environ.items() if not k.startswith((*_READ_AT_START, "HUSHFED_"))
+    }
     with theirs:
         server = subprocess.Popen(
             [sys.executable, "-P", __file__, str(theirs.fileno())],

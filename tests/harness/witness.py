@@ -28,7 +28,7 @@ from hushfed.task.jobs.table import JOBS
 def watched(function, tally):
     def held():
         try:
-            return tally.stat().st_size >= int(tally.with_suffix(".hold").read_text())
+            return tally.stat().st_size >= int(tally.with_suffix(".hold").read_text("utf-8"))
         except FileNotFoundError:
             return False
 
@@ -51,9 +51,9 @@ def add_faults(tally):
         values = release(site, plan, request)
         if request.dry:
             return values
-        with tally.with_suffix(".answers").open("a") as file:
+        with tally.with_suffix(".answers").open("a", encoding="utf-8") as file:
             file.write(f"{plan.key} {request.stage} {request.attempt}\n")
-        stage, _, act = (fault.read_text() if fault.exists() else "").partition(" ")
+        stage, _, act = (fault.read_text("utf-8") if fault.exists() else "").partition(" ")
         if stage != request.stage:
             return values
         fault.rename(waiting)
