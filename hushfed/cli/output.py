@@ -38,11 +38,19 @@ def say_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     from rich.console import Console
     from rich.table import Column, Table
 
-    table = Table(*(Column(plain(title), overflow="fold") for title in header), box=SIMPLE_HEAD)
+    table = Table(
+        *(Column(_as_written(title), overflow="fold") for title in header), box=SIMPLE_HEAD
+    )
     for row in rows:
-        table.add_row(*map(plain, row))
+        table.add_row(*map(_as_written, row))
     width = None if sys.stdout.isatty() else 200
     Console(markup=False, highlight=False, emoji=False, width=width).print(table)
+
+
+def _as_written(cell: object) -> str:
+    """Columns line up only if they are measured after stdout has spelled out what it lacks."""
+    encoding = sys.stdout.encoding or "utf-8"
+    return plain(cell).encode(encoding, sys.stdout.errors or "strict").decode(encoding)
 
 
 class PlainHelpCommand(TyperCommand):

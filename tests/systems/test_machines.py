@@ -104,6 +104,7 @@ def test_join_and_train(machine, cluster):
     for command in ("status", "peers", "budget"):
         said, _ = hushfed(command, "--state", "north", cwd=root)
         assert rb"\u03" not in said
+        assert len({len(line) for line in said.splitlines() if line.startswith(b"|")}) <= 1
     budget = json.loads(hushfed("budget", "--json", "--state", "north", cwd=root)[0])
     assert 0 < budget["spent_epsilon"] < 3
     assert "EncodingWarning" not in cluster.log("north") + cluster.log(HUB)
