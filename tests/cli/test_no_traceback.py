@@ -1,7 +1,6 @@
 """Streams that cannot be written, Ctrl-C, bytes that are not UTF-8, and very long numbers."""
 
 import os
-import signal
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -84,12 +83,13 @@ def test_a_coordinator_and_its_sites_serve_with_nowhere_to_write(cluster):
 
 
 def interrupted(entry, set_up, *arguments, cwd):
-    script = f"import signal, sys\n{set_up}\n{ENTRIES[entry]}"
+    # A background job ignores Ctrl-C. `preexec_fn` could undo that, but forks gRPC's threads.
+    as_in_a_terminal = "signal.signal(signal.SIGINT, signal.default_int_handler)"
+    script = f"import signal, sys\n{as_in_a_terminal}\n{set_up}\n{ENTRIES[entry]}"
     done = subprocess.run(
         [sys.executable, "-c", script, *arguments],
         cwd=cwd,
         capture_output=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     return done.returncode, done.stderr.decode()
 
