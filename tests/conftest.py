@@ -24,6 +24,7 @@ LONGEST = (
     "server/grids/test_flower.py",
     "simulation/test_ray.py",
     "evidence/test_audit.py",
+    "systems/",
     "server/service/",
     "containers/",
     "docs/",
