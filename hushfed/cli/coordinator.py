@@ -43,6 +43,14 @@ def coordinator(
             help="The read-only page and metrics, with no login. [default: 127.0.0.1:7448]",
         ),
     ] = None,
+    page_name: Annotated[
+        list[str] | None,
+        Option(
+            metavar="HOST",
+            envvar="HUSHFED_PAGE_NAMES",
+            help="Another name that the page answers to, as for a scraper. Repeatable.",
+        ),
+    ] = None,
     allow_model: options.AllowModel = None,
     as_json: options.Json = False,
 ) -> None:
@@ -52,8 +60,9 @@ def coordinator(
     from hushfed.server.service.coordinator import coordinator as serving
 
     start_logging()
+    folder = options.state_folder(state)
     with (
-        serving(options.state_folder(state), listen, address, allow_model or (), page) as hub,
+        serving(folder, listen, address, allow_model or (), page, page_name or ()) as hub,
         ThreadPoolExecutor(1) as pool,
     ):
         for number in (signal.SIGTERM, signal.SIGINT):

@@ -56,7 +56,7 @@ def page_app(overview: Callable[[], Overview], queue: RunQueue, names: Collectio
     async def guard(request: Request, serve: Callable[[Request], Awaitable[Response]]) -> Response:
         response: Response
         if not _is_ours(request.headers.get("host", ""), names):
-            response = PlainTextResponse("Open this page at localhost or by IP address.", 421)
+            response = PlainTextResponse("Use localhost, an IP address or a --page-name.", 421)
         elif request.method != "GET":
             response = PlainTextResponse("This page is read-only.", 405, {"Allow": "GET"})
         else:

@@ -3,7 +3,7 @@
 import logging
 import socket
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
@@ -47,6 +47,14 @@ def open_port(address: str | None) -> PagePort | None:
         return _bound(host, port)
     except (OSError, UnicodeError) as error:
         raise InputError(f"cannot serve the page on {address}: {error}") from None
+
+
+def page_names(given: Iterable[str]) -> list[str]:
+    """The hosts in `--page-name`. Each is spelled out: a wildcard would allow DNS rebinding."""
+    try:
+        return [split_address(name)[0] for name in given]
+    except ValueError as error:
+        raise InputError(f"--page-name takes one host's name: {error}") from None
 
 
 def _default() -> PagePort | None:

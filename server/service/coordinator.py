@@ -12,7 +12,7 @@ import grpc
 from hushfed.protos.admin_pb2_grpc import add_AdministrationServicer_to_server
 from hushfed.protos.channel import DEFAULT_PORT, MAX_QUERY_FRAME, admin_target, split_address
 from hushfed.server.page.app import page_app
-from hushfed.server.page.port import open_port, served
+from hushfed.server.page.port import open_port, page_names, served
 from hushfed.server.service.admin import Administration
 from hushfed.server.service.authority import Authority
 from hushfed.server.service.gateway import Gateway
@@ -44,11 +44,14 @@ def coordinator(
     address: str | None,
     models: Collection[str] = (),
     page: str | None = "off",
+    names: Collection[str] = (),
 ) -> Iterator[Coordinator]:
     """Serves for as long as the block lasts. Runs go forward only while `runs.work()` is called.
 
-    `page` is where the live page listens: HOST:PORT, "off", or None for the default.
+    `page` is where the live page listens: HOST:PORT, "off", or None for the default. It also
+    answers to the host `names`.
     """
+    names = page_names(names)
     try:
         public = split_address(address) if address else None
         host, port = split_address(listen) if listen else _listen_for(public)
@@ -78,7 +81,7 @@ def coordinator(
         url = viewing.url if viewing else ""
         administration = Administration(gateway, runs, listen, address, url)
         if viewing:
-            app = page_app(administration.overview, runs, [viewing.host, public[0]])
+            app = page_app(administration.overview, runs, [viewing.host, public[0], *names])
             stack.enter_context(served(app, viewing))
         # A submission has a plan, and may have a saved run's parameters.
         options = [("grpc.max_receive_message_length", MAX_QUERY_FRAME + MAX_FILE_BYTES)]

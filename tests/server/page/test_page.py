@@ -182,6 +182,16 @@ def test_only_the_default_port_gives_way(state, monkeypatch, caplog):
         assert get(f"http://127.0.0.1:{taken}/", Host=f"hub.example.org:{taken}").status == 200
 
 
+def test_it_answers_to_a_name_that_it_was_given_and_to_none_like_it(state):
+    with coordinator(state, "127.0.0.1:0", None, page="127.0.0.1:0", names=["Hub:80"]) as hub:
+        url = hub.administration.overview().page + "metrics"
+        hosts = "hub:7448", "hub.example.org", "a.hub", "coordinator"
+        assert [get(url, Host=host).status for host in hosts] == [200, 421, 421, 421]
+    for name in ("*", "*.example.org", "a,b", ""):
+        with pytest.raises(InputError, match="--page-name takes one host"):
+            page_server.page_names([name])
+
+
 def test_the_page_can_be_turned_off():
     psutil = pytest.importorskip("psutil")
     with Cluster() as cluster:
