@@ -1,7 +1,10 @@
 # One image for a coordinator and for a site.
 FROM python:3.11-slim-bookworm AS build
+# Hushfed's extras, with commas between them.
+ARG EXTRAS=""
 COPY . /source
-RUN python -m venv /opt/hushfed && /opt/hushfed/bin/pip install --no-cache-dir /source
+RUN python -m venv /opt/hushfed \
+    && /opt/hushfed/bin/pip install --no-cache-dir "/source${EXTRAS:+[$EXTRAS]}"
 
 FROM python:3.11-slim-bookworm
 # A new named volume takes the owner of the folder that it covers. User 1000 is most often also the
