@@ -19,7 +19,9 @@ print(*settings["build-system"]["requires"], *settings["project"]["dependencies"
 for extra in filter(None, sys.argv[1].split(",")):
     print(*settings["project"]["optional-dependencies"][extra], sep="\n")
 PYTHON
-  python3 -m pip download -qq --only-binary :all: --python-version "$version" \
+  # The newest pip takes a third of the time of the one that came with Python 3.11.
+  python3 -m pip install -qq --no-compile --target "$folder/pip" pip
+  PYTHONPATH=$folder/pip python3 -m pip download -qq --only-binary :all: --python-version "$version" \
     --requirement "$folder/requirements.txt" --dest "$folder/wheels"
 }
 
