@@ -1,6 +1,7 @@
 """A site: its records, its keys, and what it holds for the run under way."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 
 from hushfed.client.clock import Clock, reading_tick
@@ -13,7 +14,7 @@ from hushfed.client.state.policy import Policy
 from hushfed.dp.mechanisms.randomness import SecureRandom
 from hushfed.protos.keys import Key, derived_key
 from hushfed.protos.messages import Failure, Refusal
-from hushfed.task.data.memory import TooLarge, check_memory, keep_freed_memory
+from hushfed.task.data.memory import TooLarge, check_input_memory, check_memory, keep_freed_memory
 from hushfed.task.data.records import Records
 from hushfed.task.jobs.table import job_for
 from hushfed.task.model import Model
@@ -104,10 +105,8 @@ class Site:
         study, source = plan.study, self._source
         job = job_for(study, self.model_for(study))
         if self.guard:  # a simulation checks once for all its sites
-            try:
+            with _refusing_too_large():
                 check_memory(job)
-            except TooLarge as error:
-                raise Refusal(Failure.MEMORY, error) from None
         read = source.read if isinstance(source, Source) else source
 
         def fresh_data() -> SiteData:
@@ -119,12 +118,23 @@ class Site:
             job.rehearse(data.records)
             return data, None
         policy = self.guard.folder.policy()
+        source.check_shapes(study)  # or made-up shapes would set the reading's tick at will
         if source.touched():
             with self.clock.reading(reading_tick(plan, 0, 0)):
                 source.check_unchanged()
         units = self.guard.size_bound(plan, source.outline.units, source.digest, self.random)
         rows = policy.max_rows if policy.unit else units
+        with _refusing_too_large():
+            check_input_memory(study, rows)
         with self.clock.reading(reading_tick(plan, rows, len(source.outline.columns))):
             data = fresh_data()
         job.rehearse(data.records)
         return data, Schedule(data, units, policy.cap)
+
+
+@contextmanager
+def _refusing_too_large() -> Iterator[None]:
+    try:
+        yield
+    except TooLarge as error:
+        raise Refusal(Failure.MEMORY, error) from None

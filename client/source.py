@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +14,11 @@ import numpy as np
 from hushfed.client.state.policy import Policy
 from hushfed.protos.messages import Failure, Refusal
 from hushfed.task.data.arrays import is_loader, is_npz, is_pair, loaded
+from hushfed.task.data.inputs import only_numbers
 from hushfed.task.data.reader import Outline, TableFile, outline_of, read_apart
 from hushfed.task.data.readings import kept_for, slow_readings
-from hushfed.task.data.records import Records, check_raw_targets
-from hushfed.task.data.sources import site_reading, source_reader
+from hushfed.task.data.records import Records, array_records, check_raw_targets
+from hushfed.task.data.sources import check_takes_table, site_reading, source_reader
 from hushfed.task.errors import InputError
 from hushfed.task.given import check_text
 from hushfed.task.study import Study
@@ -30,7 +32,8 @@ class Source:
     """`read` gives the records for a study. `digest` changes whenever the number of units may.
 
     `check_unchanged` refuses if the data is no longer what the site checked, and takes a time that
-    depends on its size. `touched` says at once whether it may have changed.
+    depends on its size. `touched` says at once whether it may have changed. `check_shapes` refuses
+    at once a study whose inputs are not the data's, and reads no record.
     """
 
     read: Callable[[Study], Records]
@@ -38,6 +41,7 @@ class Source:
     digest: str
     touched: Callable[[], bool] = lambda: False
     check_unchanged: Callable[[], None] = lambda: None
+    check_shapes: Callable[[Study], object] = check_takes_table
 
 
 def open_source(
@@ -75,25 +79,27 @@ def _logged(records: Records, notes: Iterable[str]) -> Records:
     return records
 
 
+def _from_arrays(pair: tuple[Any, Any], policy: Policy, custom: bool) -> Source:
+    if policy.mapping.columns:
+        raise InputError("a mapping is for a table, and arrays have no columns")
+    inputs = only_numbers(np.asarray(pair[0]))
+    rows, read = source_reader((inputs, pair[1]), at_site=True)
+    if custom or policy.models:  # now, as one odd target is enough to make them all objects
+        check_raw_targets(np.asarray(pair[1]))
+    digest = hashlib.sha256(np.ascontiguousarray(inputs).tobytes()).hexdigest()
+    check = partial(array_records, inputs[:0], None)
+    return Source(read, Outline(rows=rows, units=rows), digest, check_shapes=check)
+
+
 def _from_memory(data: Any, policy: Policy, custom: bool) -> Source:
     if is_pair(data):
-        if policy.mapping.columns:
-            raise InputError("a mapping is for a table, and arrays have no columns")
-        rows, read = source_reader(data, at_site=True)
-        if custom or policy.models:  # now, as one odd target is enough to make them all objects
-            check_raw_targets(np.asarray(data[1]))
-        outline, content = Outline(rows=rows, units=rows), np.ascontiguousarray(data[0]).tobytes()
-    else:
-        table = _table_file(policy).table(data)
-        outline = outline_of(table, policy.unit, policy.rows_are_people)
-        table.kept = slow_readings(table, policy.columns, policy.unit)
-        column = table.identifiers(policy.unit or table.columns[0])
-        content = repr(column.keys).encode() + column.codes.tobytes()
-
-        def read(study: Study, /) -> Records:
-            return _logged(*site_reading(table, study))
-
-    return Source(read, outline, hashlib.sha256(content).hexdigest())
+        return _from_arrays(data, policy, custom)
+    table = _table_file(policy).table(data)
+    outline = outline_of(table, policy.unit, policy.rows_are_people)
+    table.kept = slow_readings(table, policy.columns, policy.unit)
+    column = table.identifiers(policy.unit or table.columns[0])
+    digest = hashlib.sha256(repr(column.keys).encode() + column.codes.tobytes()).hexdigest()
+    return Source(lambda study: _logged(*site_reading(table, study)), outline, digest)
 
 
 def _table_file(policy: Policy) -> TableFile:

@@ -70,7 +70,7 @@ _REASONS = {
     Failure.DECLINED: "its operator declined the study",
     Failure.ENDED: "the run is over there, and the rest of its budget was freed",
     Failure.DATA_CHANGED: "its table has changed; its operator must restart `hushfed join`",
-    Failure.MEMORY: "the model does not fit in its memory; choose a smaller one",
+    Failure.MEMORY: "the model does not fit in its memory; choose a smaller one, or narrower types",
 }
 
 

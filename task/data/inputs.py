@@ -43,6 +43,16 @@ def joined(parts: Mapping[Any, Any]) -> Array:
     return whole
 
 
+def only_numbers(inputs: Array) -> Array:
+    """The inputs that a site may serve: a study that tried any others would find one odd record."""
+    parts = separate(inputs)
+    if all(part.dtype.kind in NUMBER_KINDS for part in parts.values() or [inputs]):
+        return inputs
+    if not parts:
+        raise InputError(f"inputs must be numbers in every example, not {described(inputs)}")
+    return joined(parts)
+
+
 def separate(inputs: Array) -> dict[str, Array]:
     """A view of each of several inputs, by name. A plain array has none."""
     return {name: inputs[name] for name in inputs.dtype.names or ()}

@@ -11,9 +11,11 @@ from typing import Protocol, runtime_checkable
 import numpy as np
 
 from hushfed.task.errors import InputError
+from hushfed.task.study import Study
 
 _PROCESS_BYTES = 200 << 20  # Python and the libraries
 _USABLE_SHARE = 0.8  # the rest is for the records and the system
+_INPUT_COPIES = 3  # the site's own, those in the study's types, and the usable rows of those
 _OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
@@ -34,14 +36,25 @@ def check_memory(job: object, roles: int = 1) -> None:
 
     It goes by all of the machine's memory, since what is free depends on the records.
     """
-    if not isinstance(job, SizedJob):
-        return
-    needed, limit = (_PROCESS_BYTES + roles * job.memory_needed()) / _USABLE_SHARE, memory_limit()
+    if isinstance(job, SizedJob):
+        advice = "shrink `hidden`, use fewer columns, or declare their categories"
+        _check_fits("the model", roles * job.memory_needed(), advice)
+
+
+def check_input_memory(study: Study, rows: int) -> None:
+    """Raise `TooLarge` unless a public bound of `rows` fits in the types of the study's inputs."""
+    each = sum(math.prod(one.shape) * np.dtype(one.type).itemsize for one in study.inputs.values())
+    if each:
+        advice = "declare narrower types, such as uint8 or float32"
+        _check_fits(f"the inputs of up to {rows:,} examples", _INPUT_COPIES * rows * each, advice)
+
+
+def _check_fits(what: str, size: int, advice: str) -> None:
+    needed, limit = (_PROCESS_BYTES + size) / _USABLE_SHARE, memory_limit()
     if needed > limit:
         raise TooLarge(
-            f"the model may need {needed / 2**30:.1f} GiB of memory, and there is "
-            f"{limit / 2**30:.1f} GiB here; shrink `hidden`, use fewer columns, or declare their "
-            "categories"
+            f"{what} may need {needed / 2**30:.1f} GiB of memory, and there is "
+            f"{limit / 2**30:.1f} GiB here; {advice}"
         )
 
 

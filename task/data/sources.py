@@ -13,6 +13,11 @@ from hushfed.task.study import Study
 from hushfed.task.tables import Table, read_table
 
 
+def check_takes_table(study: Study) -> None:
+    if study.takes_arrays:
+        raise InputError("this study takes arrays, not a table")
+
+
 def study_table(
     source: Any, study: Study, *, labelled: bool = True, units: bool = False, **spelling: Any
 ) -> Table:
@@ -20,8 +25,7 @@ def study_table(
 
     Rows that need no label are for predictions, and need no column of `where` either.
     """
-    if study.takes_arrays:
-        raise InputError("this study takes arrays, not a table")
+    check_takes_table(study)
     wanted = [*(study.columns_used if labelled else study.columns), study.unit if units else None]
     return read_table(source, expect=[column for column in wanted if column], **spelling)
 
