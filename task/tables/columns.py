@@ -162,8 +162,14 @@ class Numbers:
     values: NDArray[Any]
     missing: NDArray[np.bool_]
 
+    @property
+    def read_as_text(self) -> bool:
+        """Whether each distinct value is parsed, so that a float32 0.1 is 0.1, as in a CSV file."""
+        return self.values.dtype.kind == "f" and self.values.itemsize < 8
+
     def texts(self) -> Texts:
-        distinct, codes = np.unique(self.values, return_inverse=True)
+        # Adding 0 turns -0.0 into 0.0. Otherwise one row's sign would spell every row's zero.
+        distinct, codes = np.unique(self.values + 0, return_inverse=True)
         codes[self.missing] = len(distinct)
         used, codes = np.unique(codes, return_inverse=True)
         spelt = [*map(unambiguous, distinct.astype(str).tolist()), ""]
@@ -174,8 +180,9 @@ class Numbers:
 
     def plain_numbers(self, pattern: str) -> tuple[Floats, Texts]:
         values = self.values
-        if values.dtype.kind == "f" and values.itemsize < 8:
-            values = values.astype(str)  # a float32 0.1 is 0.1, as it would be in a CSV file
+        if self.read_as_text:
+            distinct, codes = np.unique(values + 0, return_inverse=True)
+            values = distinct.astype(str).astype(np.float64)[codes]
         values = np.where(self.missing, np.nan, values.astype(np.float64))
         return values, Texts(np.zeros(np.isnan(values).sum(), np.int32), [""])
 

@@ -100,13 +100,18 @@ def _below_title(rows: list[Header]) -> Header:
     filled = [row for row in rows if row.filled]
     several = [row for row in filled if row.filled > 1]
     wide = next((row for row in several if row.filled > 2), None)
-    if wide and wide.position:
+    if wide and wide.position and not _lacks_first_name(several[0], wide):
         above = rows[wide.position - 1]
         if not above.filled or len(above.cells) == len(wide.cells):
             several = [wide]
     if several and any(map(str.isalpha, "".join(several[0].cells))):
         return several[0]
     return filled[0]
+
+
+def _lacks_first_name(pair: Header, wide: Header) -> bool:
+    """Whether the pair is a header, and the wider row a record after its index or a note."""
+    return not pair.cells[0].strip() and len(pair.titles) == len(wide.titles)
 
 
 def column_names(titles: Sequence[str]) -> list[str]:

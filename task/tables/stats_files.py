@@ -119,7 +119,7 @@ def _column(values: list[Any], title: str, about: Any, program: Program) -> Cell
         return numbers
     # A letter labels one of Stata's codes for missing.
     labels = {code: label for code, label in labels.items() if not isinstance(code, str)}
-    return _labelled(numbers.texts(), labels, lambda code: cell_text(floats.dtype.type(code)))
+    return _labelled(numbers.texts(), labels, lambda code: cell_text(floats.dtype.type(code + 0)))
 
 
 def _date(steps: float, origin: datetime, step: timedelta) -> str:

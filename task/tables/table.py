@@ -18,6 +18,7 @@ from hushfed.task.tables.columns import (
     Codes,
     DerivedCells,
     Labelled,
+    Numbers,
     Sheet,
     SomeCells,
     Texts,
@@ -189,6 +190,8 @@ class Table:
         """How many distinct texts `numbers` has to parse one by one. DuckDB parses plain ones."""
         if isinstance(cells := self._column(column), Texts):
             return len(cells.distinct)
+        if isinstance(cells, Numbers) and cells.read_as_text:
+            return len(np.unique(cells.values))
         return len(cells.plain_numbers(plain_pattern(self._notation))[1].distinct)
 
     def identifiers(self, column: str) -> Categories:

@@ -55,6 +55,13 @@ def test_no_study_makes_a_site_parse_many_texts(tmp_path, monkeypatch, in_memory
     assert sum(parser.call_count for parser in parsers.values()) <= len(ODD) * len(STUDIES)
 
 
+def test_many_short_floats_are_parsed_in_advance(monkeypatch):
+    held = read_table({"dose": np.arange(100, dtype=np.float32) / 10})  # Stata's usual type
+    held.kept = readings.slow_readings(held, None, None)
+    monkeypatch.setattr(held, "reading", Mock(side_effect=AssertionError))
+    np.testing.assert_equal(readings.read_numbers(held, "dose")[0], np.arange(100) / 10)
+
+
 def test_kept_readings_pass_to_and_from_the_reader_s_process(tmp_path):
     file = TableFile(data=write_table(tmp_path / "a.csv", COLUMNS), unit="who")
     kept = readings.slow_readings(read_table(COLUMNS), None, "who")
