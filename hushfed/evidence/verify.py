@@ -100,6 +100,10 @@ def _observer_problems(record: RunRecord) -> Iterator[str]:
         least = attested_epsilons(plan, record.sites, record.receipts, sites)
     else:
         least = observer_epsilons(plan, [sites] * sites, sites)
+    # The report takes silence for good news. It can say "no guarantee" only of the coordinator.
+    for who in least:
+        if who not in record.observers or (record.observers[who] is None and who != "coordinator"):
+            yield f"ε against the observer {who!r} is not given"
     for who, given in record.observers.items():
         lowest = least.get(who)
         if given is not None and (lowest is None or given < lowest * (1 - _TOLERANCE)):

@@ -98,6 +98,17 @@ def test_a_changed_epsilon_even_under_the_coordinator_s_signature(deployed, fold
     assert "observer 'coordinator'" in problems(folder)
 
 
+@pytest.mark.parametrize(
+    ("who", "hide"),
+    [("coordinator", dict.pop), ("another_site", lambda given, who: given.update({who: None}))],
+)
+def test_an_observer_left_out_even_under_the_coordinator_s_signature(deployed, folder, who, hide):
+    edit(folder, lambda record: hide(record["observers"], who))
+    reseal(folder, deployed[1])
+    found = verify(folder, report=False)
+    assert f"observer {who!r} is not given" in str(found.problems)
+
+
 @pytest.mark.parametrize(("line", "problem"), [(4, "hash chain breaks"), (-1, "has {} entries")])
 def test_a_removed_ledger_entry(deployed, folder, line, problem):
     problem = problem.format(planned_attempts(folder) - 1)
