@@ -28,7 +28,6 @@ def predict(
 
     --decimal and --date-order default to those that the run was given.
     """
-    from hushfed.task.data.check import unreadable_notes
     from hushfed.task.errors import InputError
     from hushfed.task.models.predictor import decided
     from hushfed.task.results.run import load
@@ -38,8 +37,6 @@ def predict(
     rows: Any = file
     if not run.study.takes_arrays:
         rows = run.read(file, decimal=decimal, date_order=date_order, encoding=encoding)
-        for line in unreadable_notes(rows, run.result.inputs(run.study), run.result.encoding):
-            note(line)
     elif keep:
         raise InputError("--keep is for a table, and this run takes arrays")
     kept = {name: rows.texts(name) for name in keep or ()}

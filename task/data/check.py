@@ -14,6 +14,7 @@ from hushfed.task.data.cells import (
     column_categories,
     column_numbers,
     label_column,
+    read_column,
     unrecognised_cells,
 )
 from hushfed.task.data.cohort import Cohort, cohort_of
@@ -40,7 +41,7 @@ class LearnedCategories(Protocol):
     """An `Encoding`, as far as this module needs it."""
 
     @property
-    def categories(self) -> Mapping[str, Sequence[int]]: ...
+    def known_codes(self) -> Mapping[str, Sequence[int]]: ...
 
 
 @dataclass(frozen=True)
@@ -72,22 +73,23 @@ def unreadable_notes(
 
     Given a run's `encoding`, that includes the categories for which its model has no input.
     """
-    found = {name: _unreadable(table, name, column) for name, column in study.numbers.items()}
+    found = {}
     for name, column in study.numbers.items():
-        values = column_numbers(table, name, column)
+        values, unknown = read_column(table, name, column)
+        found[name] = _unreadable(table, name, column) if unknown.any() else ""
         read = np.count_nonzero(~np.isnan(values))
-        if found[name] and unrecognised_cells(table, name, column).sum() > read:
+        if unknown.sum() > read:
             found[name] = f"most values are unrecognised: {found[name]}"
         elif 2 * (out := _out_of_range(values, column)) > read:
             found[name] = (
                 f"most values ({out:,} of {read:,}) are outside the declared range. Check the units"
             )
-    codes = table_features(table, study).codes.T if encoding else None
-    for position, (name, column) in enumerate(study.categories.items()):
-        filled = column_categories(table, name, column).codes >= 0
-        unknown = unrecognised_cells(table, name, column)
-        if encoding and codes is not None and name in encoding.categories:
-            unknown = filled & ~np.isin(codes[position], encoding.categories[name])
+    known = encoding.known_codes if encoding else {}
+    for name, column in study.categories.items():
+        codes, unknown = read_column(table, name, column)
+        filled = unknown | (codes < code_count(column) - 1)
+        if name in known:
+            unknown = filled & ~np.isin(codes, known[name])
         # A quarter of listed categories is a miscoding. Learned ones often have a long, rare tail.
         if (4 if column.categories else 2) * unknown.sum() > filled.sum():
             share = "most" if 2 * unknown.sum() > filled.sum() else "many"

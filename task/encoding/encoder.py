@@ -49,6 +49,15 @@ class Encoding(Document):
     axes: Annotated[tuple[Axis, ...], Field(max_length=2 * MAX_COLUMNS)] = ()
     terms: Annotated[tuple[Term, ...], Field(max_length=MAX_COLUMNS + MAX_PAIRS)] = ()
 
+    @property
+    def known_codes(self) -> dict[str, tuple[int, ...]]:
+        """For each column of categories, the codes that the model tells apart, in any model."""
+        known = dict(self.categories)
+        for axis in self.axes:  # a pair's axis may have fewer than the column's own
+            if len(axis.codes) > len(known.get(axis.column, ())):
+                known[axis.column] = axis.codes
+        return known
+
     @model_validator(mode="before")
     @classmethod
     def _from_format_1(cls, given: Any) -> Any:

@@ -1,5 +1,6 @@
 """A finished run: its result, and the account of what it cost. All of it is safe to publish."""
 
+import logging
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -12,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hushfed.task.data.arrays import inputs_to_predict
+from hushfed.task.data.check import unreadable_notes
 from hushfed.task.data.records import Records, array_records, table_features
 from hushfed.task.data.sources import open_table
 from hushfed.task.errors import InputError
@@ -40,6 +42,7 @@ from hushfed.task.results.turnout import run_warnings, turnout
 from hushfed.task.study import Study
 from hushfed.task.tables import DateOrder, DecimalMark, Table, category_key
 
+log = logging.getLogger("hushfed")
 _INTEGER = re.compile("0|-?[1-9][0-9]{0,15}")
 
 
@@ -278,7 +281,7 @@ class Run(FittedEstimator):
         date_order: DateOrder | None = None,
         encoding: str | None = None,
     ) -> Table:
-        """Open a table as `predict` does.
+        """Open a table as `predict` does, and log the values that the model cannot use.
 
         Args:
             rows, decimal, date_order, encoding: As for `predict`. A `Table` keeps its own settings.
@@ -291,14 +294,18 @@ class Run(FittedEstimator):
         """
         if isinstance(rows, Table):
             decimal, date_order = decimal or rows.decimal, date_order or rows.date_order
-        return open_table(
+        table = open_table(
             rows,
-            self.result.inputs(self.study),
+            inputs := self.result.inputs(self.study),
             labelled=False,
             decimal=decimal or self.record.decimal,
             date_order=date_order or self.record.date_order,
             encoding=encoding,
         )
+        if not isinstance(rows, Table):  # which had its notes when it was opened
+            for note in unreadable_notes(table, inputs, self.result.encoding):
+                log.warning("%s", note)
+        return table
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the run folder, whole or not at all.

@@ -1,4 +1,4 @@
-"""`predict --keep`."""
+"""`predict`: its `--keep`, and its notes on rows that are coded another way."""
 
 import csv
 import io
@@ -37,3 +37,17 @@ def test_ids_come_through_as_written_beside_their_own_predictions(folder):
 def test_a_column_that_cannot_be_kept_is_named(folder, name, message):
     done = command("predict", "run", "new.csv", "--keep", name, cwd=folder, expect=2)
     assert (done.stdout, message in done.stderr) == ("", True)
+
+
+@pytest.mark.parametrize("model", ["additive", "linear"])
+def test_codes_in_place_of_learned_categories_are_noted(tmp_path, caplog, model):
+    rows = {"sex": ["male", "female"] * 500, "y": [0, 1] * 500}
+    run = hushfed.simulate(rows, label="y", model=model, epsilon=8, rounds=2, seed=0)
+    caplog.clear()
+    run.predict(rows)
+    assert not caplog.messages
+    run.predict({"sex": [1, 2]})
+    assert "In 'sex' of the table: most values are unrecognised" in caplog.text
+    run.save(tmp_path / "run")
+    (tmp_path / "new.csv").write_text("sex,id\n1,a\n2,b\n")
+    assert command("predict", "run", "new.csv", cwd=tmp_path).stderr.count("unrecognised") == 1
