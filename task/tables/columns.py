@@ -51,6 +51,7 @@ class Sheet:
     separator: str | None = None
     encoding: str | None = None
     slow: bool = False
+    really_utf8: bool = False  # this depends on every row, so only a check before a run may use it
 
 
 @dataclass(frozen=True)
@@ -166,7 +167,7 @@ class Numbers:
         distinct, codes = np.unique(self.values, return_inverse=True)
         codes[self.missing] = len(distinct)
         used, codes = np.unique(codes, return_inverse=True)
-        spelt = [*map(unambiguous, distinct.astype(str).tolist()), ""]
+        spelt = [*map(unambiguous, _spelt(distinct)), ""]
         return Texts(codes.astype(np.int32), [spelt[code] for code in used])
 
     def head(self, rows: int) -> list[str]:
@@ -181,3 +182,12 @@ class Numbers:
 
     def find(self, pattern: str, holding: str = "") -> Cell | None:
         return None
+
+
+def _spelt(values: NDArray[Any]) -> list[str]:
+    """NumPy writes a float32 of a million as 1e+06, and Stata keeps ids in that type by default."""
+    texts = values.astype(str)
+    if values.dtype == np.float32:
+        exact = (np.abs(values) >= 1e6) & (np.abs(values) <= 2**24)
+        texts[exact] = texts[exact].astype(np.float64).astype(str)
+    return list(texts.tolist())

@@ -119,7 +119,11 @@ def _column(values: list[Any], title: str, about: Any, program: Program) -> Cell
         return numbers
     # A letter labels one of Stata's codes for missing.
     labels = {code: label for code, label in labels.items() if not isinstance(code, str)}
-    return _labelled(numbers.texts(), labels, lambda code: cell_text(floats.dtype.type(code)))
+    return _labelled(numbers.texts(), labels, lambda code: _code_text(code, floats.dtype))
+
+
+def _code_text(code: float, kind: np.dtype[Any]) -> str:
+    return Numbers(np.array([code], kind), np.array([False])).head(1)[0]
 
 
 def _date(steps: float, origin: datetime, step: timedelta) -> str:

@@ -116,3 +116,11 @@ def test_files_that_the_programs_wrote_agree_with_fishers_table(real_tables, end
     assert [name[:6] for name in shown(table, species)] == [
         name[:6] for name in iris.target_names[iris.target]
     ]
+
+
+def test_ids_in_statas_default_type_keep_their_digits_and_labels(tmp_path):
+    ids = np.array([1234567, 16777216, 2000000, 0.1], np.float32)
+    frame = pytest.importorskip("pandas").DataFrame({"id": ids})
+    frame.to_stata(tmp_path / "t.dta", value_labels={"id": {2000000: "test patient"}})
+    texts = read_table(tmp_path / "t.dta").texts("id")
+    assert texts.head(4) == ["1234567", "16777216", "test patient", "0.1"]
