@@ -71,6 +71,7 @@ def declare_tables(
     )
     for table in tables:
         read_table(table, expect=[name for name in (study.label, study.unit) if name])
+        table.check_encoding()
         table.check_first_row()
         check_rows_are_people(table, study.unit, study.rows_are_people)
     skipped = {fold(name) for name in (study.label, study.unit, *ignore) if name}

@@ -113,6 +113,7 @@ def check_people(table: Table, unit: str | None, rows_are_people: bool) -> None:
 def outline_of(table: Table, unit: str | None, rows_are_people: bool) -> Outline:
     """Check a site's table. This is done when the site starts and never for a study, so that no
     study can find a record by making the site fail."""
+    table.check_encoding()
     table.check_first_row()
     check_people(table, unit, rows_are_people)
     sample, identifiers = Sample([table], unit), []

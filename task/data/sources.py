@@ -31,6 +31,7 @@ def open_table(
 ) -> Table:
     """`study_table`, refusing too a cell that could be misread. Only for the data's holder."""
     table = study_table(source, study, labelled=labelled, units=units, **spelling)
+    table.check_encoding()
     table.check_first_row()
     for title, column in study.numbers.items():
         table.check(title, column.kind)

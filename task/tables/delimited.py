@@ -25,7 +25,9 @@ def read_delimited(file: TextFile, expect: Sequence[str]) -> Sheet:
         columns, rows = columns_of(file.name, _strict_rows(file, header), len(header.titles))
     else:
         columns, rows = _stored_columns(file, header, quotes)
-    return Sheet(header.titles, columns, rows, header.separator, file.encoding, slow)
+    return Sheet(
+        header.titles, columns, rows, header.separator, file.encoding, slow, file.is_really_utf8()
+    )
 
 
 def _stored_columns(file: TextFile, header: Header, quotes: bool) -> tuple[list[Cells], int]:

@@ -24,6 +24,7 @@ from hushfed.task.tables.table import Table
 from hushfed.task.tables.text_file import TextFile, encoding_name
 
 _WITH_SHEET = re.compile(r"(.+?\.(?:xls[xmb]?|ods))#(.+)", re.IGNORECASE)
+_WORKBOOK = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
 def read_table(
@@ -106,6 +107,17 @@ def _under_a_utf8_name(path: Path) -> Iterator[Path]:
         yield link
 
 
+def _is_parquet(magic: bytes) -> bool:
+    return magic.startswith(b"PAR1") and not magic[:5].decode("latin-1").isprintable()
+
+
+def _check_holds_text(path: Path, name: str) -> None:
+    with gzip.open(path) as file:
+        magic = file.read(32)
+    if magic.startswith(_WORKBOOK) or program_of(magic) or _is_parquet(magic):
+        raise InputError(f"{name} is gzipped, and only text is read that way. Unpack it first.")
+
+
 def _read_file(path: Path, name: str, expect: Sequence[str], encoding: str | None) -> Sheet:
     import duckdb
 
@@ -119,16 +131,17 @@ def _read_file(path: Path, name: str, expect: Sequence[str], encoding: str | Non
             raise InputError(f"{name} is a pipe or a device. Save the table to a file.")
         with path.open("rb") as file:
             magic = file.read(32)
-        if sheet or magic.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        if sheet or magic.startswith(_WORKBOOK):
             from hushfed.task.tables.workbook import read_workbook
 
             return read_workbook(path, name, sheet, expect)
         if program := program_of(magic):
             return read_stats_file(path, name, program)
         with _under_a_utf8_name(path) as usable:
-            if magic.startswith(b"PAR1") and not magic[:5].decode("latin-1").isprintable():
+            if _is_parquet(magic):
                 return read_parquet(usable, name)
-            gzipped = magic.startswith(b"\x1f\x8b")
+            if gzipped := magic.startswith(b"\x1f\x8b"):
+                _check_holds_text(path, name)
             return read_delimited(TextFile.at(usable, name, gzipped, encoding), expect)
     except FileNotFoundError as error:
         raise InputError(f"{name} does not exist. Check the path.") from error

@@ -43,6 +43,7 @@ from hushfed.task.tables.numerals import (
     plain_pattern,
     read_number,
 )
+from hushfed.task.tables.text_file import mistaken_utf8
 
 Kind = Literal["number", "category", "date"]
 
@@ -233,6 +234,11 @@ class Table:
             check_numbers(place, cells, self._notation, self._shows_decimal_mark)
         elif kind == "date":
             check_dates(place, cells, self.date_order)
+
+    def check_encoding(self) -> None:
+        """Raise if UTF-8 text was read as another encoding. Call it locally, before a run."""
+        if self._sheet.really_utf8:
+            raise mistaken_utf8(self.name, self.encoding)
 
     def check_first_row(self) -> None:
         """Raise if it is a row of units or a second header. Call it locally, before a run."""

@@ -18,6 +18,8 @@ from hushfed.task.tables.limits import BLOCK, check_unpacked
 UTF_8 = "utf-8"
 # In these, a character in one row can switch how the rows after it are decoded.
 _SHIFTING = re.compile(r"iso2022.*|utf-7|hz|idna|punycode|.*escape")
+# In these, real text is as good as never valid UTF-8. A few words of GBK can be.
+_ONE_BYTE = re.compile(r"cp125\d|iso8859-\d+")
 
 
 def encoding_name(given: str) -> str:
@@ -32,6 +34,13 @@ def encoding_name(given: str) -> str:
     if _SHIFTING.fullmatch(name):
         raise InputError(f"In {name}, one row can change how others are read. Save it as UTF-8.")
     return name
+
+
+def mistaken_utf8(name: str, encoding: str | None) -> InputError:
+    return InputError(
+        f"{name} is UTF-8 text, and reading it as {encoding} would garble its accents. Give "
+        '--encoding utf-8 (in Python, encoding="utf-8"), and save any other file as UTF-8 too.'
+    )
 
 
 @dataclass(frozen=True)
@@ -50,8 +59,11 @@ class TextFile:
         They belong to the header. A guess from the rest would let one row decide for all.
         """
         with gzip.open(path) if gzipped else path.open("rb") as file:
-            encoding = encoding or encoding_name(json.detect_encoding(file.read(4)))
-        return cls(path, name, gzipped, encoding)
+            start = file.read(4)
+        text = cls(path, name, gzipped, encoding or encoding_name(json.detect_encoding(start)))
+        if start.startswith(codecs.BOM_UTF8) and text.encoding != UTF_8:
+            raise mistaken_utf8(name, text.encoding)
+        return text
 
     @contextmanager
     def open(self) -> Iterator[TextIO]:
@@ -73,8 +85,17 @@ class TextFile:
                 check_unpacked(self.name, file.tell(), packed.tell())
                 yield block
 
+    def is_really_utf8(self) -> bool:
+        """Whether it was given another encoding, yet has accents and all of them are UTF-8."""
+        if not _ONE_BYTE.fullmatch(self.encoding):
+            return False
+        try:
+            return sum(not text.isascii() for text in codecs.iterdecode(self.blocks(), UTF_8)) > 0
+        except UnicodeError:
+            return False
+
     def wrong_encoding(self) -> InputError:
-        usual = "utf-8" if self.encoding == "cp1252" else "cp1252"
+        usual = "cp1252" if self.encoding == UTF_8 else UTF_8
         return InputError(
             f"{self.name} is not {self.encoding.upper()} text. Name its encoding, as in --encoding "
             f'{usual} (in Python, encoding="{usual}"). Excel on Windows writes cp1252 in Western '

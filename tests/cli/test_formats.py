@@ -1,5 +1,6 @@
 """Each kind of file gives the run that its clean CSV gives, and a site reads it once."""
 
+import gzip
 import json
 import sqlite3
 
@@ -132,3 +133,33 @@ def test_a_site_keeps_its_first_encoding(tmp_path, monkeypatch, written, given):
     save(path, PATIENTS, "utf-16" if given else "utf-8")
     with pytest.raises(InputError, match=f"not {written.upper()} text"):
         open_site(state, path, max_epsilon=1)
+
+
+@pytest.mark.parametrize(
+    ("name", "written"), [("a.csv", "utf-8"), ("a.csv.gz", "utf-8"), ("a.csv", "utf-8-sig")]
+)
+def test_utf8_that_is_given_as_cp1252_is_refused_before_a_run(tmp_path, clean, name, written):
+    path = save(tmp_path / name, PATIENTS, written)
+    for start in (
+        lambda: simulate(path, **SETTINGS, encoding="cp1252"),
+        lambda: simulate(path, STUDY, encoding="cp1252"),
+        lambda: clean[0].predict(path, encoding="cp1252"),
+        lambda: open_site(tmp_path / "site", path, max_epsilon=1, encoding="cp1252"),
+    ):
+        with pytest.raises(InputError, match=r"is UTF-8 text.*--encoding utf-8"):
+            start()
+
+
+def test_only_the_check_minds_the_encoding_and_plain_ascii_passes_it(tmp_path):
+    table = read_table(save(tmp_path / "a.csv", PATIENTS), encoding="cp1252")
+    assert len(site_records(table, STUDY)) == len(PATIENTS["age"])
+    plain = read_table(save(tmp_path / "b.csv", {"a": [1, 2], "b": [3, 4]}), encoding="cp1252")
+    plain.check_encoding()
+
+
+@pytest.mark.parametrize("ending", ["xlsx", "sav"])
+def test_a_gzipped_file_that_is_not_text_is_not_blamed_on_its_encoding(tmp_path, ending):
+    content = save(tmp_path / f"a.{ending}", PATIENTS).read_bytes()
+    (tmp_path / "a.gz").write_bytes(gzip.compress(content))
+    with pytest.raises(InputError, match="Unpack it first"):
+        read_table(tmp_path / "a.gz")
