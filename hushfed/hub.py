@@ -125,6 +125,7 @@ class Hub:
         Raises:
             InputError, Refused: As for `train`, and if it was cancelled before it had a result.
         """
+        _check_id(run)
         with administer.administration(self.state):  # from here on, a restart is waited out
             pass
         with notebook_progress() as bar:
@@ -141,8 +142,17 @@ class Hub:
         Args:
             run: Its id.
         """
+        _check_id(run)
         with administer.administration(self.state) as stub:
             stub.Cancel(RunId(id=run))
+
+
+def _check_id(run: object) -> None:
+    if not isinstance(run, str):
+        raise InputError(
+            f"give the run's id, not a {type(run).__name__}: `submit` returns it, and each of "
+            '`runs()` has it as "id"'
+        )
 
 
 def _reporting(on_progress: Callable[[RunStatus], None]) -> Callable[[RunStatus], None]:

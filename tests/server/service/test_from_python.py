@@ -57,6 +57,9 @@ def test_errors_name_their_cause(hub, monkeypatch):
         hub.train(STUDY, seed=0)
     with pytest.raises(hushfed.InputError, match="there is no run"):
         hub.attach("0" * 16)
+    for call in (hub.attach, hub.cancel):
+        with pytest.raises(hushfed.InputError, match="the run's id, not a dict"):
+            call({"id": "0" * 16})
     with pytest.raises(hushfed.Refused, match="north"):
         hub.train(STUDY, epsilon=50)
     hub.cancel(waiting := hub.submit(STUDY, min_sites=3))
