@@ -15,6 +15,7 @@ from hushfed.dp.accounting.method_names import Method
 from hushfed.task.figures import rounded_up
 
 if TYPE_CHECKING:
+    from hushfed.dp.release import Release
     from hushfed.task.protocol.plan import Plan
 
 
@@ -47,7 +48,7 @@ def plan(
     from hushfed.task.jobs.job import Outlook
     from hushfed.task.jobs.table import job_for
     from hushfed.task.protocol.observers import observer_epsilons
-    from hushfed.task.protocol.plan import make_plan
+    from hushfed.task.protocol.plan import make_plan, tightest_releases
     from hushfed.task.results.brief import observers_text
     from hushfed.task.results.epsilon_chart import epsilon_chart
     from hushfed.task.study.file import read_study
@@ -60,8 +61,8 @@ def plan(
         accounting=accounting,
         trust=trust,
     )
-    chosen = make_plan(declared)
-    methods = {method: _by_method(chosen, method) for method in METHODS}
+    chosen = make_plan(declared, tightest := tightest_releases(declared))
+    methods = {method: _by_method(chosen, tightest, method) for method in METHODS}
     budgets = _site_budgets(state, chosen)
     most = sites or len(declared.only_sites) or declared.min_sites or 3
     fewest = min(declared.min_sites or most, most)
@@ -126,7 +127,9 @@ def plan(
         )
 
 
-def _by_method(chosen: "Plan", method: Method) -> dict[str, float | None]:
+def _by_method(
+    chosen: "Plan", tightest: list["Release"], method: Method
+) -> dict[str, float | None]:
     """The noise that a method would need, and its ε for the plan. None where it has no bound."""
     from hushfed.dp.release import epsilon_of
     from hushfed.task.protocol.plan import OutOfReach, make_plan
@@ -134,7 +137,7 @@ def _by_method(chosen: "Plan", method: Method) -> dict[str, float | None]:
     study, noise = chosen.study, None
     with suppress(OutOfReach):
         same = method == study.accounting
-        other = chosen if same else make_plan(study.replace(accounting=method))
+        other = chosen if same else make_plan(study.replace(accounting=method), tightest)
         noise = other.round_releases[0].noise_multiplier
     cost = epsilon_of(chosen.releases, study.delta, method)
     return {"noise_multiplier": noise, "epsilon": cost if math.isfinite(cost) else None}

@@ -102,7 +102,20 @@ class Plan(Document):
         )
 
 
-def make_plan(study: Study) -> Plan:
+def make_plan(study: Study, tightest: list[Release] | None = None) -> Plan:
+    """`tightest` is from `tightest_releases`, which is the same under every accounting method."""
+    releases = tightest = tightest or tightest_releases(study)
+    if study.accounting != "pld":  # a looser method needs more noise, in the same proportions
+        releases = _calibrated(
+            lambda factor: scaled(tightest, factor), study.epsilon, study.delta, 2, study.accounting
+        )
+    # So that the run fits a site whose cap is just the study's budget.
+    while epsilon_of(releases, study.delta * (1 - OVERFLOW_SHARE)) > study.epsilon:
+        releases = scaled(releases, 1 + 1e-6)
+    return Plan(run=secrets.token_hex(8), study=study, releases=tuple(releases))
+
+
+def tightest_releases(study: Study) -> list[Release]:
     """Give each stage its share of the budget, and the rounds all that is left."""
     job = job_for(study)
     job.check()
@@ -131,15 +144,7 @@ def make_plan(study: Study) -> Plan:
 
     rest = (r.sampling_rate * math.sqrt(r.count) for r in outline if r.purpose not in fixed)
     guess = 0.5 + 4 * math.hypot(*rest) / study.epsilon
-    releases = tightest = _calibrated(whole, study.epsilon, study.delta, guess)
-    if study.accounting != "pld":  # a looser method needs more noise, in the same proportions
-        releases = _calibrated(
-            lambda factor: scaled(tightest, factor), study.epsilon, study.delta, 2, study.accounting
-        )
-    # So that the run fits a site whose cap is just the study's budget.
-    while epsilon_of(releases, study.delta * (1 - OVERFLOW_SHARE)) > study.epsilon:
-        releases = scaled(releases, 1 + 1e-6)
-    return Plan(run=secrets.token_hex(8), study=study, releases=tuple(releases))
+    return _calibrated(whole, study.epsilon, study.delta, guess)
 
 
 def _calibrated(

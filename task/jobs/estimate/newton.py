@@ -11,7 +11,7 @@ import numpy as np
 
 from hushfed.dp.mechanisms.noise import Noised, average
 from hushfed.task.jobs.estimate.families import Baseline, Family
-from hushfed.task.jobs.estimate.pooling import Pooled, View, pooled
+from hushfed.task.jobs.estimate.pooling import Pooled, RoundView, pooled
 from hushfed.task.jobs.estimate.start import Start
 from hushfed.task.jobs.estimate.sums import MAX_DEGREE, FittingQuery, NewtonSums, Sums
 from hushfed.task.jobs.estimate.tails import Clip
@@ -46,7 +46,7 @@ class Newton:
         self._study, self._family, self._start = study, family, start
         self._terms = terms = len(start.scaling.centres)
         self._counts: list[Noised] = []
-        self.views: list[View] = []
+        self.views: list[RoundView] = []
         self.turn, self._settled = np.eye(terms), False
         later = (ROUNDS - _FIRST_ROUNDS[0]) * _SHARES[family.bounded, False][1]
         self._noise = start.noise / math.sqrt(later)  # in the pooled gradient, in clips
@@ -115,7 +115,7 @@ class Newton:
         assert isinstance(asked.query, FittingQuery)
         sums = NewtonSums(self._study, self._family, asked.query, asked.parameters).split(release)
         self._counts.append(sums.count)
-        view = View(self.coefficients, sums)
+        view = RoundView(self.coefficients, sums)
         if not self._settled:
             self._approach(view)
             return
@@ -127,7 +127,7 @@ class Newton:
             self._tail.update(lengths, self._rows, near=True, least=self._least_clip)
             self.views, self._settled = [], not self._tail.chasing
 
-    def _approach(self, view: View) -> None:
+    def _approach(self, view: RoundView) -> None:
         """One of the first rounds. They end once the step is short and the clip steady."""
         found, done = Pooled([view], np.ones(1), self._terms), len(self._counts)
         information = max(found.curvature.total[0, 0], 3 * found.curvature.deviation)

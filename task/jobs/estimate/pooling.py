@@ -21,7 +21,7 @@ _LONGEST_SHAPE_MOVE = 0.6
 
 
 @dataclass(frozen=True)
-class View:
+class RoundView:
     """One round's sums, and the coefficients at which they were taken, any baseline's last."""
 
     at: Floats
@@ -38,7 +38,7 @@ class Pooled:
         clear: Whether each direction's curvature stands out from the noise.
     """
 
-    def __init__(self, views: Sequence[View], weights: Floats, terms: int) -> None:
+    def __init__(self, views: Sequence[RoundView], weights: Floats, terms: int) -> None:
         def mean(part: str) -> Noised:
             found: list[Noised] = [getattr(view.sums, part) for view in views]
             deviation = float(np.linalg.norm(weights * [f.deviation for f in found]))
@@ -98,7 +98,7 @@ class Pooled:
         return sampling, noise * to_terms @ to_terms.T, by_model
 
 
-def pooled(views: Sequence[View], terms: int, *, curved: bool, resampled: bool) -> Pooled:
+def pooled(views: Sequence[RoundView], terms: int, *, curved: bool, resampled: bool) -> Pooled:
     """Views count by their precision. One taken far from the answer is off by about its distance
     squared if the link is `curved`. With `resampled`, each round draws a unit's rows anew."""
     width = len(views[0].at)

@@ -73,7 +73,7 @@ def test_a_thousand_sites_connect_and_leave_files_to_spare(cluster):
 
     calls, connected, page = asyncio.run(crowd())
     assert (calls, connected) == (1050, 1000)
-    assert "1000 of 1000" in page
+    assert "1,000 of 1,000" in page
 
 
 def test_a_hard_limit_that_is_too_low_is_named(cluster):

@@ -132,7 +132,7 @@ class Sizes:
         """Draws of the mean of size^power in those cells, and of the most that lies beyond them."""
         terms = self._cells * self._sizes**power
         # With normal, exponential, log-normal or Pareto errors, the fall never slows down.
-        before = np.nan_to_num(ratio(terms[:, -2], terms[:, -3]), nan=np.inf)
+        before = ratio(terms[:, -2], terms[:, -3])
         falls = np.fmin(ratio(terms[:, -1], terms[:, -2]), before).clip(0)
         terms[:, -1] = np.fmin(terms[:, -1], falls * terms[:, -2])
         beyond = np.where(falls < 1, np.maximum(terms[:, -1], 0) * ratio(falls, 1 - falls), np.inf)
