@@ -21,15 +21,19 @@ settings.load_profile("quick")
 
 # Workers take whole files, in this order and then the rest, so that none ends on a long one.
 LONGEST = (
+    "containers/test_image.py",
     "server/grids/test_flower.py",
     "simulation/test_ray.py",
     "evidence/test_audit.py",
     "systems/",
     "server/service/",
-    "containers/",
     "docs/",
     "upgrade/",
+    "task/jobs/",
     "client/",
+    "cli/",
+    "server/",
+    "task/results/",
     "simulation/",
     "task/torch/",
     "examples/",

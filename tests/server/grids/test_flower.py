@@ -76,18 +76,23 @@ def check_run_and_ledgers(folder):
         assert counts(folder / site / "ledger.sqlite", "charge") == planned
 
 
-def test_the_example_runs_on_a_superlink_with_supernodes(tmp_path, monkeypatch):
-    """A node starts three processes for each message, so most short stages are left out here."""
+@pytest.fixture
+def app(tmp_path, monkeypatch):
+    """Flower takes seconds for each message, so most short stages are left out here."""
     app = shutil.copytree(EXAMPLE, tmp_path / "app")
     shutil.copy(short_job.__file__, app / "readmission")
     with (app / "readmission" / "__init__.py").open("a") as file:
         file.write(SHORTEN)
     monkeypatch.setitem(JOBS, "train", short_job.ShortJob)
+    return app
+
+
+def test_the_example_runs_on_a_superlink_with_supernodes(app, tmp_path):
     check_run_and_ledgers(run_example(app, tmp_path, "deployment"))
 
 
-def test_the_example_runs_in_flower_s_simulation(tmp_path):
+def test_the_example_runs_in_flower_s_simulation(app, tmp_path):
     pytest.importorskip("ray")
     if subprocess.run(["sh", "-c", '"$@"', "-", *ISOLATED, "true"], capture_output=True).returncode:
         pytest.skip("Ray looks up cloud addresses, and no network namespace can be made for it")
-    check_run_and_ledgers(run_example(EXAMPLE, tmp_path, "simulation", ISOLATED))
+    check_run_and_ledgers(run_example(app, tmp_path, "simulation", ISOLATED))

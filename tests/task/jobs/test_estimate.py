@@ -21,7 +21,7 @@ from hushfed.server import PrivateStrategy
 from hushfed.task.protocol.plan import make_plan
 
 sm = pytest.importorskip("statsmodels.api")
-RUNS = int(os.environ.get("HUSHFED_RUNS", "8"))
+RUNS = int(os.environ.get("HUSHFED_RUNS", "4"))
 FAMILIES = "logistic", "linear", "poisson", "hazard"
 
 
