@@ -83,6 +83,7 @@ jobs:
           tests/dp/mechanisms/test_clipping.py tests/dp/optimizer tests/dp/test_calibration.py
           tests/task/tables tests/task/study tests/task/encoding tests/task/protocol
           tests/client/test_holds.py tests/client/test_hostile_queries.py
+          tests/systems/test_private_folders.py
           tests/cli/test_first_steps.py --ignore tests/task/tables/test_sources.py
 
   docker:
