@@ -146,11 +146,11 @@ class Gateway(SitesServicer):
         member, run = self._member(_caller(context), context), self.find_run(request.run)
         try:
             # One answer for all three, so that a site cannot learn of runs that left it out.
-            if not (run and run.took_part(member.name)):
+            if not (run and run.took_part(member.fingerprint)):
                 context.abort(
                     grpc.StatusCode.PERMISSION_DENIED,
                     "it has no result of that run for this site: the run is unknown, has no result "
-                    "yet, or went ahead without this site",
+                    "yet, or has no receipt from this site's key",
                 )
             for name, content in run.result_parts():
                 yield ResultPart(name=name, content=content)

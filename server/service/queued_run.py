@@ -57,10 +57,15 @@ class SpentSoFar(Document):
     first_sites: tuple[str, ...] = ()
 
 
+class _Signer(BaseModel):
+    fingerprint: str
+
+
 class _RecordedSites(BaseModel):
-    """All that a status needs of `run.json`."""
+    """All that the coordinator needs of `run.json`."""
 
     sites: tuple[str, ...]
+    receipts: dict[str, _Signer] = {}
 
 
 class QueuedRun:
@@ -98,7 +103,7 @@ class QueuedRun:
                 self.ended = True
             if not self.status.site_count:  # as after 0.1.0
                 with suppress(ValueError, OSError):
-                    self.show(**_named(self._recorded_sites()))
+                    self.show(**_named(self._recorded().sites))
         if not self.status.planned_epsilon:
             self.show(planned_epsilon=plan.epsilon())
 
@@ -127,12 +132,13 @@ class QueuedRun:
                 while content := file.read(CHUNK_BYTES):
                     yield path.name, content
 
-    def took_part(self, site: str) -> bool:
-        """Whether it has a result, which names this site."""
-        return self.status.has_result and site in self._recorded_sites()
+    def took_part(self, fingerprint: str) -> bool:
+        """Whether it has a result with this key's receipt. A name may since be another site's."""
+        receipts = self._recorded().receipts.values() if self.status.has_result else ()
+        return any(receipt.fingerprint == fingerprint for receipt in receipts)
 
-    def _recorded_sites(self) -> tuple[str, ...]:
-        return _RecordedSites.model_validate_json((self.result / RECORD).read_bytes()).sites
+    def _recorded(self) -> _RecordedSites:
+        return _RecordedSites.model_validate_json((self.result / RECORD).read_bytes())
 
     def show(self, **changes: Any) -> None:
         """Readers get a whole status or the one before it, never one half changed."""

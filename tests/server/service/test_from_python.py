@@ -126,3 +126,13 @@ def test_a_notebook_shows_progress_and_then_the_summary(hub, tmp_path):
         client.stop_channels()
         kernel.shutdown_kernel(now=True)
     assert "<td>&lt;b&gt;<span>$</span>a<span>$</span>&lt;/b&gt;" in summary["text/html"]
+
+
+def test_a_site_that_is_given_a_revoked_one_s_name_gets_none_of_its_runs(deployed, hub, tmp_path):
+    run = hub.train(STUDY, epsilon=0.5, only_sites=["south"]).record.run
+    command("revoke", "south", "--state", hub.state)
+    token = command("invite", "south", "--state", hub.state).stdout.strip()
+    deployed.spawn("newcomer", "join", token, "--data", "north.csv", "--max-epsilon", 1)
+    deployed.until(lambda: "south" in deployed.connected())
+    done = command("fetch", run, "--state", deployed.root / "newcomer", cwd=tmp_path, expect=3)
+    assert "no result of that run for this site" in done.stderr
