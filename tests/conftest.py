@@ -1,4 +1,5 @@
 import gc
+import logging
 import os
 import secrets
 import shutil
@@ -72,6 +73,14 @@ def real_tables():
 def own_data_folder(tmp_path_factory, monkeypatch):
     """Sites keep their claims and their ledgers' heads there."""
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path_factory.getbasetemp() / secrets.token_hex(8)))
+
+
+@pytest.fixture(autouse=True)
+def fresh_logger():
+    """A command or a benchmark that ran in this process may have hidden it from `caplog`."""
+    logger = logging.getLogger("hushfed")
+    logger.handlers, logger.propagate = [], True
+    logger.setLevel(logging.NOTSET)
 
 
 @pytest.fixture
