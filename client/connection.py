@@ -119,9 +119,7 @@ def enrolled_sites(identity: Identity, terms: str) -> Peers:
                 raise InputError(
                     "the coordinator has no roster to show: upgrade the coordinator"
                 ) from None
-            raise refusal_in(error) or InputError(
-                f"the coordinator does not answer at {identity.address}: {error.details()}"
-            ) from None
+            raise identity.explained(error) from None
     with explained("the coordinator's roster"):
         peers = Peers(sites=dict(found.fingerprints))
     listed = list(peers.sites.values())

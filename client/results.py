@@ -4,10 +4,10 @@ import re
 
 import grpc
 
-from hushfed.client.state.identity import Identity, refusal_in
+from hushfed.client.state.identity import Identity
 from hushfed.protos.site_pb2 import ResultRequest
 from hushfed.protos.site_pb2_grpc import SitesStub
-from hushfed.task.errors import InputError, Refused
+from hushfed.task.errors import Refused
 from hushfed.task.results.folder import MAX_FILE_BYTES
 
 _FILE_NAME = re.compile(r"[a-z][a-z0-9_]{0,40}\.(csv|html|json|jsonl|safetensors|toml)")
@@ -26,7 +26,5 @@ def run_files(identity: Identity, run: str) -> dict[str, bytes]:
                 if too_much or not _FILE_NAME.fullmatch(part.name):
                     raise Refused("the coordinator sent something that is not a run folder")
         except grpc.RpcError as error:
-            raise refusal_in(error) or InputError(
-                f"the coordinator does not answer at {identity.address}: {error.details()}"
-            ) from None
+            raise identity.explained(error) from None
     return {name: bytes(content) for name, content in files.items()}

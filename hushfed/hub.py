@@ -76,7 +76,7 @@ class Hub:
 
         Raises:
             InputError: If the study cannot be used, or the run fails.
-            Refused: If too few sites accept it. Its `reasons` has each site's.
+            Refused: If too few sites accept it. Its text gives each site's reason.
         """
         return self.attach(self.submit(study, **overrides))
 

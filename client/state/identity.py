@@ -54,6 +54,12 @@ class Identity(Document):
         pems = self.authority, self.key, self.certificate
         return open_channel(self.address, *(pem.encode() for pem in pems))
 
+    def explained(self, error: grpc.RpcError) -> Exception:
+        """What to raise when a single call to the coordinator fails."""
+        return refusal_in(error) or InputError(
+            f"the coordinator does not answer at {self.address}: {error.details()}"
+        )
+
     def check_current(self) -> None:
         if x509.load_pem_x509_certificate(
             self.certificate.encode()

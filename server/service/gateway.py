@@ -49,9 +49,8 @@ class Gateway(SitesServicer):
         self.terms, self.receipts = PublishedTerms(registry), receipts
         self.authority, self.registry, self.grid = authority, registry, GrpcGrid()
         self.budgets = PublishedBudgets()
-        self.find_run: Callable[[str], QueuedRun | None] = lambda _: (
-            None
-        )  # set by the queue's owner
+        # The queue needs this gateway, so whoever makes both sets this.
+        self.find_run: Callable[[str], QueuedRun | None] = lambda _: None
         self._server = grpc.server(
             ThreadPoolExecutor(_MOST_CALLS),
             options=COORDINATOR_OPTIONS,
