@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from upgrade.deployment import SITES
+from upgrade.deployment import ROUNDS, SITES
 
 from hushfed.client.state.folder import SiteFolder
 from hushfed.dp.ledger import Ledger
@@ -32,7 +32,7 @@ def test_it_keeps_its_spending_and_0_1_0_refuses_it_once_upgraded(old, old_deplo
         assert ledger.holds(*head)
         _, (finished, killed) = ledger.check()
         assert (finished.ended, killed.ended) == (True, False)
-        assert 0 < killed.answered < finished.answered
+        assert finished.used["training"] == 10 <= killed.used["training"] <= ROUNDS
         ledger.append(*killed.freeing())
     assert folder.spent() == spent
     assert b"from a later version" in old.python("-c", READ, cwd=folder.path)
