@@ -10,13 +10,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hushfed.dp.mechanisms.randomness import SecureRandom
-from hushfed.task.data.records import Records, labelled
+from hushfed.task.data.records import Records, RowIndices, labelled
 from hushfed.task.data.sums import Batches, Statistic, batched_total, plain_total
 from hushfed.task.data.units import Sampler, unit_draws
 from hushfed.task.jobs.job import Job, Query, Stage, Units
 from hushfed.task.model import Vector
 
 log = logging.getLogger("hushfed.site")
+
+_PREPARED_FROM_SHARE = 0.07  # of the rows: in smaller samples, work done ahead does not pay
 
 
 class Asked(NamedTuple):
@@ -25,6 +27,11 @@ class Asked(NamedTuple):
     rows_per_unit: int
     work: Hashable = None  # the same for any two queries of a stage that take as long
     thinning: float = 1.0
+    identity: Hashable = None  # the same for two queries of a stage only if they ask the same
+
+    @property
+    def rate(self) -> float:
+        return self.stage.sampling_rate * self.thinning
 
 
 class SiteData:
@@ -36,10 +43,8 @@ class SiteData:
     def __init__(self, job: Job, records: Records, key: bytes) -> None:
         usable = labelled(records, job.study)
         # With the labelled rows first, both sets of records share one copy.
-        self._every_row = (
-            records if usable.all() else records.take((~usable).argsort(kind="stable"))
-        )
-        records = replace(self._every_row, unrecognised=None).first(int(usable.sum()))
+        self.every_row = records if usable.all() else records.take((~usable).argsort(kind="stable"))
+        records = replace(self.every_row, unrecognised=None).between(0, int(usable.sum()))
         self.job, self.study, self.records = job, job.study, records
         share = job.study.held_out_share
         self.held_out = unit_draws(records, key) < share if share else np.zeros(len(records), bool)
@@ -47,10 +52,11 @@ class SiteData:
             "all": Sampler(records, np.arange(len(records))),
             "not held out": Sampler(records, (~self.held_out).nonzero()[0]),
             "held out": Sampler(records, self.held_out.nonzero()[0]),
-            "labelled or not": Sampler(self._every_row, np.arange(len(usable))),
+            "labelled or not": Sampler(self.every_row, np.arange(len(usable))),
         }
         self._stages = {stage.name: stage for stage in job.stages}
         self._told: set[str] = set()
+        self._latest: tuple[Hashable, Vector] | None = None
 
     def statistic(self, name: str, query: str, parameters: Vector | None) -> Asked:
         """The stage and the sum that a query stands for, or a `ValueError`."""
@@ -59,7 +65,11 @@ class SiteData:
         parsed, digest = _parsed(stage.query.model_validate_json, query)
         work = digest, None if parameters is None else parameters.itemsize
         statistic = stage.statistic(parsed, parameters)
-        return Asked(stage, statistic, parsed.rows_per_unit, work, parsed.thinning)
+        repeats = not (stage.has_rounds or self.study.custom)
+        identity = (
+            (name, query, b"" if parameters is None else parameters.tobytes()) if repeats else None
+        )
+        return Asked(stage, statistic, parsed.rows_per_unit, work, parsed.thinning, identity)
 
     def total(
         self,
@@ -71,17 +81,28 @@ class SiteData:
 
         `batches` are for a coordinator that is not trusted. Only the site's own faults raise.
         """
-        stage, statistic, rows_per_unit, _, thinning = asked
-        rate = stage.sampling_rate * thinning
-        sample = self._samplers[stage.units].sample(rate, random, rows_per_unit)
+        stage, statistic = asked.stage, asked.statistic
+        sample = self.sample(asked, random)
         control = partial(self._after_failure, stage, statistic, batches.rows if batches else 1)
         records = self.records_for(stage)
         if batches:
             return batched_total(statistic, records, sample, batches, random, control)
-        return plain_total(statistic, records.take(sample), control)
+        if self._latest and self._latest[0] == asked.identity:
+            return self._latest[1].copy()
+        if len(sample) >= _PREPARED_FROM_SHARE * len(records):
+            records = statistic.prepared(records)
+        total = plain_total(statistic, records, sample, control)
+        if (
+            asked.identity and asked.rate == 1 and records.units is None
+        ):  # nothing was left to chance
+            self._latest = asked.identity, total.copy()
+        return total
+
+    def sample(self, asked: Asked, random: SecureRandom) -> RowIndices:
+        return self._samplers[asked.stage.units].sample(asked.rate, random, asked.rows_per_unit)
 
     def records_for(self, stage: Stage[Any]) -> Records:
-        return self._every_row if stage.units == "labelled or not" else self.records
+        return self.every_row if stage.units == "labelled or not" else self.records
 
     def trials(self) -> list[tuple[Stage[Any], Statistic]]:
         """The job's harmless questions, as statistics."""

@@ -1,7 +1,6 @@
 """Baselines without privacy, to show what joining is worth. They are exact, and never saved."""
 
 from collections.abc import Sequence
-from dataclasses import fields
 
 import numpy as np
 
@@ -57,10 +56,4 @@ def _baseline(simulation: Simulation, sites: Sequence[SiteData], rows: Records) 
 
 
 def _held_out(sites: Sequence[SiteData]) -> Records:
-    parts = [data.records.take(data.held_out.nonzero()[0]) for data in sites]
-    columns = {
-        field.name: np.concatenate([getattr(part, field.name) for part in parts])
-        for field in fields(Records)
-        if getattr(parts[0], field.name) is not None
-    }
-    return Records(**columns)
+    return Records.joined([data.records.take(data.held_out.nonzero()[0]) for data in sites])

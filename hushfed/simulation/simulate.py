@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib.util import find_spec
@@ -12,14 +12,15 @@ from typing import Any, Literal, TypeVar
 
 from flwr.serverapp import Grid
 
-from hushfed.client import Site, client_app
+from hushfed.client import Site
 from hushfed.dp.ledger import Ledger
 from hushfed.dp.mechanisms.randomness import SecureRandom
 from hushfed.example import LABEL, example_sites
 from hushfed.progress import notebook_progress
 from hushfed.protos.vectors import pack
-from hushfed.server import LocalGrid, PrivateStrategy
+from hushfed.server import PrivateStrategy
 from hushfed.server.strategy import Progress
+from hushfed.simulation.local_engine import in_process
 from hushfed.simulation.sites import Reading, Split, check_distinct, gather, public_rows
 from hushfed.task.data.arrays import is_pair
 from hushfed.task.data.memory import check_memory
@@ -128,7 +129,7 @@ def prepare(
         own | {"decimal": decimal, "date_order": date_order, "ignore": ignore}
     ).items():
         check_length(name, value)
-    grid_of = _engine(engine)
+    other_engine = _other_engine(engine)
     custom = model if isinstance(model, Model) else None
     if not (custom or model is None or isinstance(model, str)):
         raise InputError(
@@ -184,7 +185,7 @@ def prepare(
         custom,
         public,
         random,
-        grid_of,
+        other_engine or partial(in_process, pooled=not complete.takes_arrays),  # they may be huge
         decimal or _agreed({table.decimal for table in tables}),
         date_order or _agreed({table.date_order for table in tables}),
         saved.parameters if saved else None,
@@ -215,9 +216,9 @@ def _agreed(settings: set[Setting | None]) -> Setting | None:
     return next(iter(settings)) if len(settings) == 1 else None
 
 
-def _engine(name: str) -> Engine:
+def _other_engine(name: str) -> Engine | None:
     if name == "local":
-        return _in_process
+        return None
     if name != "ray":
         raise InputError(f"engine must be local or ray, not {name!r}")
     if not find_spec("ray"):
@@ -225,11 +226,6 @@ def _engine(name: str) -> Engine:
     from hushfed.simulation.ray_engine import ray_grid
 
     return ray_grid
-
-
-def _in_process(sites: Sequence[Site]) -> AbstractContextManager[Grid]:
-    app = client_app(lambda context: sites[int(context.node_config["partition-id"])], local=True)
-    return nullcontext(LocalGrid(app, len(sites)))
 
 
 def _give_up(reason: str) -> None:

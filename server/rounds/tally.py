@@ -32,6 +32,11 @@ class Expected:
     starts_with_count: bool = False
     units: Mapping[int, float] = field(default_factory=dict)
 
+    @property
+    def is_exact_total(self) -> bool:
+        """Whether it makes no difference how the records are shared out among the sites."""
+        return not (self.ring or self.by_site or self.deviation)
+
     def zeros(self) -> Vector:
         return np.zeros(self.size, self.ring.dtype if self.ring else np.float64)
 

@@ -1,6 +1,7 @@
 """A site's data as arrays, read as the study declares and never as the data suggests."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -33,6 +34,9 @@ class Records:
     # For screening: the cells that hold something, but nothing that the study can read. It has a
     # column for each number, then for each category, then for the label.
     unrecognised: NDArray[np.bool_] | None = None
+    # From `Statistic.prepared`: the row's place among inputs that are kept, or a model's outputs.
+    kept_at: RowIndices | None = None
+    outputs: NDArray[Any] | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -50,10 +54,17 @@ class Records:
         taken: list[Any] = [None if array is None else array.take(rows, 0) for array in arrays]
         return Records(*taken)
 
-    def first(self, rows: int) -> "Records":
-        """The first rows, without a copy."""
-        cut: list[Any] = [None if array is None else array[:rows] for array in vars(self).values()]
+    def between(self, start: int, stop: int) -> "Records":
+        """Those rows, without a copy."""
+        cut: list[Any] = [a if a is None else a[start:stop] for a in vars(self).values()]
         return Records(*cut)
+
+    @staticmethod
+    def joined(parts: Sequence["Records"]) -> "Records":
+        """The parts' rows, end to end."""
+        fields = zip(*(vars(part).values() for part in parts), strict=True)
+        whole: list[Any] = [None if own[0] is None else np.concatenate(own) for own in fields]
+        return Records(*whole)
 
     def in_slots(self, rows: RowIndices) -> "Records":
         """A fixed batch of these rows, with made-up padding wherever `rows` is negative."""

@@ -19,6 +19,7 @@ Computed = TypeVar("Computed")
 Control = Callable[[Exception], object]
 
 _PADDING = -1
+_BLOCK_CELLS = 2**18  # so that a statistic's many steps stay in the cache
 _ROUNDING = float(np.finfo(np.float64).eps)
 
 
@@ -49,6 +50,13 @@ class Statistic(ABC):
         """
         return 1
 
+    def prepared(self, records: Records) -> Records:
+        """The same rows, with work done ahead that later attempts would repeat.
+
+        It is only for a coordinator that is trusted, and must not change a sum.
+        """
+        return records
+
 
 @dataclass(frozen=True)
 class Batches:
@@ -68,16 +76,18 @@ class _PaddingFails(Exception):
     """It takes with it every batch that is not full, so none may count."""
 
 
-def plain_total(statistic: Statistic, sample: Records, control: Control) -> Vector:
+def plain_total(
+    statistic: Statistic, records: Records, sample: RowIndices, control: Control
+) -> Vector:
     """The sum in whatever way is fastest, for a coordinator that is trusted."""
 
-    def some(rows: range) -> Vector:
-        return _finite(
-            statistic, sample if len(rows) == len(sample) else sample.take(np.array(rows))
-        )
+    def some(places: range) -> Vector:
+        return _finite(statistic, records.take(sample[places.start : places.stop]))
 
+    step = max(_BLOCK_CELLS // (1 + records.numbers.shape[1] + records.codes.shape[1]), 1024)
+    blocks = (range(len(sample))[first : first + step] for first in range(0, len(sample), step))
     with np.errstate(all="ignore"):
-        parts = surviving(some, [range(len(sample))], control)
+        parts = surviving(some, blocks, control)
         total = next(parts, None)
         for part in parts:
             total = np.add(part, 0 if total is None else total, dtype=np.float64)

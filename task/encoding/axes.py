@@ -1,7 +1,7 @@
 """The additive model's encoding: each column is an axis of cells, and each term a table on axes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -117,8 +117,6 @@ class Lookups:
 
     def of(self, records: Records) -> Any:
         """A SciPy CSR array, with a row for each record and a column for each cell."""
-        from scipy.sparse import csr_array
-
         cells, weights = self._places(records)
         places = cells.take(self._first, 1)
         places *= self._stride
@@ -126,8 +124,22 @@ class Lookups:
         places += self._start
         stored = weights.take(self._first, 1)
         stored *= weights.take(self._second, 1)
-        starts = np.arange(len(records) + 1, dtype=np.int32) * np.int32(self.stored)
-        return csr_array((stored.ravel(), places.ravel(), starts), (len(records), self.width))
+        return self._matrix(stored, places)
+
+    def stacked(self, parts: Iterable[Any], rows: int) -> Any:
+        """Several results of `of` as one. SciPy's `vstack` would hold them all twice."""
+        stored, places = np.empty((rows, self.stored)), np.empty((rows, self.stored), np.int32)
+        end = 0
+        for part in parts:
+            start, end = end, end + part.shape[0]
+            stored[start:end].ravel()[:], places[start:end].ravel()[:] = part.data, part.indices
+        return self._matrix(stored, places)
+
+    def _matrix(self, stored: NDArray[np.float64], places: NDArray[np.int32]) -> Any:
+        from scipy.sparse import csr_array
+
+        starts = np.arange(len(stored) + 1, dtype=np.int32) * np.int32(self.stored)
+        return csr_array((stored.ravel(), places.ravel(), starts), (len(stored), self.width))
 
     def _places(self, records: Records) -> tuple[NDArray[np.int32], NDArray[np.float64]]:
         """Each row's cells and their weights: lower knots, upper knots, categories, a constant."""

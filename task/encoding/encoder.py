@@ -1,5 +1,6 @@
 """The encoding: public rules that turn a record into a model's inputs and target."""
 
+from dataclasses import replace
 from typing import Annotated, Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from hushfed.task.validation import Document
 
 MAX_FEATURES = 100_000
 _CHUNK_VALUES = 1 << 22  # 32 MiB of inputs at a time
+_MOST_KEPT = 42_000_000  # values, which is up to 500 MB
 # A sparse batch costs about as much as a dense one with this many inputs for each stored value.
 _SPARSE_COST = 16
 
@@ -114,6 +116,9 @@ class Encoder:
         # A sparse product's time depends on the codes, which only a trusted coordinator may see.
         allowed = study.trust == "central" and not (study.custom or study.takes_arrays)
         self._sparse = allowed and self.width > max(256, _SPARSE_COST * self._stored)
+        self._kept_from: Records | None = None
+        self._kept_as: Records
+        self._kept: Any
         self.lookups = None
         if study.model == "additive":
             self.lookups = Lookups(study, encoding.axes, encoding.terms)
@@ -126,8 +131,30 @@ class Encoder:
             return max(256, _CHUNK_VALUES // 16 // max(self.lookups.stored, self.study.scores, 32))
         return max(256, _CHUNK_VALUES // max(self.width, 256))
 
+    def kept(self, records: Records) -> Records:
+        """What `keeping` gave for these rows, or else the rows themselves."""
+        return self._kept_as if self._kept_from is records else records
+
+    def keeping(self, records: Records) -> Records:
+        """A table's rows, encoded once for all the rounds that follow, if they are few enough."""
+        if self._kept_from is records:
+            return self._kept_as
+        rows, step = len(records), self.chunk_rows
+        stored = self.lookups.stored if self.lookups else self.width
+        if self._sparse and not self.lookups:
+            return records  # they are as quick to make as to fetch
+        if records.inputs is not None or not 0 < rows * stored <= _MOST_KEPT:
+            return records
+        parts = (self.inputs(records.between(n, n + step)) for n in range(0, rows, step))
+        self._kept = self.lookups.stacked(parts, rows) if self.lookups else np.vstack([*parts])
+        labels = Records(records.numbers[:, :0], records.codes[:, :0], records.labels)
+        self._kept_from, self._kept_as = records, replace(labels, kept_at=np.arange(rows))
+        return self._kept_as
+
     def inputs(self, records: Records) -> Any:
         """An array; for a built-in model on many categories, a SciPy CSR array."""
+        if records.kept_at is not None:
+            return self._kept[records.kept_at]
         if self.lookups:
             return self.lookups.of(records)
         if records.inputs is not None:

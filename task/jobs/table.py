@@ -1,28 +1,27 @@
 """The jobs, by name. A site runs only those in its own table, so no code ever crosses."""
 
+from pkgutil import resolve_name
 from typing import Any
 
 from hushfed.task.errors import InputError
-from hushfed.task.jobs.describe.job import DescribeJob
-from hushfed.task.jobs.estimate.job import EstimateJob
-from hushfed.task.jobs.evaluate.job import EvaluateJob
 from hushfed.task.jobs.job import Job
-from hushfed.task.jobs.train.job import TrainJob
 from hushfed.task.model import Model
 from hushfed.task.study import Study
 
-JOBS: dict[str, type[Job]] = {
-    "train": TrainJob,
-    "describe": DescribeJob,
-    "estimate": EstimateJob,
-    "evaluate": EvaluateJob,
+# By where to find them, so that a run loads only its own.
+JOBS = {
+    "train": "hushfed.task.jobs.train.job:TrainJob",
+    "describe": "hushfed.task.jobs.describe.job:DescribeJob",
+    "estimate": "hushfed.task.jobs.estimate.job:EstimateJob",
+    "evaluate": "hushfed.task.jobs.evaluate.job:EvaluateJob",
 }
 
 
 def job_class(study: Study) -> type[Job]:
     if study.job not in JOBS:
         raise InputError(f"job must be one of {', '.join(JOBS)}, not {study.job!r:.60}")
-    return JOBS[study.job]
+    found: type[Job] = resolve_name(JOBS[study.job])
+    return found
 
 
 def job_for(study: Study, model: Model | None = None) -> Job:

@@ -1,6 +1,7 @@
 """A model together with its encoding: records in, gradients or scores out."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import cast
 
@@ -18,6 +19,7 @@ from hushfed.task.plugins import allowed_model
 from hushfed.task.study import Study
 
 MAX_PARAMETERS = 100_000_000
+_MOST_OUTPUTS = 2**25  # that are kept
 
 
 class Predictor:
@@ -29,6 +31,7 @@ class Predictor:
             if study.custom
             else built_in_network(study, self.encoder.width)
         )
+        self._latest: tuple[Records, Vector, Records] | None = None
 
     @cached_property
     def size(self) -> int:
@@ -43,11 +46,22 @@ class Predictor:
         return min(self.encoder.chunk_rows, rows_at_once(sum(hidden) + self.study.scores))
 
     def chunks(self, records: Records) -> Iterator[Records]:
-        step, rows = self.chunk_rows, len(records)
-        for start in range(0, rows, step):
-            yield (
-                records if rows <= step else records.take(np.arange(start, min(start + step, rows)))
-            )
+        step = self.chunk_rows
+        return (records.between(start, start + step) for start in range(0, len(records), step))
+
+    def with_inputs(self, records: Records) -> Records:
+        """For `Statistic.prepared`. A custom model could change inputs that are kept."""
+        return records if self.study.custom else self.encoder.keeping(records)
+
+    def with_outputs(self, parameters: Vector, records: Records) -> Records:
+        """For `Statistic.prepared`, as the stages after training share one model."""
+        if self.study.custom or not 0 < len(records) * self.study.scores <= _MOST_OUTPUTS:
+            return records
+        latest = self._latest
+        if not (latest and latest[0] is records and np.array_equal(latest[1], parameters)):
+            outputs = self.outputs(parameters, self.encoder.kept(records))
+            latest = self._latest = records, parameters.copy(), replace(records, outputs=outputs)
+        return latest[2]
 
     def batch_rows(self, like: Records) -> int:
         """As `Statistic.batch_rows`. A model that makes no such promise gets one row at a time."""
@@ -98,6 +112,8 @@ class Predictor:
 
     def outputs(self, parameters: Vector, records: Records) -> Array:
         """The model's own outputs, a row for each record."""
+        if records.outputs is not None:
+            return records.outputs
         if records.present is not None:
             batch = self.encoder.inputs(records)
             return cast(BatchModel, self.model).batch_predict(parameters, batch)

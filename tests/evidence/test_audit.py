@@ -247,7 +247,7 @@ def admit_any_plan(monkeypatch):
 
 def sum_rows_as_they_come(monkeypatch):
     def plain(statistic, records, sample, batches, random, control):
-        return sums.plain_total(statistic, records.take(sample), control)
+        return sums.plain_total(statistic, records, sample, control)
 
     monkeypatch.setattr("hushfed.client.data.batched_total", plain)
 

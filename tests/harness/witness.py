@@ -11,7 +11,6 @@ A site reads its table without starting a process for that, unless READ_APART is
 
 import json
 import os
-import pkgutil
 import runpy
 import sys
 import time
@@ -77,7 +76,5 @@ if __name__ == "__main__":
     add_faults(tally)
     if not os.environ["READ_APART"]:
         source.read_apart = reader._read
-    JOBS.update(
-        {k: pkgutil.resolve_name(v) for k, v in json.loads(os.environ["MORE_JOBS"]).items()}
-    )
+    JOBS.update(json.loads(os.environ["MORE_JOBS"]))
     runpy.run_module("hushfed", run_name="__main__")

@@ -36,6 +36,9 @@ class ClippedGradients(Statistic):
     def batch_rows(self, like: Records) -> int:
         return self._predictor.batch_rows(like)
 
+    def prepared(self, records: Records) -> Records:
+        return self._predictor.with_inputs(records)
+
     def total(self, sample: Records) -> Vector:
         return self._predictor.clipped_sum(self._parameters, sample, self.bound)
 

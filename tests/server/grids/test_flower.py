@@ -20,9 +20,8 @@ EXAMPLE = ROOT / "examples" / "flower"
 ROUNDS = 2
 SHORTEN = """
 from hushfed.task.jobs.table import JOBS
-from readmission.short_job import ShortJob
 
-JOBS["train"] = ShortJob
+JOBS["train"] = "readmission.short_job:ShortJob"
 """
 ISOLATED = [
     "unshare",
@@ -83,7 +82,7 @@ def app(tmp_path, monkeypatch):
     shutil.copy(short_job.__file__, app / "readmission")
     with (app / "readmission" / "__init__.py").open("a") as file:
         file.write(SHORTEN)
-    monkeypatch.setitem(JOBS, "train", short_job.ShortJob)
+    monkeypatch.setitem(JOBS, "train", "harness.short_job:ShortJob")
     return app
 
 

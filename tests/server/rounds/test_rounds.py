@@ -147,7 +147,9 @@ def test_a_non_finite_record_adds_zero_even_in_a_careless_custom_model():
     inputs[4] = np.nan
     run = hushfed.simulate((inputs, np.arange(9) % 2), model=Careless(), classes=[0, 1], rounds=1)
     records = array_records(inputs, np.arange(9) % 2, run.study)
-    assert plain_total(ClippedGradients(*run.result.fitted(), 1.0), records, repr).tolist() == [
+    assert plain_total(
+        ClippedGradients(*run.result.fitted(), 1.0), records, np.arange(len(records)), repr
+    ).tolist() == [
         4.0,
         2.0,
     ]

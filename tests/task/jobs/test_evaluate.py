@@ -129,7 +129,7 @@ def test_the_intervals_allow_for_people_with_many_rows():
 
 def test_a_unit_adds_one_at_most_to_the_count_of_those_with_more_rows():
     study = scoring(Study(job="evaluate"), saved_run("repeated"))
-    records = table_records(read_table(patients("repeated", 6, 0)), study)[0].first(6)
+    records = table_records(read_table(patients("repeated", 6, 0)), study)[0].between(0, 6)
     records = replace(records, unit_rows=np.array([1, 3, 4, 6, 7, 10**9]))
     total = UnitsWithMoreRows(RowsQuery(above=3)).total(records.in_slots(np.arange(-3, 6)))
     assert total.tolist() == [2, 1, 0, 0, 0, 0, 0, 1]

@@ -6,7 +6,6 @@ import json
 import numpy as np
 import pytest
 from harness.cluster import HUB
-from harness.mean_job import MeanJob
 from support import independent_epsilon
 from typer.testing import CliRunner
 
@@ -25,7 +24,7 @@ AGES = {
 
 @pytest.fixture(autouse=True)
 def in_the_table(monkeypatch):
-    monkeypatch.setitem(JOBS, "mean", MeanJob)
+    monkeypatch.setitem(JOBS, "mean", "harness.mean_job:MeanJob")
 
 
 def check(folder):

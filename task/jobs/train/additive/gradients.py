@@ -57,6 +57,9 @@ class WeightedGradients(Statistic):
     def batch_rows(self, like: Records) -> int:
         return self._predictor.chunk_rows
 
+    def prepared(self, records: Records) -> Records:
+        return self._predictor.with_inputs(records)
+
     def total(self, sample: Records) -> Floats:
         by_cell, within = np.zeros((len(self._tables), self._tables.shape[1] - 1)), 0.0
         for part in self._predictor.chunks(sample):

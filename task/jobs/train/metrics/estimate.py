@@ -75,6 +75,9 @@ class Scores(Statistic):
     def batch_rows(self, like: Records) -> int:
         return self._predictor.batch_rows(like)
 
+    def prepared(self, records: Records) -> Records:
+        return self._predictor.with_outputs(self._parameters, records)
+
     def total(self, sample: Records) -> Floats:
         if sample.present is not None:
             return self._of_chunk(sample)
