@@ -91,7 +91,7 @@ class SiteData:
             return self._latest[1].copy()
         if len(sample) >= _PREPARED_FROM_SHARE * len(records):
             records = statistic.prepared(records)
-        total = plain_total(statistic, records, sample, control)
+        total = plain_total(statistic, records, sample, control, threads=not self.study.custom)
         if (
             asked.identity and asked.rate == 1 and records.units is None
         ):  # nothing was left to chance

@@ -4,8 +4,10 @@ No record's content or presence can make a sum fail or stop being finite: such a
 """
 
 import math
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -13,13 +15,15 @@ import numpy as np
 
 from hushfed.dp.mechanisms.randomness import SecureRandom
 from hushfed.task.data.records import Records, RowIndices
+from hushfed.task.data.threads import even_blocks, in_threads
 from hushfed.task.model import Vector
 
 Computed = TypeVar("Computed")
 Control = Callable[[Exception], object]
 
 _PADDING = -1
-_BLOCK_CELLS = 2**18  # so that a statistic's many steps stay in the cache
+# Small enough to stay in the cache, and large enough that starting a sum costs little.
+_BLOCK_CELLS, _BLOCK_ROWS = 2**18, (1000, 10_000)
 _ROUNDING = float(np.finfo(np.float64).eps)
 
 
@@ -77,21 +81,34 @@ class _PaddingFails(Exception):
 
 
 def plain_total(
-    statistic: Statistic, records: Records, sample: RowIndices, control: Control
+    statistic: Statistic,
+    records: Records,
+    sample: RowIndices,
+    control: Control,
+    *,
+    threads: bool = False,
 ) -> Vector:
     """The sum in whatever way is fastest, for a coordinator that is trusted."""
 
     def some(places: range) -> Vector:
         return _finite(statistic, records.take(sample[places.start : places.stop]))
 
-    step = max(_BLOCK_CELLS // (1 + records.numbers.shape[1] + records.codes.shape[1]), 1024)
-    blocks = (range(len(sample))[first : first + step] for first in range(0, len(sample), step))
+    columns = 1 + records.numbers.shape[1] + records.codes.shape[1]
+    fewest, most = _BLOCK_ROWS
+    rows = min(max(_BLOCK_CELLS // columns, fewest), most) if threads else sys.maxsize
+    blocks = even_blocks(len(sample), rows)
     with np.errstate(all="ignore"):
-        parts = surviving(some, blocks, control)
-        total = next(parts, None)
-        for part in parts:
-            total = np.add(part, 0 if total is None else total, dtype=np.float64)
-    return np.zeros(statistic.size) if total is None else total
+        if len(blocks) > 1:
+            with suppress(Exception):  # `surviving` will find the cause
+                return _added(in_threads(some, blocks), statistic.size)
+        return _added(surviving(some, blocks or [range(0)], control), statistic.size)
+
+
+def _added(parts: Iterator[Vector], size: int) -> Vector:
+    total = next(parts, None)
+    for part in parts:
+        total = np.add(part, 0 if total is None else total, dtype=np.float64)
+    return np.zeros(size) if total is None else total
 
 
 def batched_total(

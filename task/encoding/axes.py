@@ -91,11 +91,11 @@ class Lookups:
         self._numbers = positions([axes[n].column for n in numbers], study.numbers)
         self._grid = KnotGrid([axes[n].knots or () for n in numbers])
         usual = [axes[n].usual_range or (-np.inf, np.inf) for n in numbers]
-        self._usual = np.array(usual).reshape(-1, 2).T
+        self._usual = np.array(usual).reshape(-1, 2)
         self._categories = positions([axes[n].column for n in categories], study.categories)
         cells = [_cell_of_code(study, axes[n]) for n in categories]
         self._cells = np.concatenate([np.empty(0, np.int32), *cells])
-        self._offsets = np.cumsum([0, *map(len, cells)])[:-1]
+        self._offsets = np.cumsum([0, *map(len, cells)])[:-1, None]
         self._sizes = np.array([len(axes[n].shares) for n in numbers + categories], np.int32)
 
         # An axis's places in `_places`: both of a number's knots, or a category's one cell.
@@ -113,18 +113,18 @@ class Lookups:
             np.array(entries, np.int32).reshape(-1, 4).T.copy()
         )
         self.stored = len(entries)
-        self._scattered = np.empty((0, len(axes)), np.int32)
+        self._scattered = np.empty((len(axes), 0), np.int32)
 
     def of(self, records: Records) -> Any:
         """A SciPy CSR array, with a row for each record and a column for each cell."""
         cells, weights = self._places(records)
-        places = cells.take(self._first, 1)
-        places *= self._stride
-        places += cells.take(self._second, 1)
-        places += self._start
-        stored = weights.take(self._first, 1)
-        stored *= weights.take(self._second, 1)
-        return self._matrix(stored, places)
+        places = cells.take(self._first, 0)
+        places *= self._stride[:, None]
+        places += cells.take(self._second, 0)
+        places += self._start[:, None]
+        stored = weights.take(self._first, 0)
+        stored *= weights.take(self._second, 0)
+        return self._matrix(stored.T, places.T)
 
     def stacked(self, parts: Iterable[Any], rows: int) -> Any:
         """Several results of `of` as one. SciPy's `vstack` would hold them all twice."""
@@ -142,28 +142,35 @@ class Lookups:
         return csr_array((stored.ravel(), places.ravel(), starts), (len(stored), self.width))
 
     def _places(self, records: Records) -> tuple[NDArray[np.int32], NDArray[np.float64]]:
-        """Each row's cells and their weights: lower knots, upper knots, categories, a constant."""
-        values, rows = records.numbers.take(self._numbers, 1), len(records)
-        far = (values < self._usual[0]) | (values > self._usual[1])
+        """Cells and their weights, at lower knots, upper knots, categories and a constant.
+
+        Each record is a column here, as NumPy is slow along a short last axis.
+        """
+        values, count = (
+            np.ascontiguousarray(records.numbers.T).take(self._numbers, 0),
+            len(self._numbers),
+        )
+        far = (values < self._usual[:, :1]) | (values > self._usual[:, 1:])
         lower, along = self._grid.places(np.where(far, np.nan, values))
         lower += far
         along += _GRAIN
         along -= _GRAIN
-        slots = self._cells.take(records.codes.take(self._categories, 1) + self._offsets)
+        slots = self._cells.take(records.codes.T.take(self._categories, 0) + self._offsets)
         if records.present is not None:
-            padding, count = self._padding(rows), len(self._numbers)
-            lower = np.where(records.present[:, None], lower, padding[:, :count])
-            slots = np.where(records.present[:, None], slots, padding[:, count:])
-        cells = np.hstack([lower, lower + 1, slots, np.zeros((rows, 1), np.int32)], dtype=np.int32)
-        return cells, np.hstack([1 - along, along, np.ones((rows, slots.shape[1] + 1))])
+            padding = self._padding(len(records))
+            lower = np.where(records.present, lower, padding[:count])
+            slots = np.where(records.present, slots, padding[count:])
+        constant = np.zeros((1, len(records)), np.int32)
+        cells = np.vstack([lower, lower + 1, slots, constant], dtype=np.int32)
+        return cells, np.vstack([1 - along, along, np.ones((len(slots) + 1, len(records)))])
 
     def _padding(self, rows: int) -> NDArray[np.int32]:
         """A cell on each axis. In one cell, padding would stay in the cache and outrun records."""
-        if len(self._scattered) < rows:
+        if self._scattered.shape[1] < rows:
             ends = self._sizes - (np.arange(len(self._sizes)) < len(self._numbers))
             random = np.random.default_rng(0)
-            self._scattered = random.integers(ends, size=(rows, len(ends)), dtype=np.int32)
-        return self._scattered[:rows]
+            self._scattered = random.integers(ends[:, None], size=(len(ends), rows), dtype=np.int32)
+        return self._scattered[:, :rows]
 
 
 def positions(used: Sequence[str], declared: dict[str, Any]) -> NDArray[np.intp]:

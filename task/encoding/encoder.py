@@ -10,6 +10,7 @@ from pydantic import Field, model_validator
 
 from hushfed.task.data.cells import code_count
 from hushfed.task.data.records import Records
+from hushfed.task.data.threads import in_threads
 from hushfed.task.encoding.axes import MAX_PAIRS, Axis, Lookups, Term, check_codes, positions
 from hushfed.task.errors import InputError
 from hushfed.task.study import Study
@@ -128,7 +129,8 @@ class Encoder:
     def chunk_rows(self) -> int:
         """How many rows to encode at once, so that memory does not grow with the sample."""
         if self.lookups:  # its many steps are faster on a chunk that stays in the cache
-            return max(256, _CHUNK_VALUES // 16 // max(self.lookups.stored, self.study.scores, 32))
+            rows = _CHUNK_VALUES // 16 // max(self.lookups.stored, self.study.scores, 32)
+            return max(256, rows) | 1  # rows a power of two apart would share the cache's lines
         return max(256, _CHUNK_VALUES // max(self.width, 256))
 
     def kept(self, records: Records) -> Records:
@@ -145,7 +147,9 @@ class Encoder:
             return records  # they are as quick to make as to fetch
         if records.inputs is not None or not 0 < rows * stored <= _MOST_KEPT:
             return records
-        parts = (self.inputs(records.between(n, n + step)) for n in range(0, rows, step))
+        parts = in_threads(
+            lambda n: self.inputs(records.between(n, n + step)), range(0, rows, step)
+        )
         self._kept = self.lookups.stacked(parts, rows) if self.lookups else np.vstack([*parts])
         labels = Records(records.numbers[:, :0], records.codes[:, :0], records.labels)
         self._kept_from, self._kept_as = records, replace(labels, kept_at=np.arange(rows))

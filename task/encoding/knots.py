@@ -48,7 +48,7 @@ class KnotGrid:
     """Several numbers' knots, laid out so that all of a batch's values are placed at once."""
 
     def __init__(self, knots: Sequence[Sequence[float]]) -> None:
-        self._last = np.array([len(own) - 1 for own in knots], np.intp)
+        self._last = np.array([len(own) - 1 for own in knots], np.intp)[:, None]
         width = 2 ** int(self._last.max(initial=1) - 1).bit_length()
         self._lower, self._gaps = np.full((2, len(knots), width), np.inf)
         for row, own in enumerate(knots):
@@ -56,19 +56,21 @@ class KnotGrid:
                 own[:-1],
                 np.diff(own),
             )
-        self._ends = np.array([(own[0], own[-1]) for own in knots]).reshape(-1, 2).T
-        self._starts = np.arange(len(knots)) * width
+        self._ends = np.array([(own[0], own[-1]) for own in knots]).reshape(-1, 2).T[..., None]
+        self._starts = np.arange(len(knots))[:, None] * width
 
     def places(self, values: Floats) -> tuple[NDArray[np.intp], Floats]:
-        """For a column of values for each number: the knot below, and how far along to the next.
+        """For a row of values for each number: the knot below, and how far along to the next.
 
         A missing value is all the way to a cell after the last knot.
         """
         lower, below = self._lower, last_below(self._lower, values)
-        along = (values.clip(*self._ends) - lower.take(below)) / self._gaps.take(below)
+        along = np.minimum(np.maximum(values, self._ends[0]), self._ends[1])
+        along -= lower.take(below)
+        along /= self._gaps.take(below)
         below -= self._starts
         below += self._last * np.isnan(values)
-        return below, np.fmin(along, 1)
+        return below, np.fmin(along, 1, out=along)
 
     def histograms(self, values: Floats, weights: Floats) -> Floats:
         """For each number in turn, a cell for each knot and a last for missing values.
@@ -77,15 +79,18 @@ class KnotGrid:
         """
         lower, along = self.places(values)
         ends = np.cumsum(self._last + 2)
-        lower, upper = (lower + (ends - self._last - 2)).ravel(), along * weights[:, None]
-        cells = partial(np.bincount, minlength=ends[-1])
-        rest = weights[:, None] - upper
-        return np.asarray(cells(lower, rest.ravel()) + cells(lower + 1, upper.ravel()), np.float64)
+        lower += ends[:, None] - self._last - 2
+        along *= weights
+        cells = partial(np.bincount, lower.ravel(), minlength=ends[-1])
+        # A lower knot is never a number's last cell, so nothing rolls into the next number's.
+        return np.asarray(
+            cells((weights - along).ravel()) + np.roll(cells(along.ravel()), 1), float
+        )
 
 
 def knot_histogram(values: Floats, knots: Sequence[float], weights: Floats) -> Floats:
     """`KnotGrid.histograms`, for one number."""
-    return KnotGrid([knots]).histograms(values[:, None], weights)
+    return KnotGrid([knots]).histograms(values[None], weights)
 
 
 class Distribution:

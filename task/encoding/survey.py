@@ -66,7 +66,7 @@ class Survey(Statistic):
         return histogram_rows(like)
 
     def total(self, sample: Records) -> NDArray[np.float64]:
-        values = number_columns(sample, self.numbers)
+        values = number_rows(sample, self.numbers).T
         # ⌈log₄⌉, exactly, from the float's own exponent: a search of the powers is far slower.
         fraction, exponent = np.frexp(np.fmax(np.minimum(np.abs(values), _POWERS[-1]), _POWERS[0]))
         steps = (exponent + (fraction > 0.5)) // 2 - _LOWEST + 1
@@ -94,8 +94,9 @@ class Survey(Statistic):
         )
 
 
-def number_columns(records: Records, positions: list[int]) -> NDArray[np.float64]:
-    return np.column_stack([records.numbers, records.labels]).take(positions, 1)
+def number_rows(records: Records, positions: list[int]) -> NDArray[np.float64]:
+    """A row for each of these numbers: NumPy is slow along a short last axis."""
+    return np.asarray(np.vstack([records.numbers.T, records.labels]).take(positions, 0))
 
 
 def histogram_rows(like: Records) -> int:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import cast
 
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from hushfed.task.data.memory import TooLarge
 from hushfed.task.data.records import Records
 from hushfed.task.data.steady import chances_of
+from hushfed.task.data.threads import in_threads
 from hushfed.task.encoding.encoder import Encoder, Encoding
 from hushfed.task.errors import InputError
 from hushfed.task.model import Array, BatchModel, CountingModel, Model, Vector
@@ -59,7 +60,8 @@ class Predictor:
             return records
         latest = self._latest
         if not (latest and latest[0] is records and np.array_equal(latest[1], parameters)):
-            outputs = self.outputs(parameters, self.encoder.kept(records))
+            parts = [*self.chunks(self.encoder.kept(records))]
+            outputs = np.concatenate([*in_threads(partial(self.outputs, parameters), parts)])
             latest = self._latest = records, parameters.copy(), replace(records, outputs=outputs)
         return latest[2]
 
