@@ -107,7 +107,11 @@ def run_process(*command: str | float | Path) -> Finished:
     """Run a command to its end. Raises RuntimeError, with its error output, if it fails."""
     words = [str(word) for word in command]
     launcher = [sys.executable, str(SCRIPTS / "measure.py")]
-    done = subprocess.run([*launcher, *words], capture_output=True, text=True, check=False)
+    # An installed package has its bytecode.
+    environment = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
+    done = subprocess.run(
+        [*launcher, *words], capture_output=True, text=True, check=False, env=environment
+    )
     if done.returncode:
         raise RuntimeError(f"{' '.join(words)} failed:\n{done.stderr}")
     return Finished(**json.loads(done.stdout))

@@ -21,12 +21,12 @@ import numpy as np
 from sklearn import metrics
 
 from benchmarks.harness import SCRIPTS, Row, Timing, real_table, require, run_process, speedup
+from benchmarks.scripts.contest import BUDGET
 from benchmarks.scripts.tables import CLASSES, LABEL, LARGE, NUMBER, REAL, Case, case
 
 SEEDS = int(os.environ.get("HUSHFED_SEEDS", 5))
 DIFFPRIVLIB_SEEDS = min(SEEDS, 3)
 PEER_SECONDS = 10  # A peer that has taken this long over a table gets no more seeds on it.
-BUDGET = "--epsilon", 1, "--delta", 1e-6
 # Its forest is only for classes.
 DIFFPRIVLIB = {CLASSES: ("logistic regression", "random forest"), NUMBER: ("linear regression",)}
 

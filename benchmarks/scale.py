@@ -1,34 +1,82 @@
-"""A million made-up rows over a thousand sites: the whole process's time and peak memory."""
+"""Large made-up tables as whole processes: a million rows, a thousand sites, a thousand columns.
 
+The wide table's peer is Hushfed's own first release, which pip builds from this clone's history.
+"""
+
+import sys
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import duckdb
 import numpy as np
 
-from benchmarks.harness import HUSHFED, Row, Timing, run_process
+from benchmarks.harness import Row, Skipped, require, run_process, speedup
+from benchmarks.scripts.contest import Contest, take_turns
+from benchmarks.scripts.tables import LABEL as WIDE_LABEL
+from benchmarks.scripts.tables import case
 
-ROWS = 1_000_000
+ROWS, TEST_ROWS = 1_000_000, 10_000
 SITES = 1_000
-MAX_GIGABYTES = 2
+MAX_GIGABYTES = 1
+TURNS = 2
 LABEL = "outcome"
 CATEGORIES = {"sex": 2, "plan": 4, "status": 7, "education": 12, "job": 15, "ward": 20, "town": 40}
+CLONE, FIRST_RELEASE = Path(__file__).parents[1], "ca925e0"
 
 
 def run() -> Iterator[Row]:
     with TemporaryDirectory() as folder:
-        data = Path(folder, "table.csv")
-        write_table(data, ROWS)
-        options = ("--label", LABEL, "--sites", SITES, "--json", "--out", Path(folder, "run"))
-        finished = run_process(HUSHFED, "simulate", "--data", data, *options)
-    gigabytes = finished.peak_bytes / 1e9
-    yield Row(
-        f"{ROWS:,} rows at {SITES:,} sites, whole process",
-        str(Timing(finished.seconds, f"peak {gigabytes:.2f} GB")),
-        target=f"under {MAX_GIGABYTES} GB",
-        met=gigabytes < MAX_GIGABYTES,
+        yield from _many_rows(Path(folder))
+        yield from _many_columns(Path(folder))
+
+
+def _many_rows(folder: Path) -> Iterator[Row]:
+    both, table = folder / "both.csv", Contest(folder / "rows.csv", folder / "new.csv", LABEL)
+    write_table(both, ROWS + TEST_ROWS)
+    header, *lines = both.read_bytes().splitlines(keepends=True)
+    table.train.write_bytes(b"".join([header, *lines[:ROWS]]))
+    table.test.write_bytes(b"".join([header, *lines[ROWS:]]))
+    sides = {
+        "10 sites": table.hushfed,
+        f"{SITES:,} sites": partial(table.hushfed, sites=SITES),
+        f"scikit-learn {require('scikit-learn')} boosting, no privacy": partial(
+            table.peer, "boosting"
+        ),
+        f"DP-EBM {require('interpret-core')}": partial(table.peer, "DP-EBM"),
+    }
+    (ten, thousand, boosting, ebm), peaks = take_turns(sides, TURNS)
+    title = f"{ROWS:,} rows, whole process"
+    yield speedup(title, ten, boosting, 1)
+    yield speedup(title, ten, ebm, 3)
+    yield speedup(title, thousand, ten, 0.5)
+    ours, theirs = (
+        " and ".join(f"{n / 1e9:.2f} GB" for n in two) for two in (peaks[:2], peaks[2:])
     )
+    met = max(peaks[:2]) < MAX_GIGABYTES * 1e9
+    yield Row("Their peak memory", ours, theirs, "", f"under {MAX_GIGABYTES} GB", met)
+
+
+def _many_columns(folder: Path) -> Iterator[Row]:
+    if not (CLONE / ".git").exists():
+        raise Skipped("the wide table needs a git clone, for the first release")
+    release, source = folder / "release", f"git+{CLONE.as_uri()}@{FIRST_RELEASE}"
+    run_process(sys.executable, "-m", "pip", "install", "--no-deps", "--target", release, source)
+    wide = case("1,000 columns, 20k", seed=0)
+    table = Contest(folder / "wide.csv", folder / "wide-new.csv", WIDE_LABEL)
+    wide.train.to_csv(table.train, index=False)
+    wide.test[:1000].to_csv(table.test, index=False)
+    earlier = "env", f"PYTHONPATH={release}", release / "bin" / "hushfed"
+    sides = {
+        "defaults": table.hushfed,
+        "`linear`": partial(table.hushfed, "--model", "linear"),
+        "Hushfed 0.1.0, defaults": partial(table.hushfed, program=earlier),
+    }
+    (default, linear, before), _ = take_turns(sides, TURNS)
+    title = "1,000 columns of 20,000 rows, whole process"
+    yield speedup(title, default, before, 3)
+    yield speedup(title, linear, before, 3)
 
 
 def write_table(path: Path, rows: int) -> None:

@@ -1,19 +1,14 @@
-"""The main job as a whole process, against Opacus training the same model in one place.
+"""Adult at ten sites as a whole process, against Opacus and DP-EBM in one place.
 
-That model is `linear`. A second row has Hushfed's default model, with the rounds and sampling rate
-that it picks, against the same Opacus runs. Opacus runs with the fastest settings found by trying
-each once; scripts/opacus_table.py lists its other advantages.
+Opacus trains the same model as `linear`, with the fastest settings found by trying each once.
+scripts/opacus_table.py and scripts/table_peers.py list the peers' other advantages.
 """
 
-import json
 import sys
-from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from itertools import product
-from pathlib import Path
 from statistics import median
-from tempfile import TemporaryDirectory
 
 from benchmarks.harness import (
     HUSHFED,
@@ -25,13 +20,11 @@ from benchmarks.harness import (
     real_table,
     require,
     run_process,
-    side_by_side,
     speedup,
 )
+from benchmarks.scripts.contest import Contest, take_turns, with_auc
 
-JOB = "--label", "income", "--epsilon", 1, "--delta", 1e-6
-SCHEDULE = "--rounds", 200, "--sampling-rate", 0.1
-LINEAR = "--model", "linear", *SCHEDULE
+SCHEDULE = "--rounds", 200, "--sampling-rate", 0.1  # the defaults of `linear`
 # Opacus's default accountant, prv, is tighter, but calibrating with it takes longer.
 ACCOUNTANT = "rdp"
 
@@ -40,39 +33,27 @@ def run() -> Iterator[Row]:
     seconds = median(run_process(HUSHFED, "--help").seconds for _ in range(9))
     yield Row("`hushfed --help`, whole process", str(Timing(seconds)))
 
-    version = require("opacus")
-    job = ("--data", real_table("adult-train.csv"), "--test", real_table("adult-test.csv"), *JOB)
+    versions = {package: require(package) for package in ("opacus", "interpret-core")}
+    adult = Contest(real_table("adult-train.csv"), real_table("adult-test.csv"), "income")
 
-    def hushfed(*model: str | float) -> Finished:
-        with TemporaryDirectory() as folder:
-            options = ("--sites", 10, "--json", "--out", Path(folder, "run"))
-            return run_process(HUSHFED, "simulate", *job, *model, *options)
+    def opacus(mode: str, threads: int) -> tuple[Finished, float]:
+        options = *SCHEDULE, "--mode", mode, "--threads", threads, "--accountant", ACCOUNTANT
+        script = sys.executable, SCRIPTS / "opacus_table.py"
+        return with_auc(run_process(*script, *adult.options, *options))
 
-    def opacus(mode: str, threads: int) -> Finished:
-        options = ("--mode", mode, "--threads", threads, "--accountant", ACCOUNTANT)
-        return run_process(sys.executable, SCRIPTS / "opacus_table.py", *job, *SCHEDULE, *options)
-
-    hushfed()  # Fill the file caches for both sides.
+    adult.hushfed()  # Fill the file caches for every side.
+    adult.peer("DP-EBM")
     opacus("hooks", 1)
     candidates = product(("hooks", "ghost", "ew"), THREAD_COUNTS)
-    mode, threads = min(candidates, key=lambda settings: opacus(*settings).seconds)
-    sides: dict[str, Callable[[], Finished]] = {
-        "`linear`, 10 sites": partial(hushfed, *LINEAR),
-        "defaults, 10 sites": hushfed,
-        f"Opacus {version}, {mode}, {ACCOUNTANT}, threads={threads}": partial(
-            opacus, mode, threads
-        ),
+    mode, threads = min(candidates, key=lambda settings: opacus(*settings)[0].seconds)
+    sides = {
+        "defaults": adult.hushfed,
+        "`linear`": partial(adult.hushfed, "--model", "linear"),
+        f"Opacus {versions['opacus']}, {mode}, threads={threads}": partial(opacus, mode, threads),
+        f"DP-EBM {versions['interpret-core']}": partial(adult.peer, "DP-EBM"),
     }
-    aucs = defaultdict(list)
-
-    def trial(side: str) -> float:
-        finished = sides[side]()
-        aucs[side].append(json.loads(finished.output)["metrics"]["test"]["auc"])
-        return finished.seconds
-
-    medians = side_by_side({side: partial(trial, side) for side in sides})
-    linear, default, peer = (
-        Timing(medians[side], f"{side}; AUC {median(aucs[side]):.4f}") for side in sides
-    )
-    yield speedup("Adult, logistic regression, 200 rounds, ε = 1, whole process", linear, peer, 3)
-    yield speedup("Adult, the default model against that, ε = 1, whole process", default, peer)
+    (default, linear, by_opacus, by_ebm), _ = take_turns(sides, 5)
+    case = "Adult, 10 sites, ε = 1, whole process"
+    yield speedup(case, default, by_opacus, 3)
+    yield speedup(case, default, by_ebm, 2)
+    yield speedup(case, linear, by_opacus, 4)

@@ -14,7 +14,7 @@ _COMPARED_AT_ONCE = 8  # points: that is quicker than the first three halvings
 def edges_below(edges: Floats, values: Floats) -> NDArray[np.intp]:
     """How many of the rising `edges` are below each value; none for NaN."""
     spare = np.full(2 ** len(edges).bit_length() - 1 - len(edges), np.inf)
-    return last_below(np.concatenate([[-np.inf], edges, spare])[None], values[None])[0]
+    return last_below(np.concatenate([[-np.inf], edges, spare])[None], values[None]).ravel()
 
 
 def last_below(points: Floats, values: Floats) -> NDArray[np.intp]:
@@ -26,7 +26,7 @@ def last_below(points: Floats, values: Floats) -> NDArray[np.intp]:
     flat, width = points.ravel(), points.shape[1]
     span = max(width // _COMPARED_AT_ONCE, 1)
     spans = (points[:, span::span].T[:, :, None] < values).sum(axis=0, dtype=np.uint8)
-    below = spans * np.intp(span)
+    below: NDArray[np.intp] = spans * np.intp(span)
     below += np.arange(0, flat.size, width)[:, None]
     for step in 2 ** np.arange(span.bit_length() - 1)[::-1]:
         below += np.min_scalar_type(step).type(step) * (flat[step:].take(below) < values)

@@ -1,4 +1,4 @@
-"""Work on several blocks of rows at once. NumPy and SciPy let go of Python's lock as they compute."""
+"""Several blocks of rows at once. NumPy and SciPy let go of Python's lock as they compute."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence

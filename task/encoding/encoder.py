@@ -12,6 +12,7 @@ from hushfed.task.data.cells import code_count
 from hushfed.task.data.records import Records
 from hushfed.task.data.threads import in_threads
 from hushfed.task.encoding.axes import MAX_PAIRS, Axis, Lookups, Term, check_codes, positions
+from hushfed.task.encoding.kept import may_keep
 from hushfed.task.errors import InputError
 from hushfed.task.study import Study
 from hushfed.task.study.keys import MAX_COLUMNS
@@ -19,7 +20,6 @@ from hushfed.task.validation import Document
 
 MAX_FEATURES = 100_000
 _CHUNK_VALUES = 1 << 22  # 32 MiB of inputs at a time
-_MOST_KEPT = 42_000_000  # values, which is up to 500 MB
 # A sparse batch costs about as much as a dense one with this many inputs for each stored value.
 _SPARSE_COST = 16
 
@@ -139,21 +139,27 @@ class Encoder:
 
     def keeping(self, records: Records) -> Records:
         """A table's rows, encoded once for all the rounds that follow, if they are few enough."""
-        if self._kept_from is records:
-            return self._kept_as
-        rows, step = len(records), self.chunk_rows
-        stored = self.lookups.stored if self.lookups else self.width
-        if self._sparse and not self.lookups:
-            return records  # they are as quick to make as to fetch
-        if records.inputs is not None or not 0 < rows * stored <= _MOST_KEPT:
-            return records
-        parts = in_threads(
-            lambda n: self.inputs(records.between(n, n + step)), range(0, rows, step)
-        )
-        self._kept = self.lookups.stacked(parts, rows) if self.lookups else np.vstack([*parts])
-        labels = Records(records.numbers[:, :0], records.codes[:, :0], records.labels)
-        self._kept_from, self._kept_as = records, replace(labels, kept_at=np.arange(rows))
+        if self._kept_from is not records:
+            self._kept_from, self._kept_as = records, self._keep(records)
         return self._kept_as
+
+    def _keep(self, records: Records) -> Records:
+        rows, step, lookups = len(records), self.chunk_rows, self.lookups
+        # Arrays and sparse categories are as quick to make as to fetch.
+        slow = lookups or not (self.study.takes_arrays or self._sparse)
+        size = rows * (12 * lookups.stored if lookups else 8 * self.width)
+        if not (rows and slow and may_keep(self, size)):
+            return records
+        starts = range(0, rows, step)
+        parts = in_threads(lambda n: self.inputs(records.between(n, n + step)), starts)
+        if lookups:
+            self._kept = lookups.stacked(parts, rows)
+        else:
+            self._kept = np.empty((rows, self.width))
+            for start, part in zip(starts, parts, strict=True):
+                self._kept[start : start + step] = part
+        labels = Records(records.numbers[:, :0], records.codes[:, :0], records.labels)
+        return replace(labels, kept_at=np.arange(rows))
 
     def inputs(self, records: Records) -> Any:
         """An array; for a built-in model on many categories, a SciPy CSR array."""

@@ -20,7 +20,6 @@ from hushfed.task.plugins import allowed_model
 from hushfed.task.study import Study
 
 MAX_PARAMETERS = 100_000_000
-_MOST_OUTPUTS = 2**25  # that are kept
 
 
 class Predictor:
@@ -56,7 +55,8 @@ class Predictor:
 
     def with_outputs(self, parameters: Vector, records: Records) -> Records:
         """For `Statistic.prepared`, as the stages after training share one model."""
-        if self.study.custom or not 0 < len(records) * self.study.scores <= _MOST_OUTPUTS:
+        small = self.study.scores <= len(self.study.columns)  # no larger than the records
+        if self.study.custom or not (small and len(records)):
             return records
         latest = self._latest
         if not (latest and latest[0] is records and np.array_equal(latest[1], parameters)):
