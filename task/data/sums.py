@@ -23,7 +23,7 @@ Control = Callable[[Exception], object]
 
 _PADDING = -1
 # Small enough to stay in the cache, and large enough that starting a sum costs little.
-_BLOCK_CELLS, _BLOCK_ROWS = 2**18, (1000, 10_000)
+_BLOCK_CELLS, _BLOCK_ROWS = 2**18, (1000, 8500)
 _ROUNDING = float(np.finfo(np.float64).eps)
 
 
