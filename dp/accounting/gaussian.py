@@ -5,8 +5,7 @@ Balle and Wang (2018), Theorem 8: with μ = 1/σ, δ = Φ(μ/2 - ε/μ) - e^ε �
 
 import math
 
-from scipy.special import erfcx, log_ndtr
-
+from hushfed.dp.accounting.normal import log_tail, scaled_tail
 from hushfed.dp.brent import Trial, find_limit
 
 # About 45 times float64's precision, always applied in the direction that raises δ.
@@ -38,5 +37,5 @@ def _log_delta(shift: float, epsilon: float) -> float:
     # Past 40 deviations δ is below every float, so stopping there loses nothing.
     score = max(-40.0, shift / 2 * (1 + _ROUND_OFF) - epsilon / shift)
     # The second term over the first, with the exponentials cancelled so that neither overflows.
-    ratio = erfcx((shift - score) / math.sqrt(2)) / erfcx(-min(score, 30) / math.sqrt(2))
-    return float(log_ndtr(score)) * (1 - _ROUND_OFF) + math.log(1 - ratio + _ROUND_OFF)
+    ratio = scaled_tail(shift - score) / scaled_tail(-min(score, 30))
+    return log_tail(-score) * (1 - _ROUND_OFF) + math.log(1 - ratio + _ROUND_OFF)

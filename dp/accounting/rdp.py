@@ -12,12 +12,14 @@ from hushfed.dp.checks import check_non_negative, check_probability
 from hushfed.dp.events import DpEvent
 
 # Every order up to 64, then four for each doubling up to 16,384, as an order's cost grows with it.
-# Each block starts where the last one ended, so the search can stop at any block.
+# Each block starts where the last one ended, so the search can stop at any block. An order above
+# 512 can be the best only where σ is large, and there the integral is the cheaper.
 _WHOLE_ORDERS = [
     Orders(range(2, 33)),
     Orders(range(32, 65)),
-    *(Orders(range(2**power, 2 ** (power + 1) + 1, 2 ** (power - 2))) for power in range(6, 14)),
+    *(Orders(np.arange(4, 9) * 2 ** (power - 2), integrated=power >= 9) for power in range(6, 14)),
 ]
+_BLOCK_STARTS = Orders([orders.values[0] for orders in _WHOLE_ORDERS])
 # Tenths around the low orders only: there, a whole step is a large change in the order.
 _ORDERS_NEAR = {whole: Orders(whole + np.arange(-9, 10) / 10) for whole in range(3, 12)}
 _ORDERS_NEAR[2] = Orders([1.01, 1.02, 1.05, *(np.arange(11, 30) / 10)])
@@ -161,13 +163,19 @@ def _conversion(alpha: Floats, delta: float) -> Floats:
 
 
 def _best_whole(leaves: Mapping[Leaf, int], bound: BoundByOrder) -> tuple[float, int]:
-    """Each bound falls and then rises with the order, so stop at the first block where it turns."""
-    for orders in _WHOLE_ORDERS:
+    """Each bound falls and then rises with the order, so walk from a likely block to the turn."""
+    rough = bound(divergences(leaves, _BLOCK_STARTS, rough=True), _BLOCK_STARTS)
+    # The turn lies on either side of the best start, and lower blocks are cheaper.
+    block, seen = max(int(rough.argmin()) - 1, 0), set()
+    found = []
+    while block not in seen and 0 <= block < len(_WHOLE_ORDERS):
+        seen.add(block)
+        orders = _WHOLE_ORDERS[block]
         bounds = bound(divergences(leaves, orders), orders)
         best = int(bounds.argmin())
-        if best < len(bounds) - 1:
-            break
-    return float(bounds[best]), int(orders.values[best])
+        found.append((float(bounds[best]), int(orders.values[best])))
+        block += (best == len(bounds) - 1) - (best == 0)
+    return min(found)
 
 
 def _exp(log_delta: float) -> float:

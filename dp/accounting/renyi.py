@@ -6,7 +6,6 @@ from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import gammaln
 
 from hushfed.dp.accounting.leaves import Leaf
 from hushfed.dp.events import GaussianDpEvent, LaplaceDpEvent, ZCDpEvent
@@ -19,30 +18,37 @@ _MOST_NODES = 20_000  # bounds the quadrature's time and memory; past it, a loos
 
 
 class Orders:
-    """Rényi orders α, all above 1, in rising order."""
+    """Rényi orders α, all above 1, in rising order.
 
-    def __init__(self, values: ArrayLike) -> None:
+    A whole order's divergence is a sum of α terms. With `integrated` it is an integral, like any
+    other order's, which is far cheaper where α/σ is far below α.
+    """
+
+    def __init__(self, values: ArrayLike, *, integrated: bool = False) -> None:
         self.values: Floats = np.asarray(values, np.float64)
         self.less_one = self.values - 1
-        self.whole = not (self.values % 1).any()
+        self.integrated = integrated or bool((self.values % 1).any())
 
     @cached_property
     def binomials(self) -> tuple[Floats, Floats]:
         """k from 2 up, and ln C(α, k) with a row for each whole order."""
-        k, alpha = np.arange(2.0, self.values[-1] + 1), self.values[:, None]
-        return k, gammaln(alpha + 1) - gammaln(k + 1) - gammaln(np.maximum(alpha - k + 1, 0))
+        k, alpha = np.arange(1.0, self.values[-1] + 1), self.values[:, None]
+        return k[1:], np.log(np.maximum(alpha - k + 1, 0) / k).cumsum(axis=1)[:, 1:]
 
 
 @np.errstate(all="ignore")
-def divergences(leaves: Mapping[Leaf, int], orders: Orders) -> Floats:
-    """The total divergence at each order: divergences add up (Mironov 2017, Proposition 1)."""
+def divergences(leaves: Mapping[Leaf, int], orders: Orders, *, rough: bool = False) -> Floats:
+    """The total divergence at each order: divergences add up (Mironov 2017, Proposition 1).
+
+    With `rough` they are quick estimates, and no bounds.
+    """
     total = np.zeros(len(orders.values))
     for leaf, count in leaves.items():
-        total += float(count) * _MARGIN * _divergence(leaf, orders)
+        total += float(count) * _MARGIN * _divergence(leaf, orders, rough)
     return total
 
 
-def _divergence(leaf: Leaf, orders: Orders) -> Floats:
+def _divergence(leaf: Leaf, orders: Orders, rough: bool) -> Floats:
     """Only the Gaussian gets credit for sampling, which never raises a divergence."""
     alpha = orders.values
     match leaf.mechanism:
@@ -56,9 +62,19 @@ def _divergence(leaf: Leaf, orders: Orders) -> Floats:
             shift = 1 / float(noise)
             if leaf.rate == 1 or not 1e-100 < shift < 1e100:
                 return alpha * (shift * shift / 2)
-            excess = _binomial_sum if orders.whole else _quadrature
+            if rough:
+                return _rough(shift, leaf.rate, orders)
+            excess = _quadrature if orders.integrated else _binomial_sum
             return np.logaddexp(0, excess(shift, leaf.rate, orders)) / orders.less_one
     return np.full(len(alpha), math.inf)
+
+
+def _rough(shift: float, rate: float, orders: Orders) -> Floats:
+    """The divergence grows in step with α from its value at 2, until the last term takes over."""
+    alpha = orders.values
+    steady = alpha * (np.log1p(np.square(rate * np.sqrt(np.expm1(shift * shift)))) / 2)
+    last = alpha * (shift * shift / 2 + math.log(rate) / orders.less_one)
+    return np.asarray(np.maximum(steady, last))
 
 
 # For the sampled Gaussian, (α − 1) D = ln A with A = E[(1 + x)^α], where x = q(e^(μz − μ²/2) − 1)

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import betainc
 
 from hushfed.dp.checks import check_count
 from hushfed.dp.mechanisms.clipping import clip_factors, squared_norms
@@ -63,6 +62,7 @@ def sampling_rate(dataset_size: int, batch_size: float) -> float:
 
 def largest_batch(dataset_size: int, rate: float, steps: int) -> int:
     """The largest batch that has a chance of at least 2^-64 in `steps` Poisson samples."""
+    from scipy.special import betainc  # slow to import, and no accountant needs it
 
     def implausible(size: int) -> bool:
         # The binomial's upper tail is a regularised incomplete beta function.

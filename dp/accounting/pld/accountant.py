@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from hushfed.dp.accounting.gaussian import gaussian_delta, gaussian_epsilon
 from hushfed.dp.accounting.leaves import Leaf, merge_gaussians
 from hushfed.dp.accounting.pld.grid import REFERENCE_STEP
 from hushfed.dp.accounting.pld.loss import GaussianLoss, LaplaceLoss, PrivacyLoss
-from hushfed.dp.accounting.pld.query import bound_delta, bound_epsilon
+from hushfed.dp.accounting.pld.query import bound_delta, bound_epsilon, directions
 from hushfed.dp.events import GaussianDpEvent, LaplaceDpEvent
 
 # ε is raised by this factor, which is far more than rounding can take from it.
@@ -47,9 +47,7 @@ class PLDAccountant(PrivacyAccountant):
             return gaussian_epsilon(noise, delta) * _ROUNDING_MARGIN
         if delta == 0:
             return _pure_epsilon(counts) * _ROUNDING_MARGIN
-        epsilon = 0.0
-        for direction in _directions(counts):
-            epsilon = max(epsilon, bound_epsilon(direction, delta, enough=epsilon))
+        epsilon = _remembered_epsilon(tuple(counts.items()), delta)
         return min(epsilon, _pure_epsilon(counts)) * _ROUNDING_MARGIN
 
     def _delta(self, leaves: Mapping[Leaf, int], epsilon: float) -> float:
@@ -60,7 +58,8 @@ class PLDAccountant(PrivacyAccountant):
             return gaussian_delta(noise, epsilon / _ROUNDING_MARGIN)
         delta = 0.0
         if epsilon < _pure_epsilon(counts) * _ROUNDING_MARGIN:
-            for direction in _directions(counts):
+            # At ε = 0, δ is the total variation, which is the same in both directions.
+            for direction in directions(counts)[: 2 if epsilon else 1]:
                 delta = max(delta, bound_delta(direction, epsilon / _ROUNDING_MARGIN, enough=delta))
         return delta
 
@@ -89,10 +88,10 @@ def _single_gaussian(counts: Counter[PrivacyLoss], releases: int) -> float | Non
     return None
 
 
-def _directions(counts: Counter[PrivacyLoss]) -> list[Mapping[PrivacyLoss, int]]:
-    """Removing a unit, then adding one. Without sampling the two are the same."""
-    adding = {replace(loss, swapped=loss.rate < 1): count for loss, count in counts.items()}
-    return [counts] if adding == counts else [counts, adding]
+@lru_cache(maxsize=256)
+def _remembered_epsilon(counts: tuple[tuple[PrivacyLoss, int], ...], delta: float) -> float:
+    """A run's calibration, gate, observers and report all ask about the same plan."""
+    return bound_epsilon(dict(counts), delta)
 
 
 def _pure_epsilon(counts: Counter[PrivacyLoss]) -> float:

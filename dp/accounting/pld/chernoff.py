@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -51,6 +51,11 @@ class ChernoffBounds:
     def releases(self) -> int:
         return sum(self.counts.values())
 
+    @cached_property
+    def spans(self) -> dict[PrivacyLoss, Floats]:
+        """The least and the most of each loss, but for its cut tails."""
+        return {loss: atoms.losses[[0, -1]] for loss, atoms in self.atoms.items()}
+
     @property
     def log_cut(self) -> float:
         """The log of a mass that is negligible beside δ."""
@@ -89,13 +94,13 @@ def chernoff_bounds(counts: Mapping[PrivacyLoss, int], delta: float) -> Chernoff
     for loss, (losses, masses, _) in atoms.items():
         variance += counts[loss] * float(masses @ (losses - masses @ losses) ** 2)
         widest = max(widest, float(losses[-1] - losses[0]))
-        gaps = np.diff(losses)
+        gaps = losses[1:] - losses[:-1]
         bias += counts[loss] * float(masses[1:] @ (gaps * np.minimum(gaps / 8, 1)))
     deviation = math.sqrt(variance)
     lowest, highest = 0.3 / (deviation + widest), 500 / deviation
     orders = lowest * (highest / lowest) ** _ORDER_SPACING
     signed = np.concatenate([orders, -orders])
-    moments = np.sum([n * log_moments(atoms[loss], signed) for loss, n in counts.items()], axis=0)
+    moments = reduce(np.add, (n * log_moments(atoms[loss], signed) for loss, n in counts.items()))
     return ChernoffBounds(counts, atoms, delta, deviation, bias, orders, *moments.reshape(2, -1))
 
 
@@ -106,6 +111,6 @@ def log_moments(atoms: Atoms, orders: Floats) -> Floats:
     peak = terms.max(axis=1)
     terms -= peak[:, None]
     # The floor keeps exp away from its slow path for numbers that underflow.
-    total: Floats = np.exp(terms.clip(-100, 0, out=terms), out=terms).sum(axis=1)
+    total: Floats = np.exp(np.maximum(terms, -100, out=terms), out=terms).sum(axis=1)
     moments: Floats = peak + np.log(total)
     return moments

@@ -17,6 +17,7 @@ REFERENCE_STEP = 1e-4
 A coarser grid gives a larger ε, so ours is no finer unless this step would cost too much.
 """
 
+_ABOVE_REFERENCE = 1.03 * REFERENCE_STEP
 # The most that the reference step may add to ε: just inside the 0.2% that the manual promises.
 _REFERENCE_ERROR = 1.8e-3
 # Bounds a query's time and memory: a float64 array of this length takes 4 MiB.
@@ -54,7 +55,12 @@ def choose_step(chernoff: ChernoffBounds, near: EpsilonBound, error: float) -> f
     # The estimate of the error holds for a loss that is smooth on the grid's scale.
     roughness = min(2 * chernoff.releases * (REFERENCE_STEP / chernoff.deviation) ** 2, 1)
     coarsest = _step_for(chernoff, near, _REFERENCE_ERROR / (1 + roughness))
-    return max(step, min(1.03 * REFERENCE_STEP, coarsest))
+    return max(step, min(_ABOVE_REFERENCE, coarsest))
+
+
+def with_margin(step: float) -> float:
+    """Where the reference step is out of reach anyway, a finer one, so that one pass will do."""
+    return step * min(max(step / _ABOVE_REFERENCE, 0.85), 1)
 
 
 def choose_grid(chernoff: ChernoffBounds, step: float, epsilon: float) -> LossGrid | None:

@@ -3,11 +3,14 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import lru_cache
+from statistics import NormalDist
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import ndtr, ndtri
+
+from hushfed.dp.accounting.normal import normal_tails
 
 Floats = NDArray[np.float64]
 
@@ -17,6 +20,9 @@ MASS_ROUND_OFF = 1e-13
 
 _SPAN = np.linspace(-1, 1, 40)  # few points keep the Chernoff bounds cheap; any number is sound
 _MAX_EXPONENT = 700.0  # exp overflows past 709
+# How many multiples of a step are all used, on each side of zero. Further out, a loss is still
+# known to one part in half as many, which adds about a millionth to ε.
+_DENSE_POINTS = 4096
 
 
 class Atoms(NamedTuple):
@@ -52,6 +58,10 @@ class PrivacyLoss(ABC):
     def _noise_above(self, distance: Floats) -> Floats:
         """The chance that the noise, which is symmetric, exceeds each positive distance."""
 
+    def reverse(self) -> Self:
+        """The loss with P and Q exchanged. Without sampling that is the same loss."""
+        return type(self)(self.shift, self.rate, not self.swapped) if self.rate < 1 else self
+
     def coarse_atoms(self, tail: float) -> Atoms:
         """A few unevenly spaced atoms, with a mass of at most `tail` at infinity."""
         absent, present = self._unsampled_span(tail)
@@ -63,21 +73,18 @@ class PrivacyLoss(ABC):
         losses = np.unique(-losses if self.swapped else losses)
         # Rounding must not leave an atom of the true loss outside.
         margin = 1e-9 * max(-losses[0], losses[-1]) + 1e-15
-        return self.atoms(np.concatenate([[losses[0] - margin], losses, [losses[-1] + margin]]))
+        losses = np.concatenate([[losses[0] - margin], losses, [losses[-1] + margin]])
+        return _connect_the_dots(losses, self._interval_masses(losses))
 
-    def atoms(self, losses: Floats) -> Atoms:
-        """Moves the mass between neighbouring `losses` onto them, keeping both P's and Q's total.
-
-        The true pair is a post-processing of the result, so every δ can only rise: this is
-        "connect the dots" (Doroshenko et al., 2022). Mass outside the ends moves up.
-        """
-        p, q = self._interval_masses(losses)
-        # Where Q underflows or the exponent is capped, more mass moves up.
-        excess = p[1:-1] - np.exp(np.minimum(losses[:-1], _MAX_EXPONENT)) * q[1:-1]
-        up = np.minimum(np.maximum(excess / -np.expm1(losses[:-1] - losses[1:]), 0), p[1:-1])
-        masses = np.concatenate([p[:1], up])
-        masses[:-1] += p[1:-1] - up
-        return Atoms(losses, masses, float(p[-1]))
+    def grid_atoms(self, span: Floats, step: float) -> tuple[NDArray[np.int64], Atoms]:
+        """Atoms at multiples of `step` that cover `span`, and which multiples those are."""
+        first, last = math.floor(span[0] / step), math.ceil(span[-1] / step)
+        if self.swapped:
+            multiples, masses = _grid_masses(self.reverse(), -last, -first, step)
+            multiples, masses = -multiples[::-1], masses[::-1, ::-1]
+        else:
+            multiples, masses = _grid_masses(self, first, last, step)
+        return multiples, _connect_the_dots(multiples.astype(np.float64) * step, masses)
 
     def _interval_masses(self, losses: Floats) -> Floats:
         """Rows P and Q: the mass below the first loss, between each pair, and above the last."""
@@ -102,16 +109,46 @@ class PrivacyLoss(ABC):
         return unsampled
 
 
+def _connect_the_dots(losses: Floats, interval_masses: Floats) -> Atoms:
+    """Moves the mass between neighbouring `losses` onto them, keeping both P's and Q's total.
+
+    The true pair is a post-processing of the result, so every δ can only rise (Doroshenko et al.,
+    2022). Mass outside the ends moves up.
+    """
+    p, q = interval_masses
+    # Where Q underflows or the exponent is capped, more mass moves up.
+    excess = p[1:-1] - np.exp(np.minimum(losses[:-1], _MAX_EXPONENT)) * q[1:-1]
+    up = np.minimum(np.maximum(excess / -np.expm1(losses[:-1] - losses[1:]), 0), p[1:-1])
+    masses = np.concatenate([p[:1], up])
+    masses[:-1] += p[1:-1] - up
+    return Atoms(losses, masses, float(p[-1]))
+
+
+@lru_cache(maxsize=8)
+def _grid_masses(
+    loss: PrivacyLoss, first: int, last: int, step: float
+) -> tuple[NDArray[np.int64], Floats]:
+    """Multiples of `step` and the masses between them, kept for the other direction to mirror."""
+    parts = []
+    while first < last:
+        stride = 1 << (abs(first) // _DENSE_POINTS).bit_length()
+        end = min(first + stride * _DENSE_POINTS // 8 if stride > 1 else _DENSE_POINTS, last)
+        parts.append(np.arange(first, end, stride))
+        first = end
+    multiples = np.concatenate([*parts, [last]])
+    return multiples, loss._interval_masses(multiples * step)
+
+
 class GaussianLoss(PrivacyLoss):
     def _unsampled_span(self, tail: float) -> tuple[Floats, Floats]:
-        spread, mean = -ndtri(tail) * self.shift * _SPAN, self.shift**2 / 2
+        spread, mean = -NormalDist().inv_cdf(tail) * self.shift * _SPAN, self.shift**2 / 2
         return spread - mean, spread + mean
 
     def _outcome(self, unsampled: Floats) -> Floats:
         return unsampled / self.shift
 
     def _noise_above(self, distance: Floats) -> Floats:
-        return ndtr(-distance)
+        return normal_tails(distance)
 
 
 class LaplaceLoss(PrivacyLoss):

@@ -1,4 +1,4 @@
-"""Answers a query for one direction of adjacency, refining the grid until it is tight.
+"""Answers a query, refining the grid for each direction of adjacency until it is tight.
 
 Every pass gives an upper bound, so the least is kept. A query ends early once its bound is at most
 `enough`, the other direction's answer, because only the larger of the two counts.
@@ -10,22 +10,42 @@ from collections.abc import Mapping
 import numpy as np
 
 from hushfed.dp.accounting.pld.chernoff import ChernoffBounds, chernoff_bounds
+from hushfed.dp.accounting.pld.convolution import Precision
 from hushfed.dp.accounting.pld.curve import DeltaCurve, compose
-from hushfed.dp.accounting.pld.grid import choose_grid, choose_step
+from hushfed.dp.accounting.pld.grid import choose_grid, choose_step, with_margin
 from hushfed.dp.accounting.pld.loss import PrivacyLoss
 
 # The share of ε that each pass may add. A pass runs only if the one before missed this looser aim.
 _ERRORS = (4e-4, 6.5e-4, 8e-4, 9e-4, 1e-3)
 # The second direction's ε is usually lower by more than this share, which a cheap pass then shows.
 _SCREENING_ERROR = 5e-3
+# At smaller shifts the two directions are so alike that the first one's grid can check the second.
+_ALIKE_BELOW = 0.5
 # Once the allowance for round-off takes this share of δ, passes use extended precision.
 _ROUND_OFF_SHARE = 1e-4
 # The search for δ stops here, as tails are cut no lower than 1e-300, near float64's underflow.
 _LEAST_DELTA = 1e-280
 
 
-def bound_epsilon(counts: Mapping[PrivacyLoss, int], delta: float, enough: float) -> float:
-    return _refine(chernoff_bounds(counts, delta), enough)[0]
+def bound_epsilon(counts: Mapping[PrivacyLoss, int], delta: float) -> float:
+    """The larger of the two directions' ε."""
+    removing, *others = directions(counts)
+    chernoff = chernoff_bounds(removing, delta)
+    epsilon, curve = _refine(chernoff, 0.0)
+    for adding in others:
+        if curve and all(loss.rate == 1 or loss.shift < _ALIKE_BELOW for loss in counts):
+            spans = {loss.reverse(): -span[::-1] for loss, span in chernoff.spans.items()}
+            spans |= chernoff.spans  # a loss that is its own reverse keeps its atoms
+            if compose(adding, spans, curve.grid, curve.precision).delta(epsilon) <= delta:
+                break
+        epsilon = max(epsilon, _refine(chernoff_bounds(adding, delta), epsilon)[0])
+    return epsilon
+
+
+def directions(counts: Mapping[PrivacyLoss, int]) -> list[Mapping[PrivacyLoss, int]]:
+    """Removing a unit, then adding one. Without sampling the two are the same."""
+    adding = {loss.reverse(): count for loss, count in counts.items()}
+    return [counts] if adding == counts else [counts, adding]
 
 
 def bound_delta(counts: Mapping[PrivacyLoss, int], epsilon: float, enough: float) -> float:
@@ -43,8 +63,8 @@ def bound_delta(counts: Mapping[PrivacyLoss, int], epsilon: float, enough: float
 
 def _refine(chernoff: ChernoffBounds, enough: float) -> tuple[float, DeltaCurve | None]:
     near = first = chernoff.estimate()
-    bound, step, curve, tried = near.epsilon, math.inf, None, None
-    precision: type[np.floating] = np.float64
+    bound, step, curve = near.epsilon, math.inf, None
+    precision: Precision = np.float64
     for error in (_SCREENING_ERROR, *_ERRORS) if enough > 0 else _ERRORS:
         if bound <= enough or bound == math.inf:
             break
@@ -53,12 +73,12 @@ def _refine(chernoff: ChernoffBounds, enough: float) -> tuple[float, DeltaCurve 
             precision = np.longdouble
         elif wanted >= step:
             break
-        step = min(step, wanted)
+        step = min(step, with_margin(wanted))
         # The grid is placed from the Chernoff bounds, whose losses run high by up to `bias`.
         grid = choose_grid(chernoff, step, min(bound + chernoff.bias, first.epsilon))
-        if grid is None or (grid, precision) == tried:
+        if grid is None or (curve and (grid, precision) == (curve.grid, curve.precision)):
             break
-        curve, tried = compose(chernoff, grid, precision), (grid, precision)
-        if (found := curve.epsilon(chernoff.delta)).epsilon < math.inf:
+        curve = compose(chernoff.counts, chernoff.spans, grid, precision)
+        if (found := curve.epsilon(chernoff.delta, bound)).epsilon < math.inf:
             near, bound = found, min(bound, found.epsilon)
     return bound, curve

@@ -22,9 +22,11 @@ from hypothesis import strategies as st
 
 from hushfed import dp
 from hushfed.dp.accounting.gaussian import gaussian_delta, gaussian_epsilon
-from hushfed.dp.accounting.pld.convolution import Convolution
+from hushfed.dp.accounting.normal import log_tail, normal_tails, scaled_tail
+from hushfed.dp.accounting.pld.convolution import Summand, convolve
 from hushfed.dp.accounting.pld.loss import GaussianLoss, LaplaceLoss
 from hushfed.dp.accounting.pld.query import bound_delta
+from hushfed.dp.accounting.pld.tail import TailSums
 
 REFERENCE = json.loads((Path(__file__).parents[1] / "accounting-reference.json").read_text())
 NOISES = [
@@ -143,18 +145,64 @@ def test_two_releases_match_quadrature_at_tiny_delta(sigma, rate, delta):
     assert exact(epsilon) <= delta < exact(epsilon / 1.002)
 
 
+@given(st.floats(-30, 37) | log_uniform(1e-9, 1e8))
+@mpmath.workdps(60)
+def test_normal_tails_match_high_precision(score):
+    exact = mpmath.ncdf(-mpmath.mpf(score))
+    # Rounding the score itself moves a tail by this share.
+    close = {"rel": 2e-15 + 3e-16 * score**2, "abs": 1e-300}
+    assert normal_tails(np.array([score]))[0] == pytest.approx(float(exact), **close)
+    close["rel"] = 2e-15 + 3e-16 * min(score, 0) ** 2
+    scaled = exact * mpmath.exp(mpmath.mpf(score) ** 2 / 2)
+    assert scaled_tail(score) == pytest.approx(float(scaled), **close)
+    logarithm = mpmath.log(exact) if score > 0 else mpmath.log1p(-mpmath.ncdf(score))
+    assert log_tail(score) == pytest.approx(float(logarithm), **close)
+
+
 @pytest.mark.parametrize("precision", [np.float64, np.longdouble])
-def test_convolution_stays_within_its_stated_error(precision):
-    size, count = 64, 100_000
-    masses = np.zeros(size)
-    masses[:2] = 1 - 2**-14, 2**-14
-    convolution = Convolution(size, precision)
-    convolution.add(masses, count)
-    result, error = convolution.result()
+@pytest.mark.parametrize("shape", ["bell", "comb", "spike", "random"])
+@pytest.mark.parametrize(("size", "count"), [(256, 3), (256, 1000), (2**14, 100_000)])
+def test_coefficients_are_within_their_error_and_dropped_ones_negligible(
+    precision, shape, size, count
+):
+    places = np.arange(40)
+    weights = {
+        "bell": np.exp(-(((places - 20) / 6) ** 2)),
+        "comb": places % 4 == 0,
+        "spike": 0.3**places,
+        "random": np.random.default_rng(0).uniform(0.5, 1, 40),
+    }[shape]
+    masses = weights / weights.sum()
+    spectrum = convolve([Summand(-7, masses, count)], size, precision)
+    dropped = np.delete(np.abs(np.fft.rfft(masses, size)), spectrum.frequencies)
+    assert np.all(dropped**count < math.exp(-60))
     with mpmath.workdps(40):
-        stay, move = map(mpmath.mpf, masses[:2])
-        exact = [float(math.comb(count, k) * move**k * stay ** (count - k)) for k in range(size)]
-    assert np.linalg.norm(result - exact) <= error < 1e7 * np.finfo(precision).eps
+        for k, found, error in list(zip(*spectrum[1:], strict=True))[:30]:
+            wave = mpmath.expjpi(mpmath.mpf(-2 * int(k)) / size)
+            exact = (mpmath.polyval(masses[::-1].tolist(), wave) / wave**7) ** count
+            real, imag = (mpmath.fdiv(*x.as_integer_ratio()) for x in (found.real, found.imag))
+            assert abs(mpmath.mpc(real, imag) - exact) <= error < 1e8 * np.finfo(precision).eps
+
+
+@pytest.mark.parametrize("precision", [np.float64, np.longdouble])
+@pytest.mark.parametrize("step", [1e-12, 1e-3, 900])
+@pytest.mark.parametrize("decay", [0, 1e-9, 0.3, 800])
+@pytest.mark.parametrize("size", [64, 75])
+@mpmath.workdps(40)
+def test_tail_sums_stay_within_their_stated_error(precision, step, decay, size):
+    count, masses = 100_000, np.array([1 - 2**-14, 2**-14])
+    tails = TailSums(
+        convolve([Summand(3, masses, count)], size, precision), 3 * count + size, step, decay
+    )
+    stay, move = map(mpmath.mpf, masses)
+    binomial = [math.comb(count, k) * move**k * stay ** (count - k) for k in range(size)]
+    for last in (1, 2, 30, size - 6, size):
+        exact = sum(
+            mass * -mpmath.expm1(-mpmath.mpf(step) * gap) * mpmath.exp(-mpmath.mpf(decay) * gap)
+            for gap, mass in enumerate(binomial[-last:])
+        )
+        total, error = tails.last(last)
+        assert abs(total - exact) - 2e-16 * exact <= error < 1e8 * np.finfo(precision).eps
 
 
 @pytest.mark.parametrize(
@@ -254,6 +302,6 @@ import sys
 from hushfed import dp
 event = lambda sigma: dp.PoissonSampledDpEvent(0.1, dp.GaussianDpEvent(sigma))
 dp.calibrate_dp_mechanism(dp.PLDAccountant, event, 1, 1e-5)
-print({"scipy.optimize", "scipy.signal", "scipy.stats", "flwr"} & set(sys.modules))
+print({"scipy", "flwr"} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
