@@ -1,11 +1,14 @@
 """Accountants against dp_accounting, Opacus and dp-accelerator, on fresh settings at every call."""
 
 import logging
+import math
+import os
 import random
 import time
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
+from statistics import median
 from types import ModuleType
 from typing import Any
 
@@ -25,7 +28,13 @@ SETTINGS = [
     (0.6, 0.001, 5000),
     (9.4, 0.33, 2000),
 ]
+# The ranges of the noise multiplier, sampling rate, steps and δ, each even in its logarithm.
+SPREAD = [(0.4, 100), (1e-5, 1), (1, 1e6), (1e-12, 1e-3)]
+SPREAD_SEED = int(os.environ.get("HUSHFED_SPREAD_SEED", "1"))
+# dp_accounting's PLD takes time and memory in step with ε, so settings above this are left out.
+LARGEST_PLD_EPSILON = 50
 Query = Callable[[float, float, int], float]
+Setting = tuple[float, float, int, float]
 
 
 def run() -> Iterator[Row]:
@@ -53,6 +62,12 @@ def run() -> Iterator[Row]:
     yield _row("RDP query", rdp, "dp-accelerator", accelerator, 2)
     ours, theirs = partial(_calibrate, dp), partial(_calibrate, google)
     yield _row("PLD calibration to ε = 3", ours, "dp_accounting", theirs, 100, "σ")
+    settings = _spread(120)
+    yield _worst_row("RDP", rdp, partial(_query, google, google.rdp.RdpAccountant), settings, 50)
+    small = [setting for setting in settings[:60] if pld(*setting) <= LARGEST_PLD_EPSILON]
+    # 50x is out of reach here. Where ε is tiny, the peer's fixed grid has a handful of points,
+    # and it answers in 4 ms with many times the true ε.
+    yield _worst_row("PLD", pld, partial(_query, google, google.pld.PLDAccountant), small, 1.5)
     yield _budget_checks()
 
 
@@ -84,13 +99,60 @@ def _row(
     )
 
 
+def _spread(count: int) -> list[Setting]:
+    source = random.Random(SPREAD_SEED)
+    draws = [
+        [math.exp(source.uniform(*map(math.log, ends))) for ends in SPREAD] for _ in range(count)
+    ]
+    return [(noise, rate, round(steps), delta) for noise, rate, steps, delta in draws]
+
+
+def _worst_row(
+    method: str,
+    ours: Callable[..., float],
+    peer: Callable[..., float],
+    settings: list[Setting],
+    target: float,
+) -> Row:
+    """The setting at which the lead is least, with each side's ε there."""
+
+    def seconds(query: Callable[..., float], noise: float, *rest: float) -> float:
+        return time_call(lambda: query(noise * random.uniform(1, 1.001), *rest), 0.004)
+
+    def times(setting: Setting, turns: int) -> tuple[float, float]:
+        sides = {"ours": partial(seconds, ours, *setting), "peer": partial(seconds, peer, *setting)}
+        pair = side_by_side(sides, turns)
+        return pair["ours"], pair["peer"]
+
+    def ratio(setting: Setting) -> float:
+        return timed[setting][1] / timed[setting][0]
+
+    timed = {setting: times(setting, 1) for setting in settings}
+    # The least of many single timings is mostly bad luck, so the lowest are taken again.
+    lowest = sorted(settings, key=ratio)[:6]
+    timed |= {setting: times(setting, 3) for setting in lowest}
+    worst = min(lowest, key=ratio)
+    where = "σ {:.3g}, rate {:.2g}, {} steps, δ {:.0e}".format(*worst)
+    return speedup(
+        f"{method} query, the worst of {len(settings)} random settings",
+        Timing(
+            timed[worst][0],
+            f"ε {ours(*worst):.3g} at {where}; median ratio {median(map(ratio, settings)):.0f}x",
+        ),
+        Timing(timed[worst][1], f"dp_accounting; ε {peer(*worst):.3g}"),
+        target,
+    )
+
+
 def _event(library: ModuleType, noise: float, rate: float, steps: int) -> Any:
     step = library.PoissonSampledDpEvent(rate, library.GaussianDpEvent(noise))
     return library.SelfComposedDpEvent(step, steps)
 
 
-def _query(library: ModuleType, kind: Any, noise: float, rate: float, steps: int) -> float:
-    return float(kind().compose(_event(library, noise, rate, steps)).get_epsilon(DELTA))
+def _query(
+    library: ModuleType, kind: Any, noise: float, rate: float, steps: int, delta: float = DELTA
+) -> float:
+    return float(kind().compose(_event(library, noise, rate, steps)).get_epsilon(delta))
 
 
 def _calibrate(library: ModuleType, _: float, rate: float, steps: int) -> float:

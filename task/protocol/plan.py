@@ -144,7 +144,8 @@ def tightest_releases(study: Study) -> list[Release]:
 
     rest = (r.sampling_rate * math.sqrt(r.count) for r in outline if r.purpose not in fixed)
     guess = 0.5 + 4 * math.hypot(*rest) / study.epsilon
-    return _calibrated(whole, study.epsilon, study.delta, guess)
+    # A hair inside the budget, as another version's accountant may differ in the seventh digit.
+    return _calibrated(whole, study.epsilon * (1 - 2e-6), study.delta, guess)
 
 
 def _calibrated(

@@ -16,7 +16,7 @@ from hushfed.dp.accounting.pld.query import bound_delta, bound_epsilon, directio
 from hushfed.dp.events import GaussianDpEvent, LaplaceDpEvent
 
 # ε is raised by this factor, which is far more than rounding can take from it.
-_ROUNDING_MARGIN = 1 + 2e-6
+_ROUNDING_MARGIN = 1 + 1.6e-6
 # Beyond these, squares of losses leave the range of a float. More noise is charged as the most,
 # and less as none.
 _LEAST_NOISE, _MOST_NOISE = 1e-50, 1e50

@@ -5,18 +5,24 @@ A long sum spreads over many values but is smooth, so only a few dozen coefficie
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.fft import rfft
 from numpy.typing import NDArray
+
+from hushfed.dp.accounting.pld.transform import Frequencies, Reals, near_one, transform
+from hushfed.dp.accounting.pld.waves import Complexes, Precision, waves
 
 # A Fourier coefficient below exp(-60), or 1e-26, is dropped and counted as round-off. That is far
 # below the rounding of even extended precision.
 LOG_DROPPED = -60
 
-Precision = type[np.floating[Any]]
-Complexes = NDArray[np.complexfloating[Any, Any]]
+
+class Arithmetic(NamedTuple):
+    """How to compute. With `by_parts`, round-off does not grow with the number of summands."""
+
+    precision: Precision
+    by_parts: bool
 
 
 class Summand(NamedTuple):
@@ -34,33 +40,33 @@ class Spectrum(NamedTuple):
     """
 
     size: int
-    frequencies: NDArray[np.int64]
+    frequencies: Frequencies
     coefficients: Complexes
     errors: NDArray[np.float64]
 
 
-def convolve(summands: Sequence[Summand], size: int, precision: Precision) -> Spectrum:
+def convolve(summands: Sequence[Summand], size: int, arithmetic: Arithmetic) -> Spectrum:
     """The distribution of the sum of all the summands, modulo `size`."""
+    precision, by_parts = arithmetic
     highest = min(_highest_frequency(summand) for summand in summands)
     kept = np.arange(int(highest * size) + 1)
     product = np.ones(len(kept), np.result_type(precision, np.complex64))
     log_bound, relative_error = np.zeros(len(kept)), np.zeros(len(kept))
     # The most repeated first, as it drops the most frequencies.
     for summand in sorted(summands, key=lambda summand: -summand.count):
-        factor, round_off = _transform(summand, kept, size, precision)
+        factor, round_off = transform(summand.first, summand.masses, kept, size, precision)
+        if by_parts:  # which scales the masses to a sum of just 1
+            round_off = 2 * round_off + abs(float(summand.masses.sum(dtype=precision) - 1))
         bound = np.abs(factor.astype(np.complex128, copy=False)) + round_off
         log_bound += summand.count * np.log(bound)
-        relative_error += summand.count * round_off / bound
         keep = (log_bound > LOG_DROPPED).nonzero()[0]
-        kept, log_bound, relative_error = kept[keep], log_bound[keep], relative_error[keep]
-        product = product[keep] * _power(factor[keep], summand.count)
+        kept, log_bound = kept[keep], log_bound[keep]
+        power, errors = _power(factor[keep], summand.count), np.full(len(kept), round_off)
+        if by_parts:
+            _sharpen(power, errors, summand, kept, size)
+        product = product[keep] * power
+        relative_error = relative_error[keep] + summand.count * errors / bound[keep]
     return Spectrum(size, kept, product, np.exp(log_bound) * relative_error)
-
-
-def turn(size: int, precision: Precision) -> np.complexfloating[Any, Any]:
-    """2πi / `size`. Multiply it by integers modulo `size`, whose product rounds no further."""
-    angle: np.complexfloating[Any, Any] = np.arccos(precision(-1)) / size * 2j
-    return angle
 
 
 def _highest_frequency(summand: Summand) -> float:
@@ -79,24 +85,21 @@ def _highest_frequency(summand: Summand) -> float:
     return 0.5
 
 
-def _transform(
-    summand: Summand, frequencies: NDArray[np.int64], size: int, precision: Precision
-) -> tuple[Complexes, float]:
-    """One variable's coefficients, and the most that rounding moves each of them."""
-    first, masses, _ = summand
-    unit, side = 2 * float(np.finfo(precision).eps), math.isqrt(len(masses)) + 1
-    if 8 * side * len(frequencies) > size:
-        folded = np.bincount((np.arange(len(masses)) + first % size) % size, masses, size)
-        # Each of the log2(size) stages rounds partial sums whose moduli add up to at most 1.
-        return rfft(folded.astype(precision, copy=False))[frequencies], unit * (math.log2(size) + 2)
-    # A few are cheaper to sum directly. In a square, the masses need only 2 x side waves for each.
-    square = np.zeros(side * side, precision)
-    square[: len(masses)] = masses
-    offsets = np.arange(side)
-    offsets = np.concatenate([offsets, offsets * side + first % size])
-    waves = np.exp(offsets[:, None] * frequencies % size * -turn(size, precision))
-    rows = (square.reshape(side, side) @ waves[:side].view(precision)).view(waves.dtype)
-    return (rows * waves[side:]).sum(axis=0), unit * (side + 12)
+def _sharpen(
+    powers: Complexes, errors: Reals, summand: Summand, frequencies: Frequencies, size: int
+) -> None:
+    """Replaces each power, and the error of its base, that `near_one` gives more exactly."""
+    (first, masses, count), precision = summand, powers.real.dtype.type
+    centre, offsets, finer = near_one(masses, frequencies, size, precision)
+    distances = np.abs(offsets)
+    finer += 16 * np.finfo(precision).eps * (distances + 1 / count)  # the steps below
+    better = (distances < 0.5) & (2 * finer < errors)
+    x, y = offsets[better].real, offsets[better].imag
+    logs = np.log1p(x * (2 + x) + y * y) / 2 + 1j * np.arctan2(
+        y, 1 + x
+    )  # NumPy's log1p rounds 1 + x
+    moved = waves(frequencies[better] * (-(first + centre) * count % size), size, precision)
+    powers[better], errors[better] = np.exp(count * logs) * moved, finer[better]
 
 
 def _power(base: Complexes, count: int) -> Complexes:

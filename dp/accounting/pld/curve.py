@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from hushfed.dp.accounting.pld.chernoff import EpsilonBound, log_moments
-from hushfed.dp.accounting.pld.convolution import Precision, Summand, convolve
+from hushfed.dp.accounting.pld.convolution import Arithmetic, Summand, convolve
 from hushfed.dp.accounting.pld.grid import LossGrid
 from hushfed.dp.accounting.pld.loss import LOSS_ROUND_OFF, MASS_ROUND_OFF, Floats, PrivacyLoss
 from hushfed.dp.accounting.pld.tail import TailSums
@@ -27,7 +27,7 @@ class DeltaCurve:
     """
 
     grid: LossGrid
-    precision: Precision
+    arithmetic: Arithmetic
     start: float
     size: int
     log_scale: float
@@ -98,7 +98,7 @@ def compose(
     counts: Mapping[PrivacyLoss, int],
     spans: Mapping[PrivacyLoss, Floats],
     grid: LossGrid,
-    precision: Precision,
+    arithmetic: Arithmetic,
 ) -> DeltaCurve:
     """The δ(ε) curve of the losses in `counts`, each cut to its span, added up on `grid`."""
     step, first = grid.step, math.floor(grid.low / grid.step)
@@ -123,11 +123,11 @@ def compose(
     loss_round_off = sum(counts.values()) * LOSS_ROUND_OFF
     return DeltaCurve(
         grid=grid,
-        precision=precision,
+        arithmetic=arithmetic,
         start=(first + skipped) * step + loss_round_off,
         size=size - skipped,
         log_scale=log_scale + grid.tilt * loss_round_off,
-        tails=TailSums(convolve(summands, size, precision), first + size, step, grid.tilt * step),
+        tails=TailSums(convolve(summands, size, arithmetic), first + size, step, grid.tilt * step),
         cut=infinite + beyond + math.ulp(0),
     )
 

@@ -100,7 +100,7 @@ def _place(chernoff: ChernoffBounds, step: float, epsilon: float) -> LossGrid:
     widths = np.maximum(widths, upper_ends.min() - low)
 
     # Take the least tilt that makes round-off negligible, or else the best that is not too wide.
-    round_off = np.append(0, upper[:-1]) - tilts * epsilon + math.log(chernoff.releases * 1e-15)
+    round_off = np.append(0, upper[:-1]) - tilts * epsilon + math.log(chernoff.releases * 2e-14)
     narrow_enough = widths <= _MAX_STRETCH * widths[0]
     best = np.argmin(np.where(narrow_enough, np.maximum(round_off, log_cut), np.inf))
     return LossGrid(

@@ -21,8 +21,8 @@ MASS_ROUND_OFF = 1e-13
 _SPAN = np.linspace(-1, 1, 40)  # few points keep the Chernoff bounds cheap; any number is sound
 _MAX_EXPONENT = 700.0  # exp overflows past 709
 # How many multiples of a step are all used, on each side of zero. Further out, a loss is still
-# known to one part in half as many, which adds about a millionth to ε.
-_DENSE_POINTS = 4096
+# known to one part in half as many, which adds about a ten-millionth to ε.
+_DENSE_POINTS = 2**14
 
 
 class Atoms(NamedTuple):

@@ -8,7 +8,8 @@ import math
 
 import numpy as np
 
-from hushfed.dp.accounting.pld.convolution import LOG_DROPPED, Spectrum, turn
+from hushfed.dp.accounting.pld.convolution import LOG_DROPPED, Spectrum
+from hushfed.dp.accounting.pld.waves import Complexes, turn, waves
 
 # In units of the precision: what the waves, the series and a pairwise sum can add to a term.
 _ROUNDINGS = 48
@@ -25,17 +26,21 @@ class TailSums:
         size, frequencies, coefficients, errors = spectrum
         precision = coefficients.real.dtype.type
         self._unit = _ROUNDINGS * float(np.finfo(precision).eps)
-        self._size, self._frequencies, self._turn = size, frequencies[1:], turn(size, precision)
+        self._size, self._frequencies, self._precision = size, frequencies[1:], precision
         self._step, self._decay = precision(step), precision(decay)
         self._constant, self._constant_error = coefficients[0].real / size, errors[0] / size
 
         # With u = iθ - decay, the weighted sum of exp(iθg) over g < n is
         # whole + exp(un) x ((1 - exp(-step x n)) x rest - whole). No part of that cancels.
-        u = self._frequencies * self._turn - self._decay
-        rest = (2 / size) / np.expm1(u - self._step)  # a frequency stands for its mirror too
+        circle = np.expm1(self._frequencies * turn(size, precision))
+        near, far = (
+            circle * np.exp(-rate) + np.expm1(-rate)  # expm1(iθ - rate)
+            for rate in (self._decay, self._decay + self._step)
+        )
+        rest = precision(2) / size / far  # a frequency stands for its mirror too
         if 2 * frequencies[-1] == size:
             rest[-1] /= 2
-        whole = rest * np.exp(u) / np.expm1(u) * -np.expm1(-self._step)
+        whole = rest * (circle + 1) / near * (np.exp(-self._decay) * -np.expm1(-self._step))
         series = np.array([whole, rest])
         terms = series * (coefficients[1:] * self._waves(end))
         self._terms, (self._whole, self._rest) = terms[0], terms.real.sum(axis=1)
@@ -54,8 +59,5 @@ class TailSums:
         error += abs(weights) * self._constant_error + self._unit / 4 * plain * self._constant
         return float(total), float(error) + self._size * math.exp(LOG_DROPPED)
 
-    def _waves(self, position: int) -> np.ndarray:
-        waves: np.ndarray = np.exp(
-            self._frequencies * (position % self._size) % self._size * self._turn
-        )
-        return waves
+    def _waves(self, position: int) -> Complexes:
+        return waves(self._frequencies * (position % self._size), self._size, self._precision)

@@ -118,6 +118,14 @@ def test_divergences_match_a_high_precision_integral(order, noise, rate):
     assert exact <= renyi_divergence(sampled(noise, rate), order) <= exact * (1 + 1e-5)
 
 
+@given(between(0.4, 100), between(1e-5, 1), between(1e-12, 1e-3), between(1, 1e6).map(round))
+def test_the_search_finds_the_best_whole_order(noise, rate, delta, steps):
+    event = sampled(noise, rate, steps)
+    orders = [*range(2, 64), *(m << power for power in range(4, 12) for m in (4, 5, 6, 7)), 2**14]
+    best = min(renyi_divergence(event, a) - math.log(delta) / (a - 1) for a in orders)
+    assert dp.MomentsAccountant().compose(event).get_epsilon(delta) == pytest.approx(best, rel=1e-8)
+
+
 def test_black_box_composition():
     log = math.log(1e6)
     advanced = 0.1 * math.sqrt(200 * log) + 10 * math.expm1(0.1)

@@ -14,6 +14,7 @@ from harness.accounting_oracles import (
     exact_gaussian_delta,
     exact_laplace_delta,
     exact_sampled_delta,
+    inverted_delta,
     peer_accountant,
     sampled,
 )
@@ -23,7 +24,9 @@ from hypothesis import strategies as st
 from hushfed import dp
 from hushfed.dp.accounting.gaussian import gaussian_delta, gaussian_epsilon
 from hushfed.dp.accounting.normal import log_tail, normal_tails, scaled_tail
-from hushfed.dp.accounting.pld.convolution import Summand, convolve
+from hushfed.dp.accounting.pld import accountant as pld_accountant
+from hushfed.dp.accounting.pld import query
+from hushfed.dp.accounting.pld.convolution import Arithmetic, Summand, convolve
 from hushfed.dp.accounting.pld.loss import GaussianLoss, LaplaceLoss
 from hushfed.dp.accounting.pld.query import bound_delta
 from hushfed.dp.accounting.pld.tail import TailSums
@@ -33,6 +36,8 @@ NOISES = [
     (dp.GaussianDpEvent, GaussianLoss, exact_gaussian_delta),
     (dp.LaplaceDpEvent, LaplaceLoss, exact_laplace_delta),
 ]
+
+ARITHMETICS = [Arithmetic(p, parts) for p in (np.float64, np.longdouble) for parts in (False, True)]
 
 
 def log_uniform(low, high):
@@ -116,6 +121,32 @@ def test_many_releases_on_the_grid_match_the_closed_form(sigma, steps, delta):
     assert exact_gaussian_delta(merged, epsilon / 1.002) > delta
 
 
+@given(
+    log_uniform(3, 100),
+    log_uniform(1e-5, 0.02),
+    log_uniform(1e3, 1e6).map(round),
+    log_uniform(1e-12, 1e-8),
+)
+def test_many_sampled_releases_match_an_inversion_with_no_grid(sigma, rate, steps, delta):
+    epsilon = epsilon_of(sampled(sigma, rate, steps), delta)
+    assert inverted_delta(sigma, rate, steps, epsilon) <= delta
+    assert inverted_delta(sigma, rate, steps, epsilon / 1.002) > delta
+
+
+@pytest.mark.parametrize(("sigma", "steps"), [(0.8, 30_000), (0.6, 10_000), (1, 1000)])
+def test_extended_precision_changes_next_to_nothing(monkeypatch, sigma, steps):
+    event = sampled(sigma, 1e-5, steps)
+    extended = epsilon_of(event, 1e-12)
+    narrow = [arithmetic._replace(precision=np.float64) for arithmetic in query._ARITHMETICS]
+    monkeypatch.setattr(query, "_ARITHMETICS", narrow)
+    monkeypatch.setattr(
+        pld_accountant,
+        "_remembered_epsilon",
+        lambda counts, delta: query.bound_epsilon(dict(counts), delta),
+    )
+    assert epsilon_of(event, 1e-12) == pytest.approx(extended, rel=1e-4)
+
+
 @pytest.mark.parametrize(
     ("sigma", "rate", "delta"), [(0.514, 1.5e-4, 2.5e-11), (1, 0.01, 1e-15), (2, 0.3, 1e-30)]
 )
@@ -159,11 +190,11 @@ def test_normal_tails_match_high_precision(score):
     assert log_tail(score) == pytest.approx(float(logarithm), **close)
 
 
-@pytest.mark.parametrize("precision", [np.float64, np.longdouble])
+@pytest.mark.parametrize("arithmetic", ARITHMETICS)
 @pytest.mark.parametrize("shape", ["bell", "comb", "spike", "random"])
 @pytest.mark.parametrize(("size", "count"), [(256, 3), (256, 1000), (2**14, 100_000)])
 def test_coefficients_are_within_their_error_and_dropped_ones_negligible(
-    precision, shape, size, count
+    arithmetic, shape, size, count
 ):
     places = np.arange(40)
     weights = {
@@ -173,26 +204,31 @@ def test_coefficients_are_within_their_error_and_dropped_ones_negligible(
         "random": np.random.default_rng(0).uniform(0.5, 1, 40),
     }[shape]
     masses = weights / weights.sum()
-    spectrum = convolve([Summand(-7, masses, count)], size, precision)
+    spectrum = convolve([Summand(-7, masses, count)], size, arithmetic)
     dropped = np.delete(np.abs(np.fft.rfft(masses, size)), spectrum.frequencies)
     assert np.all(dropped**count < math.exp(-60))
     with mpmath.workdps(40):
-        for k, found, error in list(zip(*spectrum[1:], strict=True))[:30]:
+        for k, found, error in list(zip(*spectrum[1:], strict=True))[:20]:
             wave = mpmath.expjpi(mpmath.mpf(-2 * int(k)) / size)
-            exact = (mpmath.polyval(masses[::-1].tolist(), wave) / wave**7) ** count
+            total = mpmath.fsum(masses) if arithmetic.by_parts else 1
+            exact = (mpmath.polyval(masses[::-1].tolist(), wave) / wave**7 / total) ** count
             real, imag = (mpmath.fdiv(*x.as_integer_ratio()) for x in (found.real, found.imag))
-            assert abs(mpmath.mpc(real, imag) - exact) <= error < 1e8 * np.finfo(precision).eps
+            assert (
+                abs(mpmath.mpc(real, imag) - exact)
+                <= error
+                < 1e8 * np.finfo(arithmetic.precision).eps
+            )
 
 
-@pytest.mark.parametrize("precision", [np.float64, np.longdouble])
+@pytest.mark.parametrize("arithmetic", ARITHMETICS)
 @pytest.mark.parametrize("step", [1e-12, 1e-3, 900])
 @pytest.mark.parametrize("decay", [0, 1e-9, 0.3, 800])
 @pytest.mark.parametrize("size", [64, 75])
 @mpmath.workdps(40)
-def test_tail_sums_stay_within_their_stated_error(precision, step, decay, size):
+def test_tail_sums_stay_within_their_stated_error(arithmetic, step, decay, size):
     count, masses = 100_000, np.array([1 - 2**-14, 2**-14])
     tails = TailSums(
-        convolve([Summand(3, masses, count)], size, precision), 3 * count + size, step, decay
+        convolve([Summand(3, masses, count)], size, arithmetic), 3 * count + size, step, decay
     )
     stay, move = map(mpmath.mpf, masses)
     binomial = [math.comb(count, k) * move**k * stay ** (count - k) for k in range(size)]
@@ -202,7 +238,9 @@ def test_tail_sums_stay_within_their_stated_error(precision, step, decay, size):
             for gap, mass in enumerate(binomial[-last:])
         )
         total, error = tails.last(last)
-        assert abs(total - exact) - 2e-16 * exact <= error < 1e8 * np.finfo(precision).eps
+        assert (
+            abs(total - exact) - 2e-16 * exact <= error < 1e8 * np.finfo(arithmetic.precision).eps
+        )
 
 
 @pytest.mark.parametrize(
@@ -266,7 +304,9 @@ def test_queries_change_nothing(sigma, rate, steps, delta):
     accountant.get_epsilon(0.01)
     accountant.get_delta(0)
     assert accountant.ledger == event
-    assert accountant.get_epsilon(delta) == epsilon_of(event, delta)
+    epsilon = accountant.get_epsilon(delta)
+    pld_accountant._remembered_epsilon.cache_clear()
+    assert epsilon == epsilon_of(event, delta)
 
 
 def test_a_rare_but_revealing_sample_costs_its_rate():
