@@ -4,19 +4,20 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from filelock import FileLock, Timeout
 from platformdirs import user_data_path
-from pydantic import ValidationError
 
 from hushfed.task.errors import InputError
 from hushfed.task.files import replace_file
 from hushfed.task.private import make_private
-from hushfed.task.validation import Document
+
+if TYPE_CHECKING:  # commands that only find the folder do not wait for pydantic
+    from hushfed.task.validation import Document
 
 COORDINATOR_FILE, SITE_FILE = "authority.pem", "policy.json"
-Stored = TypeVar("Stored", bound=Document)
+Stored = TypeVar("Stored", bound="Document")
 
 
 @contextmanager
@@ -48,9 +49,9 @@ def state_folder(given: str | os.PathLike[str] | None) -> Path:
 def read_document(kind: type[Stored], path: Path) -> Stored:
     try:
         return kind.model_validate_json(path.read_bytes())
-    except ValidationError:  # its text would quote the file, which may hold a key
+    except ValueError:  # its text would quote the file, which may hold a key
         raise InputError(f"{path} is damaged, or from a later version of Hushfed") from None
 
 
-def write_document(path: Path, document: Document) -> None:
+def write_document(path: Path, document: "Document") -> None:
     replace_file(path, document.model_dump_json(indent=1).encode())

@@ -131,7 +131,7 @@ def peers(
     as_json: options.Json = False,
 ) -> None:
     """At a site: show the other sites and the roster's code, or pin them."""
-    from hushfed.client.connection import enrolled_sites
+    from hushfed.client.enrolled import enrolled_sites
     from hushfed.client.state.folder import SiteFolder
 
     folder = SiteFolder(options.state_folder(state))

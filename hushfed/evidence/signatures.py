@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from hushfed.evidence.findings import Findings
 from hushfed.protos.keys import signed_by
-from hushfed.server.rounds.receipts import check_receipt
+from hushfed.server.rounds.signed import check_receipt
 from hushfed.task.protocol.receipt import Receipt, Seal
 from hushfed.task.results.record import RunRecord
 from hushfed.task.results.turnout import turnout

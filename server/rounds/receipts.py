@@ -6,8 +6,8 @@ from contextlib import suppress
 from flwr.app import Message, MessageType
 from flwr.serverapp import Grid
 
-from hushfed.protos.keys import signed_by
 from hushfed.protos.messages import Request, text_in
+from hushfed.server.rounds.signed import check_receipt
 from hushfed.task.protocol.plan import Plan
 from hushfed.task.protocol.receipt import Receipt
 
@@ -26,10 +26,3 @@ def collect_receipts(
             if receipt.releases == plan.releases and reply.metadata.src_node_id in nodes:
                 receipts[reply.metadata.src_node_id] = receipt
     return receipts
-
-
-def check_receipt(receipt: Receipt, plan_key: str) -> None:
-    if signed_by(receipt.signature, receipt.statement()) != receipt.fingerprint:
-        raise ValueError("it is signed by another key")
-    if receipt.plan != plan_key:
-        raise ValueError("it is for another run")

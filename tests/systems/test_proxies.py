@@ -8,7 +8,8 @@ import pytest
 from harness.proxy import Proxy
 from support import hushfed
 
-from hushfed.client.connection import enrolled_sites, serve
+from hushfed.client.connection import serve
+from hushfed.client.enrolled import enrolled_sites
 from hushfed.client.proxy import proxy_for
 from hushfed.client.state import identity as site_end
 from hushfed.protos.token import Token

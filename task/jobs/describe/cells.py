@@ -110,3 +110,10 @@ def adding_up(shares: list[Bounded]) -> list[Bounded]:
     rows = np.array(shares, float)
     rows[:, 0] /= rows[:, 0].sum() or 1
     return as_shares(rows)
+
+
+def rising(values: Floats) -> Floats:
+    """The nearest values that never fall."""
+    from scipy.optimize import isotonic_regression  # a quarter of a second, at every job's start
+
+    return np.asarray(isotonic_regression(values).x)

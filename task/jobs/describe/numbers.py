@@ -4,10 +4,9 @@ import math
 from collections.abc import Collection
 
 import numpy as np
-from scipy.optimize import isotonic_regression
 
 from hushfed.dp.mechanisms.noise import Noised
-from hushfed.task.jobs.describe.cells import CLEAR, Bounded, RowsInCells, Z, as_shares
+from hushfed.task.jobs.describe.cells import CLEAR, Bounded, RowsInCells, Z, as_shares, rising
 from hushfed.task.jobs.describe.outline import NumberOutline, Tail
 from hushfed.task.jobs.describe.sums import BEND, SLOPE
 from hushfed.task.model import Floats
@@ -27,7 +26,7 @@ def quartiles(cells: RowsInCells, edges: Floats, outline: NumberOutline) -> dict
     if not cells.is_clear(cells.known):
         return dict.fromkeys(QUARTILES, Bounded())
     below, least, most = cells.shares(np.tri(len(edges), len(edges) + 2), cells.known).T
-    below = isotonic_regression(below).x + 1e-12 * np.arange(len(edges))
+    below = rising(below) + 1e-12 * np.arange(len(edges))
     found = {}
     for name, share in QUARTILES.items():
         value = np.interp(share, below, edges)

@@ -3,9 +3,8 @@
 import math
 
 import numpy as np
-from scipy.optimize import isotonic_regression
 
-from hushfed.task.jobs.describe.cells import CLEAR, Bounded, RowsInCells, Z, as_shares
+from hushfed.task.jobs.describe.cells import CLEAR, Bounded, RowsInCells, Z, as_shares, rising
 from hushfed.task.jobs.describe.outline import NumberOutline, cell_count
 from hushfed.task.model import Floats
 
@@ -61,7 +60,5 @@ def curve(cells: RowsInCells) -> list[Bounded]:
     order = by_hazard @ (chances * cells.counts[spans : spans + kept].clip(0) / at_risk) / 4
     margin = Z * np.sqrt(cells.covariance(slopes, slopes) + sampling) + order + cells.unseen / 2
     centre = survival.clip(0, 1)
-    rows = np.column_stack(
-        [isotonic_regression(survival, increasing=False).x, centre - margin, centre + margin]
-    )
+    rows = np.column_stack([-rising(-survival), centre - margin, centre + margin])
     return as_shares(rows.clip(0, 1)) + [Bounded()] * (spans - kept)
