@@ -22,7 +22,7 @@ from hushfed.cli import (
 from hushfed.cli.output import PlainHelpCommand, reporting_errors, say
 
 app = typer.Typer(
-    help="Train one model across sites, with a differential privacy guarantee for each person.",
+    help="Count, describe, estimate, train and validate across sites, with differential privacy.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,  # a traceback's local variables could show records

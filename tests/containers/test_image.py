@@ -28,7 +28,7 @@ print(response.status, response.read().decode(), end="")
 def base():
     program("buildah")
     if os.geteuid() or not os.environ.get("HUSHFED_IMAGE_BASE"):
-        pytest.skip("needs root, and HUSHFED_IMAGE_BASE from make-base.sh (see docs/containers.md)")
+        pytest.skip("needs root, and HUSHFED_IMAGE_BASE from make-base.sh (see docs/architecture.md)")
     return Path(os.environ["HUSHFED_IMAGE_BASE"]).resolve()
 
 
@@ -141,7 +141,7 @@ def test_the_readme_s_commands_train_prometheus_scrapes_and_a_revoked_site_stops
     assert fetch(buildah, 7448, "/metrics", "coordinator.example.org:7448")[0] == 421
 
     # systemd gives up on the exit status that the manual's unit names, also after a new start.
-    unit = (ROOT / "docs/deployment.md").read_text("utf-8")
+    unit = (ROOT / "docs/site.md").read_text("utf-8")
     (final,) = re.findall(r"(?m)^RestartPreventExitStatus=(\d+)$", unit)
     hub.execute("coordinator", "hushfed", "revoke", "st-marys")
     finish(site, int(final))

@@ -30,7 +30,7 @@ def blocks(page, language):
     ("page", "language"),
     [("tutorial.md", "sh"), ("accounting.md", "sh"), ("evidence.md", "sh")]
     + [(page, "sh") for page in ("describe.md", "estimate.md", "evaluate.md")]
-    + [("additive.md", "python")]
+    + [("train.md", "python")]
     + [(page, "python") for page in ("python.md", "accounting.md", "optimizer.md", "pytorch.md")],
 )
 def test_a_page_runs(tmp_path, page, language):
@@ -81,5 +81,6 @@ def check_the_consortium(folder):
 def test_the_reference_shows_a_valid_study_and_lists_every_key(tmp_path):
     (tmp_path / "study.toml").write_text(blocks("study.md", "toml"))
     study = job_for(read_study(tmp_path / "study.toml")).study
+    assert len(study.where) == 5
     text = (DOCS / "study.md").read_text()
     assert [key for key in type(study).model_fields if f"| `{key}` |" not in text] == []

@@ -39,7 +39,7 @@ def cp1252(monkeypatch):
 def old_sqlite(monkeypatch):
     """New processes load SQLite 3.26."""
     if not (old := os.environ.get("HUSHFED_OLD_SQLITE")):
-        pytest.skip("set HUSHFED_OLD_SQLITE to SQLite 3.26's library (see docs/systems.md)")
+        pytest.skip("set HUSHFED_OLD_SQLITE to SQLite 3.26's library (see docs/architecture.md)")
     # Python links to functions that 3.26 lacks and Hushfed never calls. The usual one gives those.
     loaded = Path("/proc/self/maps").read_text("utf-8").split()
     usual = next(path for path in loaded if "/libsqlite3.so" in path)

@@ -281,7 +281,7 @@ def test_importance_is_in_the_json_the_folder_and_the_terminal(tmp_path, capsys)
 
 @pytest.mark.parametrize("kind", ["two", "many", "number"])
 def test_the_manuals_code_predicts_from_the_stored_files(kind, tmp_path, request):
-    page = (request.config.rootpath / "docs/additive.md").read_text()
+    page = (request.config.rootpath / "docs/method.md").read_text()
     code = re.findall(r"^```python\n(.*?)^```", page, re.M | re.S)[-1]
     imported = set(re.findall(r"^(?:import|from) (\w+)", code, re.M))
     assert imported == {"hashlib", "json", "numpy", "safetensors"}

@@ -199,10 +199,8 @@ def test_a_proposal_is_toml_whatever_the_cells_hold():
     assert text.replace("\n", "").isprintable()
 
 
-def test_the_manual_s_examples_are_valid(tmp_path):
-    page = (Path(__file__).parents[3] / "docs" / "cohorts.md").read_text()
-    study, mapping = re.findall(r"^```toml\n(.*?)^```", page, re.M | re.S)
-    (tmp_path / "s.toml").write_text(study)
-    assert len(read_study(tmp_path / "s.toml").where) == 5
+def test_the_manual_s_example_is_valid():
+    page = (Path(__file__).parents[3] / "docs" / "site.md").read_text()
+    (mapping,) = re.findall(r"^```toml\n(.*?)^```", page, re.M | re.S)
     own = {"Alter": [60], "Geschlecht": ["w"], "temp_f": [98.6]}
     assert read_table(own, mapping=tomllib.loads(mapping)).numbers("temperature") == [37]

@@ -1,4 +1,4 @@
-"""The additive model in `model.safetensors`. docs/additive.md describes the layout."""
+"""The additive model in `model.safetensors`. docs/method.md describes the layout."""
 
 import numpy as np
 
