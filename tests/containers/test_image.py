@@ -28,7 +28,9 @@ print(response.status, response.read().decode(), end="")
 def base():
     program("buildah")
     if os.geteuid() or not os.environ.get("HUSHFED_IMAGE_BASE"):
-        pytest.skip("needs root, and HUSHFED_IMAGE_BASE from make-base.sh (see docs/architecture.md)")
+        pytest.skip(
+            "needs root, and HUSHFED_IMAGE_BASE from make-base.sh (see docs/architecture.md)"
+        )
     return Path(os.environ["HUSHFED_IMAGE_BASE"]).resolve()
 
 

@@ -14,7 +14,7 @@ from support import hushfed, hushfed_json
 from hushfed import InputError, Study
 from hushfed.task.data.proposal import proposed_mapping
 from hushfed.task.data.sources import site_records
-from hushfed.task.study.file import read_study, study_toml
+from hushfed.task.study.file import study_toml
 from hushfed.task.tables import read_table
 from hushfed.task.tables.mapping import SiteMapping, as_mapping
 
