@@ -159,14 +159,13 @@ def for_each_record(function: Callable[..., Tensor], inputs: Inputs, *stacked: T
     """
     records = len(inputs)
     lazy_load_decompositions()
-    before, torch.compiler._is_compiling_flag = torch.compiler._is_compiling_flag, True
-    try:
-        with vmap_increment_nesting(records, "different") as level:
-            record = inputs.each(lambda values: _add_batch_dim(values, 0, level))
-            result = function(record, *(_add_batch_dim(values, 0, level) for values in stacked))
-            return _remove_batch_dim(result, level, records, 0)
-    finally:
-        torch.compiler._is_compiling_flag = before
+    with (
+        torch.compiler._compile_session_context(),  # type: ignore[no-untyped-call]
+        vmap_increment_nesting(records, "different") as level,
+    ):
+        record = inputs.each(lambda values: _add_batch_dim(values, 0, level))
+        result = function(record, *(_add_batch_dim(values, 0, level) for values in stacked))
+        return _remove_batch_dim(result, level, records, 0)
 
 
 @torch.no_grad()
