@@ -42,6 +42,11 @@ def _block_squares(blocks: Tensor) -> Tensor:
     return norms.double().square_()
 
 
+def ghost_is_cheaper(positions: int, rows: int, columns: int) -> bool:
+    """Whether the norm of an `Outer` is cheaper from its two sides than written out."""
+    return positions == 1 or 4 * positions * (rows + columns) < rows * columns
+
+
 @dataclass(frozen=True)
 class Dense:
     """The records' gradients written out in full, as (records, size)."""
@@ -69,9 +74,8 @@ class Outer:
     right: Tensor
 
     def cheaper_than_dense(self) -> bool:
-        """Whether the norm is cheaper from the two sides than written out."""
-        (_, positions, rows), columns = self.left.shape, self.right.shape[2]
-        return positions == 1 or 4 * positions * (rows + columns) < rows * columns
+        _, positions, rows = self.left.shape
+        return ghost_is_cheaper(positions, rows, self.right.shape[2])
 
     def squares(self) -> Tensor:
         terms = squared_norms(self.left) * squared_norms(self.right)

@@ -21,13 +21,17 @@ from hushfed.task.torch.gradients import (
     Outer,
     RecordGradients,
     TableRows,
-    combined,
+    ghost_is_cheaper,
 )
 
 FromOutput = Callable[[Tensor], RecordGradients]
 
 # Up to this many in a group, a wide convolution is faster with its channels last.
 FEW_CHANNELS = 4
+# Patches are quick to copy if they hold runs of at least this many neighbouring values.
+LONG_RUN = 8
+# Patches overlap, so only about this many bytes of them are copied at once.
+PATCH_BYTES = 2**22
 
 _WEIGHT_GRADIENTS: dict[int, Callable[..., Tensor]] = {
     1: conv1d_weight,
@@ -87,20 +91,20 @@ def convolution(
         padded, margins = images, each_axis(0 if isinstance(padding, str) else padding)
         if padding == "same":
             padded = F.pad(images, [n for span in spans[::-1] for n in (span // 2, -(-span // 2))])
-        if groups == 1 and g.numel() // records // width <= width:
-            # With so few positions, a record's patches are no larger than its gradient.
+        # With few positions, a record's patches are no larger than its gradient.
+        few_positions, is_last = g.numel() // records // width <= width, g.stride(1) == 1
+        if groups == 1 and (few_positions or (is_last and kernel[-1] * channels >= LONG_RUN)):
             patches = padded.movedim(1, -1).contiguous()
             if any(margins):
                 patches = F.pad(patches, [n for m in (0, *margins[::-1]) for n in (m, m)])
             for axis in range(axes):
                 patches = patches.unfold(1 + axis, spans[axis] + 1, steps[axis])[..., :: gaps[axis]]
-            # From (image, *position, channel, *kernel) to (record, position, kernel and channel),
-            # which copies long runs of neighbouring values.
-            patches = patches.movedim(1 + axes, -1).reshape(records, -1, weight[0].numel())
-            held = combined([Outer(_by_channel(g, records).mT, patches)])
+            # The kernel before the channel, so that a copy takes long runs of neighbouring values.
+            patches = torch.unflatten(patches.movedim(1 + axes, -1), 0, (records, -1))
+            held = _from_patches(_by_channel(g, records), patches, weight[0].numel())
             return ChannelsLast(held, (width, math.prod(kernel), channels))
         # Side by side, the records are the groups of one wide convolution.
-        last = channels <= FEW_CHANNELS and g.stride(1) == 1
+        last = is_last and channels <= FEW_CHANNELS
         wide, wide_g = (_side_by_side(t, records, last) for t in (padded, g))
         size = (records * width, channels, *kernel)
         each = _WEIGHT_GRADIENTS[axes](wide, size, wide_g, steps, margins, gaps, records * groups)
@@ -170,6 +174,19 @@ def group_norm(
 def _over_positions(values: Tensor) -> RecordGradients:
     """The sum of (records, positions, width). PyTorch is slow to sum a single position."""
     return Dense(values[:, 0] if values.shape[1] == 1 else values.sum(1))
+
+
+def _from_patches(g: Tensor, patches: Tensor, size: int) -> RecordGradients:
+    """`g` is (records, channels, positions), and `patches` has `size` values for each position."""
+    records, width, positions = g.shape
+    if ghost_is_cheaper(positions, width, size):
+        return Outer(g.mT, patches.reshape(records, positions, size))
+    each = g.new_empty(records, width, size)
+    step = max(PATCH_BYTES // patches[0].nbytes, 1)
+    for first in range(0, records, step):
+        some = slice(first, first + step)
+        torch.bmm(g[some], patches[some].reshape(-1, positions, size), out=each[some])
+    return Dense(each.flatten(1))
 
 
 def _side_by_side(images: Tensor, records: int, channels_last: bool) -> Tensor:

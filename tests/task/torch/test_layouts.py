@@ -36,6 +36,17 @@ def test_matches_the_loop(channels, width, options, dtype):
     assert assert_matches_loop(module, images, micro_batch=4).method == "fast"
 
 
+@pytest.mark.parametrize("images", [1, 2])
+@pytest.mark.parametrize("room", [1, 25_000])
+def test_patches_copied_a_few_records_at_a_time(images, room, monkeypatch):
+    monkeypatch.setattr("hushfed.task.torch.layers.PATCH_BYTES", room)
+    records = normal(7, images * 3, 9, 10)
+    layer = nn.Conv2d(3, 4, 3, padding=(1, 0), dilation=(1, 2))
+    apart = Net(lambda m, x: m.c(x.reshape(-1, 3, 9, 10)).reshape(len(x), -1, 9, 6), c=layer)
+    model = assert_matches_loop(pooled(records, apart), records)
+    assert (model.method, "not" in model.reason) == ("fast", False)
+
+
 @pytest.mark.parametrize("side", [4, 9])
 def test_a_convolution_called_twice(side):
     images, layer = normal(7, 16, side, side), nn.Conv2d(16, 16, 3, padding=1)
