@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.autograd.graph import saved_tensors_hooks
 from torch.utils._pytree import tree_leaves
 
 from hushfed.task.data.inputs import described
@@ -15,9 +15,10 @@ from hushfed.task.data.memory import keep_freed_memory
 from hushfed.task.errors import InputError
 from hushfed.task.model import Array
 from hushfed.task.torch.faults import is_machine_fault
-from hushfed.task.torch.gradients import add_clipped, written_bytes
+from hushfed.task.torch.gradients import add_clipped
 from hushfed.task.torch.inputs import Inputs
 from hushfed.task.torch.interception import is_batched
+from hushfed.task.torch.micro_batch import bytes_held, micro_batch
 from hushfed.task.torch.passes import (
     Batched,
     GradientMethod,
@@ -35,9 +36,6 @@ BATCHED: tuple[GradientMethod, ...] = ("fast", "vmap")
 TRIAL_RECORDS = 3
 # A method may differ from the loop by this share: far above float32's rounding of about 1e-7.
 TOLERANCE = 1e-3
-# Limits on a micro-batch, so that memory does not grow with the size of the sample.
-MOST_RECORDS = 256
-MICRO_BATCH_BYTES = 2**26
 
 
 @dataclass(frozen=True)
@@ -93,26 +91,25 @@ def choose(
             Batched(template, loss, intercept=method == "fast", channels_last=last)
             for _ in range(2)
         )
+        on_first = partial(_on_first, trial, parameters, inputs, targets)
         try:
-            for_one = _bytes_held(trial, parameters, inputs[:1], targets[:1])
+            for_one = bytes_held(on_first, 1)
             # A first call may fill a cache. A second must change nothing, not even a count.
             before = _state(trial.module)
-            for_all = _bytes_held(trial, parameters, inputs, targets)
+            held = (bytes_held(on_first, TRIAL_RECORDS) - for_one) // (TRIAL_RECORDS - 1)
             for name, state in _state(trial.module).items():
                 if state != before[name]:
                     raise _UnsuitableMethod(f"layer {name!r} changes from call to call")
+            records = micro_batch(template.module, on_first, held)
             trial.module.eval()
-            _compare(template, trial(parameters, inputs.clone(), targets.clone()), expected)
+            _compare(template, on_first(TRIAL_RECORDS), expected)
         except Exception as error:
             faults[method] = f"not {method}: {summary(error)}"
             continue
         reason = "; ".join(
             [*faults.values(), "vmap keeps the records apart, and a trial matches the loop"]
         )
-        # A large model is read once a micro-batch, so it needs larger ones.
-        room = max(MICRO_BATCH_BYTES, 2 * sum(p.nbytes for p in template.module.parameters()))
-        fitting = room * (TRIAL_RECORDS - 1) // max(for_all - for_one, 1)
-        return Choice(method, reason, run, min(max(fitting, 1), MOST_RECORDS))
+        return Choice(method, reason, run, records)
     return Choice("loop", "; ".join(faults.values()), loop, 1)
 
 
@@ -188,20 +185,11 @@ def _compare(template: Template, result: PassResult, expected: list[PassResult])
             raise _UnsuitableMethod(f"the gradient of {name} differs from the loop's")
 
 
-def _bytes_held(
-    run: Batched, parameters: Mapping[str, Tensor], inputs: Inputs, targets: Tensor
-) -> int:
-    """What one pass saves for going backward, and the gradients that it then keeps."""
-    saved: dict[int, int] = {}
-
-    def note(value: Tensor) -> Tensor:
-        saved[value.untyped_storage()._cdata] = value.untyped_storage().nbytes()
-        return value.detach()
-
-    with saved_tensors_hooks(note, lambda value: value):
-        result = run(parameters, inputs.clone(), targets.clone())
-    kept = sum(map(written_bytes, result.gradients.values()))
-    return sum(saved.values()) + kept + result.intercepted_bytes
+def _on_first(
+    run: Batched, parameters: Mapping[str, Tensor], inputs: Inputs, targets: Tensor, records: int
+) -> PassResult:
+    """A pass on copies of the first records, as a module may change its input."""
+    return run(parameters, inputs[:records].clone(), targets[:records].clone())
 
 
 def summary(error: Exception) -> str:

@@ -13,10 +13,11 @@ from hushfed.dp.mechanisms.clipping import check_clip
 from hushfed.task.data.made_up import made_up
 from hushfed.task.errors import InputError
 from hushfed.task.model import Array, Vector
-from hushfed.task.torch.choice import MOST_RECORDS, Choice, choose, choose_scoring
+from hushfed.task.torch.choice import Choice, choose, choose_scoring
 from hushfed.task.torch.classes import check_classes
 from hushfed.task.torch.faults import without_failing_records
 from hushfed.task.torch.gradients import add_clipped
+from hushfed.task.torch.micro_batch import MOST_RECORDS
 from hushfed.task.torch.passes import (
     GradientMethod,
     LossFunction,
@@ -44,7 +45,8 @@ class TorchModel:
         loss: Called as `loss(outputs, targets)`, to give one loss for each record.
         device: Where to compute. By default, where the module is.
         micro_batch: The most records in memory at once. By default, as many as fit in about
-            64 MiB, or in twice the module's size if that is more, up to 256.
+            64 MiB, or in twice the module's size if that is more, up to 4,096. Predictions and
+            fixed batches take up to 256.
 
     Attributes:
         method: How each record's gradient is computed: "fast", "vmap" or "loop". It is None
@@ -303,7 +305,7 @@ class TorchModel:
             return 1
         if on_cpu and provoked_error(template, choice, scoring, inputs, targets):
             return 1
-        return self._micro_batch or choice.micro_batch
+        return self._micro_batch or min(choice.micro_batch, MOST_RECORDS)
 
     def _scoring(self, inputs: Array) -> Scoring:
         key = _kind(inputs)

@@ -160,7 +160,7 @@ def for_each_record(function: Callable[..., Tensor], inputs: Inputs, *stacked: T
     records = len(inputs)
     lazy_load_decompositions()
     with (
-        torch.compiler._compile_session_context(),  # type: ignore[no-untyped-call]
+        torch.compiler._compile_session_context(),
         vmap_increment_nesting(records, "different") as level,
     ):
         record = inputs.each(lambda values: _add_batch_dim(values, 0, level))

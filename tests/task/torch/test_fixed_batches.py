@@ -20,6 +20,7 @@ from hushfed.server import LocalGrid, PrivateStrategy, server_app
 from hushfed.task.errors import InputError
 from hushfed.task.model import BatchModel
 from hushfed.task.torch import TorchModel, choice
+from hushfed.task.torch.micro_batch import MOST_RECORDS
 from hushfed.task.torch.probe import check_device
 from hushfed.task.torch.subnormals import _set_flushing
 from hushfed.task.torch.template import Template
@@ -210,7 +211,7 @@ def test_a_branch_in_either_mode_gets_one_row(training):
     ],
 )
 def test_a_module_that_cannot_raise_gets_a_micro_batch(module, loss, inputs, targets):
-    assert TorchModel(module, loss).batch_rows(inputs, targets) == choice.MOST_RECORDS
+    assert TorchModel(module, loss).batch_rows(inputs, targets) == MOST_RECORDS
 
 
 def test_one_row_that_raises_fails_its_batch_even_as_padding():
