@@ -47,19 +47,20 @@ class Transformer(nn.Module):
         return self.head(self.blocks(self.tokens(x) + self.positions(positions)).mean(1))
 
 
-def case(name: str) -> tuple[nn.Module, Tensor, Tensor]:
+def case(name: str, images: int = 256) -> tuple[nn.Module, Tensor, Tensor]:
+    """A module, and one batch: that many images, or 32 texts."""
     torch.manual_seed(0)
     module: nn.Module
     if "MLP" in name:
         module = nn.Sequential(nn.Linear(784, 256), nn.ReLU(), nn.Linear(256, 10))
-        inputs = torch.rand(256, 784)
+        inputs = torch.rand(images, 784)
     elif "CNN" in name:  # Tramèr and Boneh's, for Fashion-MNIST
         module = nn.Sequential(
             *(nn.Conv2d(1, 16, 8, 2, 2), nn.Tanh(), nn.MaxPool2d(2, 1)),
             *(nn.Conv2d(16, 32, 4, 2), nn.Tanh(), nn.MaxPool2d(2, 1)),
             *(nn.Flatten(), nn.Linear(512, 32), nn.Tanh(), nn.Linear(32, 10)),
         )
-        inputs = torch.rand(256, 1, 28, 28)
+        inputs = torch.rand(images, 1, 28, 28)
     else:
         module, inputs = Transformer(5000, 64, 128), torch.randint(5000, (32, 64))
     return module, inputs, torch.randint(10, (len(inputs),))
@@ -67,12 +68,8 @@ def case(name: str) -> tuple[nn.Module, Tensor, Tensor]:
 
 def checked_methods(module: nn.Module, inputs: Tensor, targets: Tensor) -> dict[str, Method]:
     """Raises RuntimeError unless all the private methods give one sum in the default layout."""
-    model = TorchModel(module, nn.CrossEntropyLoss(reduction="none"))
-    arguments = model.initial_parameters(), inputs.numpy(), targets.numpy(), CLIP
-    ours = torch.from_numpy(model.clipped_sum(*arguments))
-    methods: dict[str, Method] = {
-        "Hushfed": lambda: [torch.from_numpy(model.clipped_sum(*arguments))]
-    }
+    methods = {"Hushfed": hushfed(module, inputs, targets)}
+    (ours,) = methods["Hushfed"]()
     layouts = {"": module}
     if inputs.dim() == 4:
         layouts[", channels last"] = copy.deepcopy(module).to(memory_format=torch.channels_last)
@@ -89,6 +86,13 @@ def checked_methods(module: nn.Module, inputs: Tensor, targets: Tensor) -> dict[
                 raise RuntimeError(f"{name} gives another sum")
         methods["no privacy" + layout] = partial(plain, laid_out, inputs, targets)
     return methods
+
+
+def hushfed(module: nn.Module, inputs: Tensor, targets: Tensor) -> Method:
+    model = TorchModel(module, nn.CrossEntropyLoss(reduction="none"))
+    arguments = model.initial_parameters(), inputs.numpy(), targets.numpy(), CLIP
+    model.prepare(*arguments[1:3])
+    return lambda: [torch.from_numpy(model.clipped_sum(*arguments))]
 
 
 def plain(module: nn.Module, inputs: Tensor, targets: Tensor) -> Sequence[Tensor]:
