@@ -128,15 +128,20 @@ def test_refuses_by_name(layer, words):
         TorchModel(mlp(layer), LOSS).prepare(np.zeros((1, 6)), np.zeros(1, int))
 
 
-@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
 def test_refuses_a_module_that_would_keep_its_first_parameters():
     class Stubborn(nn.Linear):
         def __deepcopy__(self, memo):
             return Stubborn(6, 3)
 
-    for module, words in ((torch.jit.script(mlp()), "TorchScript"), (Stubborn(6, 3), "memo")):
-        with pytest.raises(InputError, match=words):
-            summed(module, ROWS, CLASSES)
+    with pytest.raises(InputError, match="memo"):
+        summed(Stubborn(6, 3), ROWS, CLASSES)
+
+
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this PyTorch has no torch.jit.script")
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_refuses_torchscript():
+    with pytest.raises(InputError, match="TorchScript"):
+        summed(torch.jit.script(mlp()), ROWS, CLASSES)
 
 
 def test_refuses_bad_arguments():
