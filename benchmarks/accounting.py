@@ -8,7 +8,6 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
-from statistics import median
 from types import ModuleType
 from typing import Any
 
@@ -34,6 +33,7 @@ SPREAD_SEED = int(os.environ.get("HUSHFED_SPREAD_SEED", "1"))
 # dp_accounting's PLD takes time and memory in step with ε, so settings above this are left out.
 LARGEST_PLD_EPSILON = 50
 Query = Callable[[float, float, int], float]
+AnyQuery = Callable[..., float]
 Setting = tuple[float, float, int, float]
 
 
@@ -45,29 +45,29 @@ def run() -> Iterator[Row]:
 
     logging.getLogger("absl").setLevel(logging.ERROR)
     pld, rdp = partial(_query, dp, dp.PLDAccountant), partial(_query, dp, dp.RdpAccountant)
+    google_pld = partial(_query, google, google.pld.PLDAccountant)
+    google_rdp = partial(_query, google, google.rdp.RdpAccountant)
     coarse = partial(google.pld.PLDAccountant, value_discretization_interval=1e-3)
 
     def accelerator(noise: float, rate: float, steps: int) -> float:
         return float(DPSGDAccountant(noise, round(rate * 1e6), 10**6).get_epsilon(steps, DELTA))
 
-    yield _row(
-        "PLD query", pld, "dp_accounting", partial(_query, google, google.pld.PLDAccountant), 100
-    )
+    yield _row("PLD query", pld, "dp_accounting", google_pld, 100)
     yield _row("PLD query", pld, "dp_accounting, 1e-3 grid", partial(_query, google, coarse))
     yield _row("PLD query", pld, "Opacus PRV", partial(_opacus, "prv"))
-    yield _row(
-        "RDP query", rdp, "dp_accounting", partial(_query, google, google.rdp.RdpAccountant), 100
-    )
+    yield _row("RDP query", rdp, "dp_accounting", google_rdp, 100)
     yield _row("RDP query", rdp, "Opacus", partial(_opacus, "rdp"))
     yield _row("RDP query", rdp, "dp-accelerator", accelerator, 2)
     ours, theirs = partial(_calibrate, dp), partial(_calibrate, google)
     yield _row("PLD calibration to ε = 3", ours, "dp_accounting", theirs, 100, "σ")
     settings = _spread(120)
-    yield _worst_row("RDP", rdp, partial(_query, google, google.rdp.RdpAccountant), settings, 50)
+    yield from _spread_rows("RDP", rdp, google_rdp, settings, worst=50, middle=100)
+    # Both sides have a formula here, and 50x would leave less time than making the events takes.
+    yield _setting_row("RDP query at rate 1", rdp, google_rdp, (2, 1, 100, DELTA))
+    # These targets guard the level reached, as 50x is out of reach. Where ε is tiny, the peer's
+    # fixed grid has a handful of points, and it answers in 2 to 4 ms with many times the true ε.
     small = [setting for setting in settings[:60] if pld(*setting) <= LARGEST_PLD_EPSILON]
-    # 50x is out of reach here. Where ε is tiny, the peer's fixed grid has a handful of points,
-    # and it answers in 4 ms with many times the true ε.
-    yield _worst_row("PLD", pld, partial(_query, google, google.pld.PLDAccountant), small, 1.5)
+    yield from _spread_rows("PLD", pld, google_pld, small, worst=1.5, middle=15)
     yield _budget_checks()
 
 
@@ -107,41 +107,50 @@ def _spread(count: int) -> list[Setting]:
     return [(noise, rate, round(steps), delta) for noise, rate, steps, delta in draws]
 
 
-def _worst_row(
+def _spread_rows(
     method: str,
-    ours: Callable[..., float],
-    peer: Callable[..., float],
+    ours: AnyQuery,
+    peer: AnyQuery,
     settings: list[Setting],
-    target: float,
+    worst: float,
+    middle: float,
+) -> Iterator[Row]:
+    """The settings at which the lead is least and at its median, each with its target."""
+
+    def ratio(setting: Setting, turns: int = 1) -> float:
+        times = _times(ours, peer, setting, turns)
+        return times["peer"] / times["ours"]
+
+    ranked = sorted(settings, key=ratio)
+    # The least of many single timings is partly bad luck, so the lowest few are taken again.
+    least = min(ranked[:6], key=partial(ratio, turns=3))
+    among = f"of {len(settings)} random settings"
+    yield _setting_row(f"{method} query, the worst {among}", ours, peer, least, worst)
+    yield _setting_row(
+        f"{method} query, the median {among}", ours, peer, ranked[len(ranked) // 2], middle
+    )
+
+
+def _setting_row(
+    case: str, ours: AnyQuery, peer: AnyQuery, setting: Setting, target: float | None = None
 ) -> Row:
-    """The setting at which the lead is least, with each side's ε there."""
-
-    def seconds(query: Callable[..., float], noise: float, *rest: float) -> float:
-        return time_call(lambda: query(noise * random.uniform(1, 1.001), *rest), 0.004)
-
-    def times(setting: Setting, turns: int) -> tuple[float, float]:
-        sides = {"ours": partial(seconds, ours, *setting), "peer": partial(seconds, peer, *setting)}
-        pair = side_by_side(sides, turns)
-        return pair["ours"], pair["peer"]
-
-    def ratio(setting: Setting) -> float:
-        return timed[setting][1] / timed[setting][0]
-
-    timed = {setting: times(setting, 1) for setting in settings}
-    # The least of many single timings is mostly bad luck, so the lowest are taken again.
-    lowest = sorted(settings, key=ratio)[:6]
-    timed |= {setting: times(setting, 3) for setting in lowest}
-    worst = min(lowest, key=ratio)
-    where = "σ {:.3g}, rate {:.2g}, {} steps, δ {:.0e}".format(*worst)
+    times = _times(ours, peer, setting, 5)
+    where = "σ {:.3g}, rate {:.2g}, {} steps, δ {:.0e}".format(*setting)
     return speedup(
-        f"{method} query, the worst of {len(settings)} random settings",
-        Timing(
-            timed[worst][0],
-            f"ε {ours(*worst):.3g} at {where}; median ratio {median(map(ratio, settings)):.0f}x",
-        ),
-        Timing(timed[worst][1], f"dp_accounting; ε {peer(*worst):.3g}"),
+        case,
+        Timing(times["ours"], f"ε {ours(*setting):.3g} at {where}"),
+        Timing(times["peer"], f"dp_accounting; ε {peer(*setting):.3g}"),
         target,
     )
+
+
+def _times(ours: AnyQuery, peer: AnyQuery, setting: Setting, turns: int) -> dict[str, float]:
+    noise, *rest = setting
+
+    def seconds(query: AnyQuery) -> float:
+        return time_call(lambda: query(noise * random.uniform(1, 1.001), *rest), 0.004)
+
+    return side_by_side({"ours": partial(seconds, ours), "peer": partial(seconds, peer)}, turns)
 
 
 def _event(library: ModuleType, noise: float, rate: float, steps: int) -> Any:

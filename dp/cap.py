@@ -15,7 +15,7 @@ import numpy as np
 from hushfed.dp.accounting.rdp import renyi_budget, renyi_divergence, renyi_epsilon
 from hushfed.dp.release import Release, composed, epsilon_of
 
-_ORDERS = [1.1, 1.25, 1.5, 1.75, 2.5, *np.unique(np.geomspace(2, 16_384, 120).round()).tolist()]
+_ORDERS = [1.1, 1.25, 1.5, 1.75, 2.5, *sorted(set(np.geomspace(2, 16_384, 120).round().tolist()))]
 
 # PLD alone would admit almost no noise at a rate below δ, which now and then shows a whole record.
 _LEAST_NOISE = 0.3

@@ -12,14 +12,19 @@ from hushfed.dp.checks import check_non_negative, check_probability
 from hushfed.dp.events import DpEvent
 
 # Every order up to 64, then four for each doubling up to 16,384, as an order's cost grows with it.
-# Each block starts where the last one ended, so the search can stop at any block. An order above
+_HIGH_ORDERS = [63, *(part << power for power in range(4, 12) for part in range(4, 8)), 2**14]
+# The search takes one block at a time: above 64, an order and its two neighbours. An order above
 # 512 can be the best only where σ is large, and there the integral is the cheaper.
-_WHOLE_ORDERS = [
+_BLOCKS = [
     Orders(range(2, 33)),
     Orders(range(32, 65)),
-    *(Orders(np.arange(4, 9) * 2 ** (power - 2), integrated=power >= 9) for power in range(6, 14)),
+    *(
+        Orders(_HIGH_ORDERS[index : index + 3], integrated=order > 512)
+        for index, order in enumerate(_HIGH_ORDERS[:-2])
+    ),
 ]
-_BLOCK_STARTS = Orders([orders.values[0] for orders in _WHOLE_ORDERS])
+# Three orders of the first block, and then the middle one of each other.
+_GUESSES = Orders([2, 16, 32, 48, *_HIGH_ORDERS[1:-1]])
 # Tenths around the low orders only: there, a whole step is a large change in the order.
 _ORDERS_NEAR = {whole: Orders(whole + np.arange(-9, 10) / 10) for whole in range(3, 12)}
 _ORDERS_NEAR[2] = Orders([1.01, 1.02, 1.05, *(np.arange(11, 30) / 10)])
@@ -164,13 +169,12 @@ def _conversion(alpha: Floats, delta: float) -> Floats:
 
 def _best_whole(leaves: Mapping[Leaf, int], bound: BoundByOrder) -> tuple[float, int]:
     """Each bound falls and then rises with the order, so walk from a likely block to the turn."""
-    rough = bound(divergences(leaves, _BLOCK_STARTS, rough=True), _BLOCK_STARTS)
-    # The turn lies on either side of the best start, and lower blocks are cheaper.
-    block, seen = max(int(rough.argmin()) - 1, 0), set()
+    rough = bound(divergences(leaves, _GUESSES, rough=True), _GUESSES)
+    block, seen = max(int(rough.argmin()) - 2, 0), set()
     found = []
-    while block not in seen and 0 <= block < len(_WHOLE_ORDERS):
+    while block not in seen and 0 <= block < len(_BLOCKS):
         seen.add(block)
-        orders = _WHOLE_ORDERS[block]
+        orders = _BLOCKS[block]
         bounds = bound(divergences(leaves, orders), orders)
         best = int(bounds.argmin())
         found.append((float(bounds[best]), int(orders.values[best])))

@@ -70,7 +70,8 @@ class PrivacyLoss(ABC):
         else:
             unsampled = absent if self.swapped else np.concatenate([absent, present])
             losses = np.logaddexp(math.log1p(-self.rate), math.log(self.rate) + unsampled)
-        losses = np.unique(-losses if self.swapped else losses)
+        # Not np.unique, whose first call imports numpy.ma.
+        losses = np.array(sorted(set((-losses if self.swapped else losses).tolist())))
         # Rounding must not leave an atom of the true loss outside.
         margin = 1e-9 * max(-losses[0], losses[-1]) + 1e-15
         losses = np.concatenate([[losses[0] - margin], losses, [losses[-1] + margin]])
