@@ -81,8 +81,9 @@ def fresh_report(record: RunRecord, result: JobResult, seal: Seal, files: Files)
 def _check_accounting(record: RunRecord, entries: list[Entry], found: Findings) -> None:
     epsilon = record.planned().epsilon()
     found.epsilon = epsilon if math.isfinite(epsilon) else None
-    tolerance = 1e-6 if record.versions == versions() else _TOLERANCE
-    if not math.isclose(epsilon, record.epsilon, rel_tol=tolerance):
+    # A figure a little above ours is still a true bound. Below, only machines' rounding is excused.
+    strict = record.epsilon < epsilon and record.versions == versions()
+    if not math.isclose(epsilon, record.epsilon, rel_tol=1e-4 if strict else _TOLERANCE):
         found.problem("epsilon", f"ε is given as {record.epsilon:g}, but is {epsilon:g}")
     for code, problems in (
         ("observer", _observer_problems(record)),

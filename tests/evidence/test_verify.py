@@ -90,6 +90,12 @@ def test_a_changed_weight(folder):
         assert "coordinator's signature fails" in problems(folder)
 
 
+@pytest.mark.parametrize(("factor", "disputed"), [(1 - 3e-5, False), (1.0005, False), (1.01, True)])
+def test_epsilon_may_be_as_another_machine_s_accountant_gave_it(folder, factor, disputed):
+    edit(folder, lambda record: record.update(epsilon=record["epsilon"] * factor))
+    assert ("ε is given as" in problems(folder)) == disputed
+
+
 def test_a_changed_epsilon_even_under_the_coordinator_s_signature(deployed, folder):
     edit(folder, lambda record: record.update(epsilon=0.999))
     reseal(folder, deployed[1])
