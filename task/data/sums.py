@@ -15,8 +15,8 @@ import numpy as np
 
 from hushfed.dp.mechanisms.randomness import SecureRandom
 from hushfed.task.data.records import Records, RowIndices
-from hushfed.task.data.threads import even_blocks, in_threads
 from hushfed.task.model import Vector
+from hushfed.task.threads import even_blocks, in_threads
 
 Computed = TypeVar("Computed")
 Control = Callable[[Exception], object]

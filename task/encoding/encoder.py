@@ -10,11 +10,11 @@ from pydantic import Field, model_validator
 
 from hushfed.task.data.cells import code_count
 from hushfed.task.data.records import Records
-from hushfed.task.data.threads import in_threads
 from hushfed.task.encoding.axes import MAX_PAIRS, Axis, Lookups, Term, check_codes, positions
 from hushfed.task.errors import InputError
 from hushfed.task.study import Study
 from hushfed.task.study.keys import MAX_COLUMNS
+from hushfed.task.threads import in_threads
 from hushfed.task.validation import Document
 
 MAX_FEATURES = 100_000

@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 from hushfed.task.data.memory import TooLarge
 from hushfed.task.data.records import Records
 from hushfed.task.data.steady import chances_of
-from hushfed.task.data.threads import in_threads
 from hushfed.task.encoding.encoder import Encoder, Encoding
 from hushfed.task.errors import InputError
 from hushfed.task.model import Array, BatchModel, CountingModel, Model, Vector
 from hushfed.task.models.network import Network, rows_at_once
 from hushfed.task.plugins import allowed_model
 from hushfed.task.study import Study
+from hushfed.task.threads import in_threads
 
 MAX_PARAMETERS = 100_000_000
 _MOST_OUTPUTS = 2**25  # that are kept
@@ -119,10 +119,13 @@ class Predictor:
         if records.present is not None:
             batch = self.encoder.inputs(records)
             return cast(BatchModel, self.model).batch_predict(parameters, batch)
-        parts = [
-            np.asarray(self.model.predict(parameters, self.encoder.inputs(part)))
-            for part in self.chunks(records)
-        ]
+
+        def predicted(part: Records) -> Array:
+            return np.asarray(self.model.predict(parameters, self.encoder.inputs(part)))
+
+        # A custom model need not be safe to call from two threads.
+        each = map if self.study.custom else in_threads
+        parts = list(each(predicted, list(self.chunks(records))))
         return np.concatenate(parts) if parts else np.empty((0, 1))
 
     def values(self, parameters: Vector, records: Records) -> NDArray[np.float64]:
@@ -151,7 +154,8 @@ class Predictor:
         """A column for each class. A score that is not finite counts as no evidence."""
         scores = self.scores(parameters, records)
         if scores.shape[1] == 1:
-            scores = np.column_stack([np.zeros(len(scores)), scores])
+            # Laid out by column, as NumPy is slow along a short last axis.
+            scores = np.vstack([np.zeros(len(scores)), scores.T]).T
         return chances_of(scores)
 
     def _model_sum(self, parameters: Vector, inputs: Array, targets: Array, clip: float) -> Vector:

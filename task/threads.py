@@ -1,4 +1,4 @@
-"""Work on several blocks of rows at once. NumPy and SciPy let go of Python's lock as they compute."""
+"""Work on several blocks at once. NumPy, SciPy and DuckDB let go of the lock that Python holds."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -9,7 +9,7 @@ from typing import TypeVar
 Block = TypeVar("Block")
 Computed = TypeVar("Computed")
 
-_THREADS = min(os.cpu_count() or 1, 4)  # more would only wait for that lock
+THREADS = min(os.cpu_count() or 1, 4)  # more would only wait for that lock
 
 
 def even_blocks(rows: int, most: int) -> list[range]:
@@ -22,10 +22,10 @@ def in_threads(compute: Callable[[Block], Computed], blocks: Sequence[Block]) ->
     if len(blocks) < 2:
         yield from map(compute, blocks)
         return
-    with ThreadPoolExecutor(_THREADS) as pool:
+    with ThreadPoolExecutor(THREADS) as pool:
         ahead: list[Future[Computed]] = []
         for block in blocks:
             ahead.append(pool.submit(copy_context().run, compute, block))
-            if len(ahead) > 2 * _THREADS:
+            if len(ahead) > 2 * THREADS:
                 yield ahead.pop(0).result()
         yield from (future.result() for future in ahead)
