@@ -59,7 +59,8 @@ def read_column(table: Table, name: str, column: Column) -> tuple[NDArray[Any], 
     if column.kind == "category":
         digests, places = column_digests(table, name, column)
         codes = _codes(digests, column.categories)
-        return codes[places], ((digests != MISSING) & (codes == code_count(column) - 1))[places]
+        unrecognised = (digests != MISSING) & (codes == code_count(column) - 1)
+        return codes.take(places), unrecognised.take(places)
     is_date = column.kind == "date"
     values, unreadable = read_numbers(table, name, column.kind)
     for code in column.missing or ():

@@ -18,6 +18,8 @@ from hushfed.task.tables import Table, read_table
 
 RowIndices = NDArray[np.intp]
 
+_CELLS_READ, _CELLS_CACHED = 1 << 21, 1 << 16  # at a time
+
 
 @dataclass(frozen=True)
 class Records:
@@ -206,11 +208,26 @@ def _features(table: Table, study: Study) -> tuple[Records, NDArray[np.bool_]]:
     """`table_features`, and `Records.unrecognised` with nothing yet in the label's column."""
     numbers = np.empty((len(table), len(study.numbers)))
     codes = np.empty((len(table), len(study.categories)), np.int16)
-    unrecognised = np.zeros((len(table), len(study.columns) + 1), bool)
-    columns = zip((study.numbers | study.categories).items(), [*numbers.T, *codes.T], strict=True)
-    for position, ((name, column), values) in enumerate(columns):
-        values[:], unrecognised[:, position] = read_column(table, name, column)
+    unrecognised, position = np.zeros((len(table), len(study.columns) + 1), bool), 0
+    step = max(_CELLS_READ // max(len(table), 1), 8)
+    for columns, matrix in ((study.numbers, numbers), (study.categories, codes)):
+        names = list(columns)
+        for start in range(0, len(names), step):
+            some = names[start : start + step]
+            values, unknown = zip(*(read_column(table, n, columns[n]) for n in some), strict=True)
+            _fill(matrix[:, start:], values)
+            if any(map(np.any, unknown)):
+                _fill(unrecognised[:, position:], unknown)
+            position += len(some)
     return Records(numbers, codes, np.full(len(table), np.nan)), unrecognised
+
+
+def _fill(matrix: NDArray[Any], columns: Sequence[NDArray[Any]]) -> None:
+    """Set the first columns. One at a time, each would pass through all of the matrix's memory."""
+    step = max(_CELLS_CACHED // len(columns), 256)
+    for start in range(0, len(matrix), step):
+        rows = slice(start, start + step)
+        matrix[rows, : len(columns)] = np.array([column[rows] for column in columns]).T
 
 
 def _labels(table: Table, name: str, study: Study) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:

@@ -2,9 +2,11 @@
 
 import re
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress, count
 from typing import Any, Protocol
 
 import numpy as np
@@ -23,7 +25,10 @@ class Cell:
 
 
 class Cells(Protocol):
-    """One column's raw cells, whether held as text, as numbers or in DuckDB."""
+    """One column's raw cells, whether held as text, as numbers or as bytes.
+
+    A pattern must treat all digits alike, except that it may ask whether the first of a run is 0.
+    """
 
     def texts(self) -> "Texts":
         """Every cell as text."""
@@ -63,7 +68,7 @@ class Texts:
 
     @classmethod
     def of(cls, cells: Sequence[str]) -> "Texts":
-        index = {text: code for code, text in enumerate(dict.fromkeys(cells))}
+        index: dict[str, int] = defaultdict(count().__next__)
         return cls(np.fromiter(map(index.__getitem__, cells), np.int32, len(cells)), list(index))
 
     def texts(self) -> "Texts":
@@ -72,24 +77,37 @@ class Texts:
     def head(self, rows: int) -> list[str]:
         return [self.distinct[code] for code in self.codes[:rows].tolist()]
 
+    def tolist(self) -> list[str]:
+        return self.head(len(self.codes))
+
     def plain_numbers(self, pattern: str) -> tuple[Floats, "Texts"]:
-        plain = re.compile(pattern).fullmatch
-        read = [float(text.replace(",", ".")) if plain(text) else np.nan for text in self.distinct]
-        values = np.array(read)[self.codes]
+        if (read := self._plain.get(pattern)) is None:
+            plain = re.compile(pattern).fullmatch
+            each = [float(t.replace(",", ".")) if plain(t) else np.nan for t in self.distinct]
+            read = self._plain[pattern] = np.array(each)
+        values = read.take(self.codes)
         return values, self.of_rows(np.isnan(values))
 
+    @cached_property
+    def _plain(self) -> dict[str, Floats]:
+        """By pattern, the value of each distinct text."""
+        return {}
+
     def of_rows(self, rows: NDArray[np.bool_]) -> "Texts":
-        used, codes = np.unique(self.codes[rows], return_inverse=True)
-        return Texts(codes.astype(np.int32), [self.distinct[code] for code in used])
+        codes, used = self.codes[rows], np.zeros(len(self.distinct), bool)
+        used[codes] = True
+        renumbered = used.cumsum(dtype=np.int32) - 1
+        return Texts(renumbered.take(codes), list(compress(self.distinct, used.tolist())))
 
     def find(self, pattern: str, holding: str = "") -> Cell | None:
         matches = re.compile(pattern).fullmatch
-        codes = (i for i, text in enumerate(self.distinct) if holding in text and matches(text))
-        return next(map(self.first, codes), None)
+        texts = [text for text in self.distinct if holding in text] if holding else self.distinct
+        found = next(filter(matches, texts), None)
+        return None if found is None else self.first(self.distinct.index(found))
 
-    def where(self, holds: Callable[[str], bool]) -> NDArray[np.bool_]:
+    def where(self, holds: Callable[[str], object]) -> NDArray[np.bool_]:
         """For each cell, whether something holds of its text."""
-        return np.fromiter(map(holds, self.distinct), bool, len(self.distinct))[self.codes]
+        return np.fromiter(map(holds, self.distinct), bool, len(self.distinct)).take(self.codes)
 
     def first(self, code: int) -> Cell:
         return Cell(int(np.argmax(self.codes == code)) + 1, self.distinct[code].strip())

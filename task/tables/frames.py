@@ -61,6 +61,6 @@ def frame_column(values: Any) -> Cells:
         if hasattr(values, method):
             values = getattr(values, method)()
             break
-    if set(map(type, values)) <= {float, type(None)}:
+    if (types := set(map(type, values))) <= {float, type(None)}:
         return Numbers(np.array(values, np.float64), np.zeros(len(values), bool))
-    return Texts.of(list(map(cell_text, values)))
+    return Texts.of(values if types == {str} else list(map(cell_text, values)))

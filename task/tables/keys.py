@@ -21,8 +21,8 @@ _NOT_BETWEEN_DIGITS = re.compile(r"(?<!\d) | (?!\d)")
 _IGNORED_SPACE = re.compile(r"(?<!\d) (?=\d)|(?<![^\W\d]) (?=[^\W\d])| (?!\w)")
 # Codes such as "007" and "12e3" are not taken for numbers.
 _NUMERAL = re.compile(r"[+-]?((0|[1-9][0-9]*)([.,][0-9]*)?|[.,][0-9]+)(e[+-][0-9]{1,3})?")
-# A measurement as most tables write it. Three decimals are left out, as they may be thousands.
-_DECIMAL = re.compile(r"(?:-?[1-9][0-9]*|0|-0(?=.*[1-9]))\.(?:[0-9]{1,2}|[0-9]{4,})")
+# A measurement as most tables write it.
+_DECIMAL = re.compile(r"(?:-?[1-9][0-9]*|0|-0(?=.*[1-9]))\.[0-9]+")
 _MIDNIGHT = " 00:00:00"  # which data frames add to dates
 _LEADING_ZEROS = re.compile(r"^0+(?=[0-9])")
 
@@ -74,7 +74,8 @@ def category_key(value: object) -> str | None:
 
 def text_key(text: str, notation: Notation) -> str | None:
     """The key of a cell in a table that writes numbers in this notation."""
-    if _DECIMAL.fullmatch(text):  # the same key, several times sooner
+    # The same key, several times sooner, unless the point may group thousands.
+    if _DECIMAL.fullmatch(text) and not (notation.thousands == text[-4:-3] == "."):
         return text.rstrip("0").rstrip(".")
     return _key(_drop_ignored_spaces(normalized(text).removesuffix(_MIDNIGHT)), notation)
 

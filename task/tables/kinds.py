@@ -147,7 +147,7 @@ def _kind_of_texts(sample: Sample, column: str) -> Kind | LeftOut:
     ):
         return _NAME
     rows = sample.one_per_unit(filled)
-    distinct = np.unique(keys.codes[rows])
+    distinct = np.bincount(keys.codes.take(rows)).nonzero()[0]
     if len(rows) < 2 * _FEW_VALUES or len(distinct) <= len(rows) / 2:
         return "category"
     if sum(keys.distinct[code].count(" ") for code in distinct.tolist()) >= 2 * len(distinct):

@@ -11,6 +11,7 @@ from hushfed.task.tables.extras import library
 from hushfed.task.tables.frames import frame_column
 from hushfed.task.tables.limits import check_shape
 from hushfed.task.tables.store import Store, path_literal
+from hushfed.task.tables.stored_column import stored_columns
 
 _NUMERIC = {"FLOAT", "DOUBLE"} | {
     sign + size for sign in ("", "U") for size in ("TINYINT", "SMALLINT", "INTEGER", "BIGINT")
@@ -40,8 +41,8 @@ def read_parquet(path: Path, name: str) -> Sheet:
             columns[i] = Numbers(np.asarray(array), np.ma.getmaskarray(array))
     if others := [i for i in range(len(types)) if i not in columns]:
         texts = ", ".join(f"coalesce({_as_text(f'c{i}', types[i])}, '') AS c{i}" for i in others)
-        store.rows(f"CREATE TEMP TABLE cells AS SELECT {texts} FROM {source}")
-        columns.update(zip(others, store.columns(others, rows), strict=True))
+        stored = stored_columns(store.cells(f"SELECT {texts} FROM {source}"))
+        columns.update(zip(others, stored, strict=True))
     return Sheet(titles, [columns[i] for i in range(len(titles))], rows, slow=slow)
 
 

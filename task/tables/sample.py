@@ -49,7 +49,7 @@ class Sample:
 
     def count(self, rows: Mask) -> int:
         """How many units have any of these rows."""
-        return len(self.one_per_unit(rows))
+        return len(self.one_per_unit(rows)) if self.unit else int(np.count_nonzero(rows))
 
     def many(self, rows: Mask) -> bool:
         """Whether many units have any of these rows."""
@@ -57,9 +57,9 @@ class Sample:
 
     def one_per_unit(self, rows: Mask) -> NDArray[np.intp]:
         """The position of each unit's first row among these."""
-        positions = (rows & (self.units >= 0)).nonzero()[0]
         if not self.unit:
-            return positions
+            return rows.nonzero()[0]
+        positions = (rows & (self.units >= 0)).nonzero()[0]
         return positions[np.unique(self.units[positions], return_index=True)[1]]
 
     def once_per_unit(self, values: NDArray[Any], rows: Mask) -> NDArray[Any]:
@@ -82,7 +82,8 @@ class Sample:
     def numbers(self, column: str) -> Floats:
         """As `Table.numbers`, and NaN where the unit is missing or a label stands for the code."""
         values = np.concatenate([table.numbers(column) for table in self.tables])
-        return np.where((self.units < 0) | self._have_labels(column), np.nan, values)
+        values[self._have_labels(column) | (self.units < 0 if self.unit else False)] = np.nan
+        return values
 
     def not_numbers(self, column: str) -> Mask:
         """The rows whose cell is neither a number nor missing."""
@@ -102,9 +103,8 @@ class Sample:
         """Filled cells from top to bottom, at most one of each unit."""
         texts = self.texts(column)
         rows = self.one_per_unit(texts.where(_is_filled))
-        return [
-            texts.distinct[c].strip() for c in texts.codes[rows[:: len(rows) // _MOST_EXAMPLES + 1]]
-        ]
+        codes = texts.codes[rows[:: len(rows) // _MOST_EXAMPLES + 1]]
+        return [texts.distinct[code].strip() for code in codes.tolist()]
 
     def shared_names(self, column: str) -> dict[str, str]:
         """The keys that many units share, in order, each with a spelling that is safe to publish.

@@ -1,9 +1,10 @@
-"""Cells held in DuckDB, so that a large table costs no Python object for each."""
+"""DuckDB, which splits files into cells and parses plain numbers."""
 
 import functools
 import glob
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,13 +13,12 @@ from numpy.typing import NDArray
 
 from hushfed.task.errors import InputError
 from hushfed.task.model import Floats
-from hushfed.task.tables.columns import Cell, Cells, Texts
+from hushfed.task.tables.limits import MAX_ROWS
+from hushfed.task.tables.packed import Packed
+from hushfed.task.threads import THREADS
 
 if TYPE_CHECKING:
     import duckdb
-
-_FETCH_ALL_ROWS = 2_000  # rows; up to here, a query for each column costs more than its cells
-_MOST_CACHED = 100_000  # texts or numbers; more would double a large table's memory
 
 
 @functools.cache
@@ -33,12 +33,13 @@ def _database() -> "duckdb.DuckDBPyConnection":
             "enable_external_file_cache": False,
             "temp_directory": "",  # records never spill to disk
             "threads": 1,
+            "arrow_large_buffer_size": True,  # 64-bit offsets
         }
     )
 
 
 class Store:
-    """A DuckDB connection with one temporary table, `cells`, whose columns are c0, c1..."""
+    """A DuckDB connection."""
 
     def __init__(self) -> None:
         self._connection = _database().cursor()
@@ -54,11 +55,87 @@ class Store:
             result = self._connection.execute(query).fetchnumpy()
         return [np.asanyarray(array) for array in result.values()]
 
-    def columns(self, positions: Sequence[int], rows: int) -> list[Cells]:
-        if rows > _FETCH_ALL_ROWS:
-            return [StoredColumn(self, position) for position in positions]
-        arrays = self.arrays(f"SELECT {', '.join(f'c{i}' for i in positions)} FROM cells")
-        return [Texts.of(cells.tolist()) for cells in arrays]
+    def cells(self, query: str, skip: int = 0) -> list[Packed]:
+        """The columns of a query that gives only text, less the first `skip` rows.
+
+        A null may come as any text. It stops at some point after `MAX_ROWS` rows.
+        """
+        import duckdb
+
+        try:
+            with self._lock, self._in_threads():
+                return [column[skip:] for column in self._streamed(query, MAX_ROWS + skip)]
+        except RuntimeError as error:  # the stream keeps an error's text, and loses its class
+            self.rows(f"SELECT count(COLUMNS(*)) FROM ({query})")
+            raise duckdb.Error(str(error)) from error
+
+    def floats(self, columns: Sequence[tuple[Packed, NDArray[np.bool_]]]) -> list[Floats]:
+        """For columns that `cells` gave, each with its rows that hold plain numbers: their values.
+
+        Those of the other rows mean nothing.
+        """
+        import nanoarrow as arrow
+
+        if not columns:
+            return []
+        parts = arrow.Array.from_chunks([_as_arrow(cells, rows) for cells, rows in columns])
+        text = "replace(cell, ',', '.')" if any(c.holds(b",") for c, _ in columns) else "cell"
+        cast = f"try_cast({text} AS DOUBLE)"
+        with self._lock:
+            relation = self._connection.from_arrow(parts).project(f"coalesce({cast}, 'inf')")
+            (values,) = relation.fetchnumpy().values()
+        return np.split(np.asarray(values), len(columns))
+
+    def lines(self, columns: Sequence[NDArray[Any]]) -> str:
+        """A line for each row, with commas between its texts and its floats."""
+        named = {f"c{i}": column for i, column in enumerate(columns)}
+        # DuckDB takes NumPy's NaN for null.
+        cells = ", ',', ".join(f"coalesce({name}::VARCHAR, 'nan')" for name in named)
+        with self._lock:
+            self._connection.register("block", named)
+        return b"".join(
+            memoryview(lines.content)[: lines.ends[-1]]
+            for lines in self._streamed(f"SELECT concat({cells}, chr(10)) FROM block", MAX_ROWS)
+        ).decode()
+
+    @contextmanager
+    def _in_threads(self) -> Iterator[None]:
+        """They are ended again, so that the process can fork, and holds none while it idles."""
+        self._connection.execute(f"SET threads = {THREADS}; SET streaming_buffer_size = '64MB'")
+        try:
+            yield
+        finally:
+            self._connection.execute("SET threads = 1")
+
+    def _streamed(self, query: str, most: int) -> list[Packed]:
+        import nanoarrow as arrow
+
+        with arrow.c_array_stream(self._connection.sql(query)) as stream:
+            columns = [(bytearray(), bytearray()) for _ in range(stream.get_schema().n_children)]
+            rows = 0
+            for batch in stream:
+                for (content, lengths), cells in zip(columns, batch.view().children, strict=True):
+                    edges = np.frombuffer(cells.buffer(1), np.int64)[cells.offset :]
+                    content += memoryview(cells.buffer(2))[edges[0] : edges[-1]]
+                    lengths += (edges[1:] - edges[:-1]).astype(np.int32).data
+                if (rows := rows + len(batch)) > most:
+                    break
+        packed = []
+        while columns:  # each one's lengths are freed in turn
+            content, lengths = columns.pop(0)
+            packed.append(Packed.of(content, np.frombuffer(lengths, np.int32)))
+        return packed
+
+
+def _as_arrow(cells: Packed, rows: NDArray[np.bool_]) -> Any:
+    """A table whose one column, `cell`, is null but in these rows. The text is not copied."""
+    import nanoarrow as arrow
+
+    edges = np.concatenate([cells.starts, cells.ends[-1:]], dtype=np.int64)
+    buffers = np.packbits(rows, bitorder="little"), edges, cells.content
+    column = arrow.c_array_from_buffers(arrow.large_string(), len(cells), buffers)
+    schema = arrow.struct({"cell": column.schema})
+    return arrow.c_array_from_buffers(schema, len(cells), [None], children=[column])
 
 
 def literal(text: str) -> str:
@@ -72,67 +149,3 @@ def path_literal(path: Path) -> str:
     if "\\" in text and glob.escape(text) != text:  # DuckDB would split the pattern there
         raise InputError(f"{path} has both a backslash and one of * ? [ in its path. Rename it.")
     return literal(glob.escape(text))
-
-
-class StoredColumn:
-    """A text column of a store, with no nulls."""
-
-    def __init__(self, store: Store, position: int) -> None:
-        self._store = store
-        self._name = f"c{position}"
-        self._cached: dict[str | None, tuple[NDArray[np.bool_], Texts]] = {}
-        self._values: Floats | None = None
-        self._found: dict[tuple[str, str], list[tuple[Any, ...]]] = {}
-
-    def texts(self) -> Texts:
-        whole = (texts for unmatched, texts in self._cached.values() if unmatched.all())
-        return next(whole, None) or self._not_matching(None)[1]
-
-    def head(self, rows: int) -> list[str]:
-        return [
-            cell for (cell,) in self._store.rows(f"SELECT {self._name} FROM cells LIMIT {rows}")
-        ]
-
-    def plain_numbers(self, pattern: str) -> tuple[Floats, Texts]:
-        unmatched, texts = self._not_matching(pattern)
-        if unmatched.all():
-            return np.full(len(unmatched), np.nan), texts
-        return np.where(unmatched, np.nan, self._cast()), texts
-
-    def find(self, pattern: str, holding: str = "") -> Cell | None:
-        if (found := self._found.get((pattern, holding))) is None:
-            found = self._found[pattern, holding] = self._store.rows(
-                f"SELECT rowid + 1, {self._name} FROM cells WHERE CASE WHEN"
-                f" contains({self._name}, {literal(holding)}) THEN {self._matches(pattern)} END"
-                " LIMIT 1"
-            )
-        return Cell(*found[0]) if found else None
-
-    def _cast(self) -> Floats:
-        """The column cast to floats by DuckDB. Only the values of plain numbers are meaningful."""
-        if self._values is not None:
-            return self._values
-        (values,) = self._store.arrays(
-            f"SELECT coalesce(try_cast({self._name} AS DOUBLE),"
-            f" try_cast(replace({self._name}, ',', '.') AS DOUBLE), 'inf') FROM cells"
-        )
-        if len(values) <= _MOST_CACHED:
-            self._values = values
-        return values
-
-    def _matches(self, pattern: str) -> str:
-        return f"regexp_full_match({self._name}, {literal(pattern)})"
-
-    def _not_matching(self, pattern: str | None) -> tuple[NDArray[np.bool_], Texts]:
-        """Which cells do not match, and their texts."""
-        if pattern in self._cached:
-            return self._cached[pattern]
-        matches = "false" if pattern is None else self._matches(pattern)
-        (cells,) = self._store.arrays(
-            f"SELECT CASE WHEN NOT {matches} THEN {self._name} END FROM cells"
-        )
-        unmatched = ~np.ma.getmaskarray(cells)
-        found = unmatched, Texts.of(np.asarray(cells)[unmatched].tolist())
-        if len(found[1].distinct) <= _MOST_CACHED:
-            self._cached[pattern] = found
-        return found

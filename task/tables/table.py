@@ -44,6 +44,7 @@ from hushfed.task.tables.numerals import (
     plain_pattern,
     read_number,
 )
+from hushfed.task.tables.stored_column import ManyTexts
 from hushfed.task.tables.text_file import mistaken_utf8
 
 Kind = Literal["number", "category", "date"]
@@ -174,8 +175,10 @@ class Table:
         """`numbers`, and for each row whether `unreadable` counts it."""
         values, rest, read = self._read(column, kind)
         lost = _lost(values, rest, read)
-        values[np.isnan(values)] = read[rest.codes]
-        values[np.isinf(values)] = math.nan
+        if len(rest.codes):
+            values[np.isnan(values)] = read[rest.codes]
+        if lost.any():  # as every infinite value is
+            values[np.isinf(values)] = math.nan
         return values, lost
 
     def categories(self, column: str) -> Categories:
@@ -189,8 +192,8 @@ class Table:
 
     def parsed_as_numbers(self, column: str) -> int:
         """How many distinct texts `numbers` has to parse one by one. DuckDB parses plain ones."""
-        if isinstance(cells := self._column(column), Texts):
-            return len(cells.distinct)
+        if isinstance(cells := self._column(column), Texts | ManyTexts):
+            return len(cells.texts().distinct)
         if isinstance(cells, Numbers) and cells.read_as_text:
             return len(np.unique(cells.values))
         return len(cells.plain_numbers(plain_pattern(self._notation))[1].distinct)
@@ -279,12 +282,13 @@ class Table:
         keys = sorted(spellings)
         index: dict[str | None, int] = {key: code for code, key in enumerate(keys)}
         codes = np.array([index.get(key, -1) for key in found], np.int32)
-        return Categories(codes[texts.codes], keys, [spellings[key] for key in keys])
+        return Categories(codes.take(texts.codes), keys, [spellings[key] for key in keys])
 
 
 def _lost(values: Floats, rest: Texts, read: Floats) -> NDArray[np.bool_]:
     failed = ~np.isfinite(read)
     failed[failed] = [not is_blank(normalized(text)) for text in compress(rest.distinct, failed)]
     lost = np.isinf(values)
-    lost[np.isnan(values)] = failed[rest.codes]
+    if failed.any():
+        lost[np.isnan(values)] = failed[rest.codes]
     return lost

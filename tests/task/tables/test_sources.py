@@ -17,7 +17,7 @@ from hushfed.task.errors import InputError
 from hushfed.task.tables import category_key, read_table, repeated_id
 
 CLEAN = "age,dose,ward,seen\n63,2.5,North,2000-01-31\n41,,south,2000-01-02\n7,1200.25,north,\n"
-LONG = 2_001  # rows that stay in DuckDB
+LONG = 2_001  # rows that are not all decoded at once
 
 
 @pytest.fixture(scope="module")
@@ -391,3 +391,11 @@ def test_real_tables_agree_with_pandas(real_tables, name):
             np.testing.assert_array_equal(
                 pd.factorize(codes)[0], cells.factorize(use_na_sentinel=False)[0]
             )
+
+
+@pytest.mark.parametrize("start", ['<html xmlns:x="excel">', "\n<TABLE>", '<?xml version="1.0"?>'])
+def test_a_web_page_under_a_workbook_s_name_is_named(write, start):
+    page = f"{start}\n<tr><td>age</td></tr>\n<tr><td>63</td></tr>"
+    for content in page, *other_forms(page):
+        with pytest.raises(InputError, match="is a web page or XML"):
+            read_table(write(content, "export.xls"))
