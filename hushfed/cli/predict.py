@@ -28,10 +28,13 @@ def predict(
 
     --decimal and --date-order default to those that the run was given.
     """
+    import numpy as np
+
     from hushfed.task.errors import InputError
     from hushfed.task.models.predictor import decided
     from hushfed.task.results.run import load
-    from hushfed.task.results.spreadsheet import as_text, write_csv
+    from hushfed.task.results.spreadsheet import write_columns
+    from hushfed.task.tables.columns import Texts
 
     run = load(folder, model=allow_model)
     rows: Any = file
@@ -42,26 +45,21 @@ def predict(
     kept = {name: rows.texts(name) for name in keep or ()}
     if about := run.result.about_predictions:
         note(about)
-    columns: dict[str, list[Any]] = {}
+    columns: dict[str, Any] = {}
     if classes := run.study.classes:
         chances = run.probabilities(rows)
-        shown = classes if as_json else [as_text(name) for name in classes]
-        columns["prediction"] = [
-            shown[index] for index in decided(chances, run.result.decision_weights).tolist()
-        ]
+        chosen = decided(chances, run.result.decision_weights)
+        columns["prediction"] = Texts(chosen.astype(np.int32), list(classes))
         for name, column in zip(classes, chances.round(8).T, strict=True):
-            columns[f"probability_{name}"] = column.tolist()
+            columns[f"probability_{name}"] = column
     elif (outputs := run.predict(rows)).ndim == 1:
-        columns["prediction"] = outputs.tolist()
+        columns["prediction"] = outputs
     else:
         for index, column in enumerate(outputs.reshape(len(outputs), -1).T):
-            columns[f"prediction_{index}"] = column.tolist()
+            columns[f"prediction_{index}"] = column
     if clash := kept.keys() & columns.keys():
         raise InputError(f"--keep {clash.pop()} would clash with the predictions' own column")
-    for name, texts in reversed(kept.items()):
-        cells = texts.distinct if as_json else [as_text(text) for text in texts.distinct]
-        columns = {name: [cells[code] for code in texts.codes.tolist()]} | columns
     if as_json:
-        say_json(columns)
+        say_json({name: column.tolist() for name, column in (kept | columns).items()})
     else:
-        write_csv(stdout_for_data(), list(columns), zip(*columns.values(), strict=True))
+        write_columns(stdout_for_data(), kept | columns)
