@@ -5,6 +5,7 @@ order are named by their position: "0", "1" and so on.
 """
 
 import logging
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,16 +15,29 @@ from numpy.typing import NDArray
 from hushfed.task.errors import InputError
 from hushfed.task.model import Array
 from hushfed.task.study import Study
+from hushfed.task.tables.keys import cell_text
 
 log = logging.getLogger("hushfed")
 
 NUMBER_KINDS = "biuf"
+_EXAMPLES = 1000  # enough to tell a majority
+_NUMBER = re.compile(
+    r"-?([0-9]+(\.[0-9]+)?(e[+-][0-9]+)?|inf)|nan|True|False"
+)  # as NumPy spells them
 
 
 def joined(parts: Mapping[Any, Any]) -> Array:
-    """One structured array of these inputs. Any that is text is left out."""
+    """One structured array of these inputs. Any that is text is left out.
+
+    Unless it spells numbers: a site's refusal of that input would then tell of one odd record.
+    """
     arrays = {str(name): as_array(name, values) for name, values in parts.items()}
     for name in [name for name, array in arrays.items() if _is_text(array)]:
+        if _spells_numbers(arrays[name]):
+            raise InputError(
+                f"the input {name!r} holds numbers as text, which one odd value can cause in "
+                "NumPy. Convert it to numbers, or remove it if it is not an input"
+            )
         log.warning(f"Left out {name!r}: it holds text, and a model's inputs are numbers.")
         del arrays[name]
     if not arrays:
@@ -137,6 +151,12 @@ def _is_text(values: Array) -> bool:
     if values.dtype.hasobject:
         return all(value is None or isinstance(value, str) for value in values.flat)
     return values.dtype.kind in "SUT"
+
+
+def _spells_numbers(texts: Array) -> bool:
+    firsts = [np.ravel(example)[:1].tolist() for example in np.atleast_1d(texts)[:_EXAMPLES]]
+    numbers = sum(bool(_NUMBER.fullmatch(cell_text(cell))) for first in firsts for cell in first)
+    return 2 * numbers >= len(firsts) > 0
 
 
 def _type_of(dtype: np.dtype[Any]) -> str:

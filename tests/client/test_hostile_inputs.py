@@ -46,10 +46,20 @@ def test_wider_types_must_fit_in_memory(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("first", ["17", "x17"])
 def test_no_study_can_try_a_field_of_text_as_numbers(tmp_path, first):
-    records = np.rec.fromarrays([Y, [first, *["12"] * (len(Y) - 1)]], names=["age", "mrn"])
+    records = np.rec.fromarrays([Y, [first, *["x12"] * (len(Y) - 1)]], names=["age", "mrn"])
     target = Target(tmp_path / "site", (records, Y))
     assert target.offer(one_input("mrn", [], "float32")) is Failure.DATA_MISMATCH
     assert not isinstance(target.offer(one_input("age", [], "float32")), Failure)
+
+
+@pytest.mark.parametrize("usual", [12, 0.5, np.nan, True])
+@pytest.mark.parametrize("odd", ["n/a", "17"])
+def test_one_odd_cell_does_not_decide_which_inputs_a_site_has(tmp_path, usual, odd):
+    """NumPy turns all of the field into text. Left out, it would be refused to a study for free."""
+    parts = {"age": Y, "dose": [odd, *[usual] * (len(Y) - 1)]}
+    for inputs in parts, np.rec.fromarrays([*parts.values()], names=[*parts]):
+        with pytest.raises(InputError, match="'dose' holds numbers as text"):
+            Target(tmp_path / "site", (inputs, Y))
 
 
 def test_an_input_that_is_no_number_is_refused_before_any_study(tmp_path):
