@@ -16,13 +16,13 @@ from hushfed.protos.messages import Failure, Refusal
 from hushfed.task.data.arrays import is_loader, is_npz, is_pair, loaded
 from hushfed.task.data.inputs import only_numbers
 from hushfed.task.data.reader import Outline, TableFile, outline_of, read_apart
-from hushfed.task.data.readings import kept_for, slow_readings
+from hushfed.task.data.readings import Kept, kept_for, slow_readings
 from hushfed.task.data.records import Records, array_records, check_raw_targets
 from hushfed.task.data.sources import check_takes_table, site_reading, source_reader
 from hushfed.task.errors import InputError
 from hushfed.task.given import check_text
 from hushfed.task.study import Study
-from hushfed.task.tables.sources import file_and_sheet
+from hushfed.task.tables.sources import file_and_sheet, is_slow_format
 
 log = logging.getLogger("hushfed.site")
 
@@ -110,7 +110,9 @@ def _from_file(policy: Policy, path: Path) -> Source:
     file = _table_file(policy)
     # Taken first, so that an edit made during the check counts as a change.
     stamp, checked = _stamp(path), _digest(path)
-    outline, _, kept = read_apart(file)
+    outline, kept = Outline(rows=0, slow=True), Kept()
+    if not is_slow_format(Path(str(file.data)), file.encoding):
+        outline, _, kept = read_apart(file)
     # Parsing it would outlast a study's tick, by a time that depends on its cells.
     held = _from_memory(file.data, policy, custom=False) if outline.slow else None
 

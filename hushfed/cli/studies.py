@@ -1,5 +1,6 @@
 """Commands that prepare a study. None of them spends any budget."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -77,6 +78,7 @@ def check(
     from hushfed.task.data.arrays import loaded
     from hushfed.task.data.check import reading
     from hushfed.task.data.proposal import proposed_mapping
+    from hushfed.task.data.sources import study_table
     from hushfed.task.errors import InputError
     from hushfed.task.jobs.table import job_for
     from hushfed.task.study.file import read_study
@@ -92,6 +94,8 @@ def check(
         "mapping": as_mapping(mapping),
     }
     source = data if declared.takes_arrays else loaded(data)  # so that a query runs only once
+    with suppress(InputError):  # `reading` explains it, beside any proposal
+        source = study_table(source, declared, units=True, **spelling)  # to parse the file once
     proposal = proposed_mapping(source, declared, **spelling)
     try:
         found = reading(source, declared, check_ids=True, **spelling)

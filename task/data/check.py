@@ -101,8 +101,9 @@ def unreadable_notes(
 
 
 def _out_of_range(values: NDArray[np.float64], column: Column) -> int:
-    low, high = column.range or (-np.inf, np.inf)
-    return int(((values < low) | (values > high)).sum())
+    if not column.range:
+        return 0
+    return int(((values < column.range[0]) | (values > column.range[1])).sum())
 
 
 def _unreadable(table: Table, name: str, column: Column) -> str:
@@ -144,7 +145,7 @@ def likely_missing_codes(values: NDArray[np.float64], units: NDArray[np.int64]) 
     values, units = values[filled], units[filled]
     distinct, counts = np.unique(values, return_counts=True)
     codes = [v for v in distinct[counts >= MANY_UNITS].tolist() if _CODE.fullmatch(f"{v:.15g}")]
-    if not len(rest := values[~np.isin(values, codes)]):
+    if not codes or not len(rest := values[~np.isin(values, codes)]):
         return []
     low, high = np.quantile(rest, [0.01, 0.99])
 

@@ -145,8 +145,9 @@ def marked_as_read(study: Study, *names: str) -> Study:
 def _levels(study: Study, sample: Sample, notes: Notes, needs: Needs) -> dict[str, Column | None]:
     """Each column whose categories have yet to be listed: with them, or `None` to drop it."""
     found: dict[str, Column | None] = {}
+    by = study.column_named(study.by)
     for name, column in study.categories.items():
-        groups = name == study.column_named(study.by)
+        groups = name == by
         if column.categories or not (needs.levels or groups):
             continue
         for table in sample.tables:

@@ -70,13 +70,11 @@ def proposed_mapping(data: Any, study: Study, **spelling: Any) -> str | None:
 def _proposal(table: Table, study: Study, wanted: Sequence[str]) -> str | None:
     given = table.mapping.model_dump(exclude_defaults=True).get("columns", {})
     entries = {own: _Entry(dict(settings)) for own, settings in given.items()}
-    before = _toml(entries, [])
+    before, first_spelt = _toml(entries, []), {fold(own): own for own in reversed(entries)}
 
     def entry(name: str) -> _Entry:
         own = table.mapping.own_name(name)
-        return entries.setdefault(
-            next((o for o in entries if fold(o) == fold(own)), own), _Entry({})
-        )
+        return entries.setdefault(first_spelt.setdefault(fold(own), own), _Entry({}))
 
     renames, questions = _renames(table, wanted)
     for name, found in renames.items():

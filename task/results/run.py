@@ -377,12 +377,15 @@ def load(folder: str | os.PathLike[str], *, model: Model | str | None = None) ->
         InputError: If the folder is damaged, is from a later version, or its model is not the one
             that was sealed.
     """
-    return run_in(read_folder(Path(folder))[1], Path(folder), model)
+    return _sealed_run(*read_folder(Path(folder)), Path(folder), model)
 
 
-def run_in(files: Files, folder: Path, model: Model | str | None = None) -> Run:
+def run_in(files: Files, folder: Path) -> Run:
     """The run that a folder's `files` hold. Errors name them by `folder`."""
-    seal = seal_in(files, folder)
+    return _sealed_run(seal_in(files, folder), files, folder, None)
+
+
+def _sealed_run(seal: Seal, files: Files, folder: Path, model: Model | str | None) -> Run:
     record, result = opened(folder, files, model)
     for name, found in hashes({name: files[name] for name in (RECORD, ARRAYS)}).items():
         if found != seal.hashes.get(name):

@@ -366,7 +366,10 @@ class Study(Document):
         Args:
             name: The name, in any case and spacing.
         """
-        return next((known for known in self.columns if fold(known) == fold(name or "")), None)
+        if name in self.columns:
+            return name
+        key = fold(name or "")
+        return next((known for known in self.columns if fold(known) == key), None)
 
     def without(self, ignored: Sequence[str]) -> "Study":
         """Return a copy with fewer columns, or raise `InputError` for one that it does not have.

@@ -6,7 +6,7 @@ import re
 import tempfile
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from hushfed.task.errors import InputError
@@ -21,10 +21,11 @@ from hushfed.task.tables.numerals import DecimalMark
 from hushfed.task.tables.parquet import read_parquet
 from hushfed.task.tables.stats_files import program_of, read_stats_file
 from hushfed.task.tables.table import Table
-from hushfed.task.tables.text_file import TextFile, encoding_name
+from hushfed.task.tables.text_file import UTF_8, TextFile, encoding_name
 
 _WITH_SHEET = re.compile(r"(.+?\.(?:xls[xmb]?|ods))#(.+)", re.IGNORECASE)
 _WORKBOOK = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_GZIP = b"\x1f\x8b"
 
 
 def read_table(
@@ -91,6 +92,18 @@ def file_and_sheet(path: Path) -> tuple[Path, str | None]:
     return path, None
 
 
+def is_slow_format(path: Path, encoding: str | None) -> bool:
+    """Whether its first bytes show that its table will be `slow`. Reading it explains any fault."""
+    with suppress(OSError, EOFError, zlib.error, InputError):
+        path, sheet = file_and_sheet(path)
+        if path.is_file() and not _is_parquet(magic := _magic(path)):
+            if sheet or magic.startswith(_WORKBOOK) or program_of(magic):
+                return True
+            given = encoding and encoding_name(encoding)
+            return TextFile.at(path, "", magic.startswith(_GZIP), given).encoding != UTF_8
+    return False
+
+
 def short_name(path: Path) -> str:
     """A table's sheet, or else its file's name without the endings."""
     return file_and_sheet(path)[1] or Path(path.name.removesuffix(".gz")).stem
@@ -105,6 +118,11 @@ def _under_a_utf8_name(path: Path) -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as folder:
         (link := Path(folder, "table")).symlink_to(path.absolute())
         yield link
+
+
+def _magic(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(32)
 
 
 def _is_parquet(magic: bytes) -> bool:
@@ -129,8 +147,7 @@ def _read_file(path: Path, name: str, expect: Sequence[str], encoding: str | Non
             raise InputError(f"{name} is larger than {MAX_BYTES / 1e9:g} GB. Use a part of it.")
         if not path.is_file():
             raise InputError(f"{name} is a pipe or a device. Save the table to a file.")
-        with path.open("rb") as file:
-            magic = file.read(32)
+        magic = _magic(path)
         if sheet or magic.startswith(_WORKBOOK):
             from hushfed.task.tables.workbook import read_workbook
 
@@ -140,7 +157,7 @@ def _read_file(path: Path, name: str, expect: Sequence[str], encoding: str | Non
         with _under_a_utf8_name(path) as usable:
             if _is_parquet(magic):
                 return read_parquet(usable, name)
-            if gzipped := magic.startswith(b"\x1f\x8b"):
+            if gzipped := magic.startswith(_GZIP):
                 _check_holds_text(path, name)
             return read_delimited(TextFile.at(usable, name, gzipped, encoding), expect)
     except FileNotFoundError as error:

@@ -114,6 +114,7 @@ def test_a_site_does_not_parse_a_slow_file_for_a_study(tmp_path, monkeypatch, na
     else:
         save(path, PATIENTS, "cp1252")
     site = open_site(tmp_path / "site", tmp_path / name, max_epsilon=1, encoding="cp1252")
+    monkeypatch.setattr("hushfed.client.source.read_apart", None)  # nor twice when it starts
     source = open_source(site.policy)
     monkeypatch.setattr("hushfed.task.tables.sources._read_file", None)
     expected = site_records(read_table(PATIENTS), STUDY)
