@@ -15,8 +15,8 @@ from benchmarks.scale import LABEL, ROWS, write_table
 
 TRAINING_ROWS = 30_000
 TURNS = 3
-# The most times DuckDB's. Importing and DuckDB's own reading already take about twice.
-MOST = {"csv": 5, "parquet": 7}
+# The most times DuckDB's. Importing and DuckDB's own reading already take nearly twice.
+MOST = {"csv": 5, "parquet": 6}
 # A prediction depends on every column, so the peer must read them all.
 PEER = """
 import sys, duckdb
