@@ -12,7 +12,7 @@ from fractions import Fraction
 from functools import cached_property, lru_cache
 from typing import Annotated, Self
 
-from pydantic import BeforeValidator, Field, StringConstraints, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, model_validator
 
 from hushfed.dp.mechanisms.masks import Ring
 from hushfed.dp.mechanisms.trust import TRUSTS, Trust, total_noise
@@ -29,11 +29,20 @@ Fingerprint = Annotated[
 ]
 
 
+@lru_cache(maxsize=8)
+def _shared(pinned: frozenset[str]) -> frozenset[str]:
+    """Sites that confirmed one roster tell the same pins, and a coordinator keeps one copy."""
+    return pinned
+
+
+Pins = Annotated[frozenset[Fingerprint], Field(max_length=MAX_ROSTER), AfterValidator(_shared)]
+
+
 class SiteTerms(Document):
     """What a site tells a coordinator of its policy. By default, those of a simulated site."""
 
     trust: Trust = "central"
-    pinned: Annotated[frozenset[Fingerprint], Field(max_length=MAX_ROSTER)] | None = None  # or all
+    pinned: Pins | None = None  # or all
     colluders: Annotated[int, Field(ge=0)] = 0
     min_roster: Annotated[int, Field(ge=1)] = 1
 
@@ -60,18 +69,21 @@ class SiteTerms(Document):
 
 def honest_counts(sites: Mapping[str, SiteTerms], colluders: int) -> dict[str, int]:
     """Each site's m, by fingerprint: as large as it and all that count on it will accept."""
-    most = {}
-    for site, terms in sites.items():
-        trusted = len(sites) if terms.pinned is None else len(sites.keys() & terms.pinned | {site})
-        most[site] = max(trusted - max(colluders, terms.colluders), 1)
-    # With m = 1 a site's own share is the whole noise, and it counts on no one.
-    counting = [(sites[site].pinned, m) for site, m in most.items() if m > 1]
-    on_all = min((m for pinned, m in counting if pinned is None), default=MAX_ROSTER)
-    on_some = [(pinned, m) for pinned, m in counting if pinned is not None]
-    return {
-        site: min(own, on_all, *(m for pinned, m in on_some if site in pinned))
-        for site, own in most.items()
+    # Few sites differ in their pins, so each distinct set is gone through once.
+    everyone = frozenset(sites)
+    among = {
+        pinned: everyone if pinned is None else everyone & pinned
+        for pinned in {terms.pinned for terms in sites.values()}
     }
+    most, least = {}, dict.fromkeys(among, MAX_ROSTER)
+    for site, terms in sites.items():
+        trusted = len(among[terms.pinned]) + (site not in among[terms.pinned])
+        most[site] = m = max(trusted - max(colluders, terms.colluders), 1)
+        if m > 1:  # with m = 1 a site's own share is the whole noise, and it counts on no one
+            least[terms.pinned] = min(least[terms.pinned], m)
+    for pinned, m in least.items():
+        most |= {site: min(most[site], m) for site in among[pinned]}
+    return most
 
 
 def least_noise(sites: Mapping[str, SiteTerms], colluders: int) -> Trust:
