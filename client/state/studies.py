@@ -5,6 +5,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
 
+from pydantic import AliasPath, BaseModel, Field
+
+from hushfed.dp.mechanisms.trust import Trust
 from hushfed.task.errors import InputError
 from hushfed.task.protocol.plan import Plan
 from hushfed.task.protocol.receipt import TermsUsed
@@ -37,6 +40,12 @@ class AnsweredRun(Document):
     plan: Plan
     terms: TermsUsed | None  # None if an earlier release answered under masks, and kept no terms
     result: str | None = None  # the one result's hash that the site has signed
+
+
+class _RecordedTrust(BaseModel):
+    """All that a site's start needs of an `AnsweredRun`, whose study may be slow to read."""
+
+    trust: Trust | None = Field(None, validation_alias=AliasPath("plan", "study", "trust"))
 
 
 class StudyLog:
@@ -77,6 +86,10 @@ class StudyLog:
     def answered(self, plan_key: str) -> AnsweredRun | None:
         path = self._path(plan_key)
         return read_document(AnsweredRun, path) if path.exists() else None
+
+    def trust_of(self, plan_key: str) -> Trust | None:
+        path = self._path(plan_key)
+        return read_document(_RecordedTrust, path).trust if path.exists() else None
 
     def keep(self, run: OfferedRun | AnsweredRun) -> None:
         offered = isinstance(run, OfferedRun)

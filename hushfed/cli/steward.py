@@ -1,6 +1,7 @@
 """Commands with which a site's operator sees and decides: the budget, peers and approvals."""
 
 import sys
+from functools import cache
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from hushfed.client.state.folder import SiteFolder
     from hushfed.client.state.studies import OfferedRun
     from hushfed.dp.cap import RenyiFilter
+    from hushfed.dp.release import Release
     from hushfed.task.study import Study
 
 OfferedId = Annotated[str, Argument(metavar="RUN", help="A run's id, from `hushfed status`.")]
@@ -78,9 +80,14 @@ def budget(
         say(f"The site has also counted its units, with noise, {times}: that sets its reply time.")
 
 
-def _run_facts(folder: "SiteFolder", cap: "RenyiFilter", account: "Account") -> dict[str, Any]:
+@cache  # studies with the same settings have the same releases
+def _planned_epsilon(releases: tuple["Release", ...], delta: float) -> float:
     from hushfed.dp.release import epsilon_of
 
+    return epsilon_of(releases, delta)
+
+
+def _run_facts(folder: "SiteFolder", cap: "RenyiFilter", account: "Account") -> dict[str, Any]:
     seen = folder.studies.answered(account.key)
     unknown = dict.fromkeys(("title", "job", "label", "columns"))
     return (
@@ -88,7 +95,7 @@ def _run_facts(folder: "SiteFolder", cap: "RenyiFilter", account: "Account") -> 
         | (_study_facts(seen.plan.study) if seen else unknown)
         | {
             "trust": seen.plan.study.trust if seen else None,
-            "epsilon": epsilon_of(account.releases, cap.delta),
+            "epsilon": _planned_epsilon(tuple(account.releases), cap.delta),
             "answered": account.answered,
             "planned": sum(release.count for release in account.releases),
             "share": cap.share_of(account.charged),
@@ -210,8 +217,7 @@ def decline(run: OfferedId, state: options.State = None, as_json: options.Json =
 def exact_runs(folder: "SiteFolder") -> str:
     """Check the whole ledger, and give a sentence on any runs that the cap did not bind."""
     with folder.ledger() as ledger:
-        runs = [folder.studies.answered(account.key) for account in ledger.check()[1]]
-    return _exact_sums([run.plan.study.trust if run else None for run in runs])
+        return _exact_sums([folder.studies.trust_of(account.key) for account in ledger.check()[1]])
 
 
 def _exact_sums(trusts: list[str | None]) -> str:
@@ -229,7 +235,6 @@ def sharing_needs(colluders: int) -> str:
 
 def offer_facts(folder: "SiteFolder", offer: "OfferedRun") -> dict[str, Any]:
     """The study, its cost, and how the site's own data reads under it."""
-    from hushfed.dp.release import epsilon_of
     from hushfed.task.data.check import reading
     from hushfed.task.errors import InputError
     from hushfed.task.study.where import where_text
@@ -254,7 +259,7 @@ def offer_facts(folder: "SiteFolder", offer: "OfferedRun") -> dict[str, Any]:
         | {
             "cohort": where_text(plan.study) or None,
             "trust": plan.study.trust,
-            "epsilon": epsilon_of(plan.releases, policy.max_delta),
+            "epsilon": _planned_epsilon(plan.releases, policy.max_delta),
             "share": policy.cap.share_of(plan.releases),
             "study": plan.study.model_dump(mode="json", exclude_none=True),
             "check": check,
