@@ -7,12 +7,12 @@ _TOO_LONG = 10**_MOST_DIGITS
 LONG_NUMBER = f"a number of over {_MOST_DIGITS} digits"
 
 
-def is_too_long(value: object) -> bool:
+def is_too_long(value: object, depth: int = 10) -> bool:
     """Whether it is, or holds, a whole number that no setting has a use for."""
     if isinstance(value, dict):
         value = list(value.items())
     if isinstance(value, list | tuple):
-        return any(map(is_too_long, value))
+        return depth > 0 and any(is_too_long(part, depth - 1) for part in value)
     return isinstance(value, int) and abs(value) >= _TOO_LONG
 
 
@@ -22,8 +22,11 @@ def check_length(name: str, value: object) -> None:
 
 
 def shown(value: object) -> str:
-    """A short `repr`. Python's own raises for a number of over 4,300 digits."""
-    return LONG_NUMBER if is_too_long(value) else f"{value!r:.60}"
+    """A short `repr`, on one line."""
+    try:
+        return LONG_NUMBER if is_too_long(value) else f"{value!r:.60}".replace("\n", " ")
+    except (ValueError, RecursionError):  # over 4,300 digits, or nested too deeply
+        return f"a very large {type(value).__name__}"
 
 
 def as_utf8(text: str) -> str:

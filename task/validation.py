@@ -16,7 +16,16 @@ from hushfed.task.given import LONG_NUMBER, shown
 MAX_TOML_BYTES = 4 << 20
 _MOST_PROBLEMS = 5
 _NEAR = 0.75  # the share of two names' letters that match: one slip in four
-_BRANCHES = "literal[", "dict[", "function-"  # how pydantic names the members of a union
+_BRANCHES = "literal[", "dict[", "function-", "[key]"  # pydantic's names for parts of a type
+_SHOULD = re.compile(r"^\w+ should")
+# The memory that tomllib takes grows as the square of a dotted key's parts.
+_DEEP_KEY = re.compile(rb"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){30}""")
+_PLAIN_WORDS = {
+    "string_unicode": "must be UTF-8 text",
+    "tuple_type": "must be a list, in square brackets",
+    "dict_type": "must be a table of keys and values",
+    "model_type": "must be a table of keys and values",
+}
 
 
 class Document(BaseModel):
@@ -72,6 +81,8 @@ def read_toml(path: Path, kind: str, hint: str = "") -> dict[str, Any]:
         raise InputError(f"cannot read the {kind} {path}: {error.strerror}") from None
     if len(content) > MAX_TOML_BYTES:
         raise InputError(f"{path} is over {MAX_TOML_BYTES >> 20} MiB, too large for a {kind}")
+    if _DEEP_KEY.search(content):
+        raise InputError(f"{path} is not a {kind}: it has a key with 30 dots or more{hint}")
     try:
         return tomllib.loads(content.decode("utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
@@ -89,11 +100,12 @@ def explained(source: str) -> Iterator[None]:
         problems = []
         for problem in error.errors()[:_MOST_PROBLEMS]:
             key = ".".join(
-                part for part in map(str, problem["loc"]) if not part.startswith(_BRANCHES)
+                f"{part:.100}"
+                for part in map(str, problem["loc"])
+                if not part.startswith(_BRANCHES)
             )
-            text = problem["msg"].removeprefix("Value error, ").replace("Input should", "must")
-            if problem["type"] == "string_unicode":
-                text = "must be UTF-8 text"
+            text = _SHOULD.sub("must", problem["msg"]).removeprefix("Value error, ")
+            text = _PLAIN_WORDS.get(problem["type"], text.replace(" after validation", ""))
             if problem["type"] != "value_error" and isinstance(problem["input"], int | float | str):
                 text += f", not {shown(problem['input'])}"
             problems.append(f"{key}: {text}" if key else text)

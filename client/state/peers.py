@@ -29,10 +29,13 @@ class Peers(Document):
         return "-".join(re.findall("." * _DIGITS, digits))
 
     def check_code(self, typed: str) -> None:
-        """Spaces, hyphens and line breaks do not matter."""
-        digits = re.sub(r"[\s\-–.,]", "", typed)
-        if not re.fullmatch(f"[0-9]{{{_GROUPS * _DIGITS}}}", digits):
-            raise InputError(f"a roster's code is {_GROUPS} groups of {_DIGITS} digits")
+        """Only its digits matter, in any script: a word processor changes what is between them."""
+        digits = "".join(str(int(letter)) for letter in typed if letter.isdecimal())
+        if len(digits) != _GROUPS * _DIGITS or any(map(str.isalnum, re.sub(r"\d", "", typed))):
+            raise InputError(
+                f"a roster's code is {_GROUPS} groups of {_DIGITS} digits, with no letters; this "
+                f"has {len(digits)} digits"
+            )
         if digits != self.code.replace("-", ""):
             raise Refused(
                 "that is not the code of the roster that this site is shown, so nothing is pinned. "

@@ -41,6 +41,10 @@ def _as_text(value: Any) -> Any:
     return str(_not_too_long(value)) if isinstance(value, int | float) else value
 
 
+def _one_or_more(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
 def _date_as_text(value: Any) -> Any:
     return value.isoformat() if isinstance(value, date) else value
 
@@ -248,7 +252,9 @@ class Study(Document):
     momentum: Annotated[Real, Field(ge=0, lt=1)] = 0.9
     holdout: Annotated[Real, Field(ge=0, le=0.5)] | Literal["auto"] = "auto"
 
-    only_sites: Annotated[tuple[Value, ...], Field(max_length=10_000)] = ()
+    only_sites: Annotated[
+        tuple[Value, ...], Field(max_length=10_000), BeforeValidator(_one_or_more)
+    ] = ()
     min_sites: Annotated[Whole, Field(gt=0)] | None = None
     round_deadline: Annotated[Real, Field(gt=0, le=86_400)] = 60.0
 
@@ -276,13 +282,12 @@ class Study(Document):
     def _with_named_columns(self) -> Self:
         """`time`, `exposure` and `by` are columns like any other, and need not be listed twice."""
         for key in ("time", "exposure", "by"):
-            known = {fold(name): column for name, column in self.columns.items()}
             name, kind = getattr(self, key), "category" if key == "by" else "number"
             if name is None or (key == "by" and fold(name) == fold(self.label or "")):
                 continue
-            if fold(name) not in known:
+            if (known := self.column_named(name)) is None:
                 vars(self)["columns"] = self.columns | {name: Column.model_validate(kind)}
-            elif known[fold(name)].kind != kind:
+            elif self.columns[known].kind != kind:
                 raise ValueError(f"{key} names {name!r}, which must then be a {kind}")
         counts_only = self.job == "describe" and not (self.columns or self.label)
         if counts_only and "epsilon" not in self.model_fields_set:
@@ -366,7 +371,10 @@ class Study(Document):
         Args:
             name: The name, in any case and spacing.
         """
-        return next((known for known in self.columns if fold(known) == fold(name or "")), None)
+        if not name or name in self.columns:
+            return name or None
+        key = fold(name)
+        return next((known for known in self.columns if fold(known) == key), None)
 
     def without(self, ignored: Sequence[str]) -> "Study":
         """Return a copy with fewer columns, or raise `InputError` for one that it does not have.

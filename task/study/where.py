@@ -2,15 +2,15 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from datetime import date, datetime
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
 
-from hushfed.task.given import is_too_long, shown
+from hushfed.task.given import shown
 from hushfed.task.tables import Kind, category_key, fold
-from hushfed.task.tables.values import Listed, check_distinct
+from hushfed.task.tables.values import Listed, check_distinct, finite_number
 from hushfed.task.validation import Document, suggestion
 
 if TYPE_CHECKING:
@@ -36,21 +36,25 @@ _SHOWN = 20
 
 def _end(given: Any) -> float | date:
     if isinstance(given, str) and _DAY.fullmatch(given):  # as JSON holds it
+        if _day(given) is None:
+            raise ValueError(f"there is no such day as {given}")
         return date.fromisoformat(given)
-    if isinstance(given, datetime):
-        raise ValueError(f"a limit is a whole day, such as {given:%Y-%m-%d}, with no time")
     if isinstance(given, str) and _NUMBER.fullmatch(given):
         raise ValueError(f"write {shown(given)} without quotes")
-    if isinstance(given, date):
+    if isinstance(given, datetime):
+        if given == given:  # which pandas' NaT is not
+            raise ValueError(f"a limit is a whole day, such as {given:%Y-%m-%d}, with no time")
+    elif isinstance(given, date):
         return given
-    is_number = hasattr(given, "__float__") and hasattr(given, "real") and not is_too_long(given)
-    if is_number and not isinstance(given, bool) and math.isfinite(given):
-        return float(given)
+    if (number := finite_number(given)) is not None:
+        return float(number)
     raise ValueError(f"must be a number, or a day such as 2024-01-31, not {shown(given)}")
 
 
 def _as_list(given: Any) -> Any:
-    return given if isinstance(given, list | tuple | set | frozenset | range) else [given]
+    """An array or a series is a list too."""
+    single = isinstance(given, str | bytes | Mapping) or not getattr(given, "ndim", 1)
+    return given if isinstance(given, Collection) and not single else [given]
 
 
 def _usable(values: tuple[str, ...]) -> tuple[str, ...]:
@@ -91,7 +95,7 @@ class Condition(Document):
                 "at_least, above, at_most or below; or put a category of that name in a list"
             )
         for key in given if isinstance(given, dict) else ():
-            if key not in cls.model_fields and not suggestion(str(key), cls.model_fields):
+            if key not in cls.model_fields and not suggestion(shown(key), cls.model_fields):
                 keys = ", ".join(cls.model_fields)
                 raise ValueError(f"unknown key {shown(key)}; a condition has {keys}")
         return given if isinstance(given, dict | Condition) else {"one_of": given}

@@ -113,9 +113,10 @@ class SiteMapping(Document):
     @classmethod
     def _under_columns(cls, given: Any) -> Any:
         for key, value in given.items() if isinstance(given, dict) else ():
-            if key == "columns":
-                check_distinct(map(str, value) if isinstance(value, dict) else (), fold)
-            elif not suggestion(str(key), ["columns"]):
+            if isinstance(key, str) and key == "columns":
+                names = value if isinstance(value, dict) else ()
+                check_distinct((name for name in names if isinstance(name, str)), fold)
+            elif not suggestion(shown(key), ["columns"]):
                 raise ValueError(f"unknown key {shown(key)}; each column goes under [columns.NAME]")
         return given
 
@@ -138,6 +139,10 @@ class SiteMapping(Document):
     def _by_own_name(self) -> dict[str, ColumnMap]:
         return {fold(own): column for own, column in self.columns.items()}
 
+    @cached_property
+    def _own_names(self) -> dict[str, str]:
+        return {fold(column.name): own for own, column in self.columns.items() if column.name}
+
     def of(self, own: str) -> ColumnMap:
         """The entry for a column of the site's own table, which may be an empty one."""
         return self._by_own_name.get(fold(own), _UNCHANGED) if self.columns else _UNCHANGED
@@ -148,8 +153,7 @@ class SiteMapping(Document):
 
     def own_name(self, name: str) -> str:
         """What the site's own table calls a study's column."""
-        key = fold(name)
-        return next((o for o, c in self.columns.items() if c.name and fold(c.name) == key), name)
+        return self._own_names.get(fold(name), name)
 
     def check_unit(self, unit: str | None) -> None:
         """Recoding ids could split a person in two, or change whom a ledger speaks of."""
@@ -169,7 +173,7 @@ class SiteMapping(Document):
                 raise InputError(
                     f"the mapping names {name!r}, but {table} has no such column{hint}"
                 )
-            if column.name and fold(column.name) in known.keys() - {fold(name)}:
+            if column.name and (new := fold(column.name)) in known and new != fold(name):
                 raise InputError(
                     f"the mapping renames {name!r} to {column.name!r}, but {table} already has a "
                     "column of that name"

@@ -1,8 +1,11 @@
 """Cells' values, as a person lists them in a study's `where` or in a site's mapping."""
 
+import math
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from datetime import date, datetime
-from numbers import Real
+from decimal import Decimal
+from numbers import Integral, Real
 from typing import Annotated, Any
 
 import numpy as np
@@ -12,6 +15,19 @@ from hushfed.task.given import is_too_long, shown
 from hushfed.task.tables.keys import category_key
 
 
+def finite_number(given: object) -> float | None:
+    """A number of any type as Python's own, or `None` for anything else."""
+    if isinstance(given, bool | np.timedelta64) or not isinstance(given, Real | Decimal):
+        return None  # those two are integers only by descent
+    if isinstance(given, Integral):
+        return None if is_too_long(int(given)) else int(given)
+    with suppress(OverflowError, ValueError):
+        # A float32 of 0.1 stands for 0.1, as it does in a table's cell.
+        number = float(str(given) if isinstance(given, np.floating) else given)
+        return number if math.isfinite(number) else None
+    return None
+
+
 def _as_text(given: Any) -> str:
     if isinstance(given, str):
         return given
@@ -19,8 +35,8 @@ def _as_text(given: Any) -> str:
         return str(given).lower()
     if isinstance(given, date) and not isinstance(given, datetime):
         return given.isoformat()
-    if isinstance(given, Real) and not is_too_long(given) and np.isfinite(float(given)):
-        return str(given)
+    if (number := finite_number(given)) is not None:
+        return str(number)
     raise ValueError(f"must be text, a number, true, false or a day, not {shown(given)}")
 
 

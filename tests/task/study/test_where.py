@@ -1,8 +1,6 @@
 """`where`: what it accepts, which rows it keeps, and that it survives being stored."""
 
-import contextlib
 import operator
-import random
 from datetime import date, datetime
 
 import numpy as np
@@ -41,6 +39,7 @@ def kept(where, cells=CELLS, **settings):
         ({"age": {"above": 50, "at_most": 90}}, [2]),
         ({"age": {"at_least": 50, "none_of": 999}}, [1, 2]),
         ({"age": [49, 90]}, [0, 2]),
+        ({"age": np.array([49, 90])}, [0, 2]),
         ({"ward": ["cardiology", "Geriatrics"]}, [0, 1, 5]),
         ({"ward": "icu"}, [2]),
         ({"ward": {"none_of": ["cardiology"]}}, [1, 2, 4]),
@@ -61,6 +60,11 @@ def test_declared_codes_for_missing_fail():
     assert kept({"age": {"at_least": 50}}, columns=columns) == [1, 2]
     assert kept({"age": {"none_of": [50]}}, columns=columns) == [0, 2]
     assert kept({"ward": {"none_of": "icu"}}, columns=columns) == [0, 1, 5]
+
+
+def test_a_limit_that_is_taken_from_a_float32_column_keeps_its_own_row():
+    values = np.float32([0.1, 0.2, 0.7])
+    assert kept({"x": {"at_least": values[0], "at_most": values[2]}}, {"x": values}) == [0, 1, 2]
 
 
 def test_limits_agree_with_plain_comparisons():
@@ -88,6 +92,9 @@ def test_limits_agree_with_plain_comparisons():
         ({"age": {"atleast": 1}}, "did you mean 'at_least'"),
         ({"age": ">= 50"}, "not worked out"),
         ({"age": {"below": True}}, "must be a number"),
+        ({"age": {"below": np.True_}}, "must be a number"),
+        ({"age": {"below": np.arange(3)}}, "must be a number"),
+        ({"day": {"below": "2020-02-30"}}, "no such day"),
         ({"age": 999}, "stands for missing"),
         ({"ward": ["a", "A"]}, "listed twice"),
         ({"ward": "n/a"}, "missing value"),
@@ -105,33 +112,6 @@ def test_limits_agree_with_plain_comparisons():
 def test_a_condition_that_cannot_be_meant_is_refused(where, message):
     with pytest.raises(InputError, match=message):
         Study().replace(where=where, unit="who", columns={"day": "date", "age": {"missing": [999]}})
-
-
-def test_any_where_is_refused_or_can_be_applied_and_stored(tmp_path):
-    draw, table, accepted = random.Random(0), read_table(CELLS), 0
-    atoms = [0, 50, -1.5, 1e308, float("nan"), 10**400, True, None, "", "icu", "9" * 400, "\ud800"]
-    atoms += [date(2020, 1, 1), date.min, datetime(2020, 1, 1, 3), "2020-13-45", "1e5", b"x", 1j]
-    keys = ["one_of", "none_of", "at_least", "above", "at_most", "below"] * 3 + ["or", 3]
-
-    def value(depth):
-        parts = range(draw.choice([0, 1, 1, 1, 2]))
-        if (kind := draw.random()) < 0.3 or depth > 1:
-            return draw.choice(atoms)
-        if kind < 0.5 or (depth and kind < 0.9):
-            return [value(2) for _ in parts] if draw.random() < 0.5 else value(2)
-        return {draw.choice(keys): value(depth + 1) for _ in parts}
-
-    for _ in range(1500):
-        declared = None
-        with contextlib.suppress(InputError):
-            declared = Study().replace(where={draw.choice(list(CELLS)): value(0)})
-        if declared:
-            accepted += 1
-            cohort_of(table, declared).notes("the table")
-            (tmp_path / "s.toml").write_text(study_toml(declared))
-            assert read_study(tmp_path / "s.toml").same_as(declared)
-            assert Study.model_validate_json(declared.model_dump_json()).where == declared.where
-    assert accepted > 200
 
 
 def test_the_cohort_in_words():

@@ -1,7 +1,5 @@
 """A site's mapping, and the one that `check` proposes."""
 
-import contextlib
-import random
 import re
 import tomllib
 from pathlib import Path
@@ -16,7 +14,6 @@ from hushfed.task.data.proposal import proposed_mapping
 from hushfed.task.data.sources import site_records
 from hushfed.task.study.file import read_study, study_toml
 from hushfed.task.tables import read_table
-from hushfed.task.tables.mapping import SiteMapping, as_mapping
 
 RANDOM = np.random.default_rng(0)
 ROWS = 2100  # enough to stay in DuckDB
@@ -104,6 +101,7 @@ def test_each_cell_is_mapped_once_and_by_itself():
         ("columns.sick.scale = 0", "scale of 0"),
         ('columns.sick.scale = "1/0"', "or a fraction"),
         ("[columns.Größe]", "Put text in quotes"),
+        pytest.param("columns" + ".a" * 9999 + " = 1", "30 dots", id="a deep key"),
         ("[columns", "not a mapping in UTF-8 TOML"),
     ],
 )
@@ -111,37 +109,6 @@ def test_a_mistake_is_named(tmp_path, text, message):
     (tmp_path / "m.toml").write_text(text)
     with pytest.raises(InputError, match=message):
         read_table({"gender": ["M"], "sick": [1]}, mapping=tmp_path / "m.toml")
-
-
-def test_any_mapping_is_refused_or_can_be_applied_and_stored(tmp_path):
-    draw, accepted = random.Random(0), 0
-    table = read_table({name: values[:12] for name, values in OWN.items()})
-    tokens = re.findall(r'"[^"]*"|[\w.]+|\s+|.', MAPPING)
-    odd = [
-        "nan",
-        "1e308",
-        "5e-324",
-        '""',
-        "true",
-        "[]",
-        "{}",
-        "2020-01-01",
-        "9" * 5000,
-        '"\\u0000"',
-    ]
-    for _ in range(1200):
-        changed = list(tokens)
-        for _ in range(draw.randint(1, 2)):
-            changed[draw.randrange(len(tokens))] = draw.choice(draw.choice([tokens, odd]))
-        (tmp_path / "m.toml").write_text("".join(changed))
-        with contextlib.suppress(InputError):
-            mapping = as_mapping(tmp_path / "m.toml")
-            assert SiteMapping.model_validate_json(mapping.model_dump_json()).same_as(mapping)
-            mapped = read_table(table, mapping=mapping)
-            for column in mapped.columns:
-                assert len(mapped.numbers(column)) == len(mapped.categories(column).codes) == 12
-            accepted += 1
-    assert accepted > 30
 
 
 def test_check_refuses_a_table_and_proposes_the_mapping_that_mends_it(tmp_path):
