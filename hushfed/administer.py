@@ -17,6 +17,7 @@ from hushfed.task.state import SITE_FILE
 
 if TYPE_CHECKING:
     from hushfed.task.model import Vector
+    from hushfed.task.study.file import StudyLike
 
 log = logging.getLogger("hushfed")
 
@@ -66,6 +67,21 @@ def overview(state: Path, plan_text: str | None = None, wait: float = 10) -> dic
         if plan_text is not None:
             site.setdefault("fits", None)
     return found
+
+
+def sites(state: Path, study: "StudyLike" = None) -> list[dict[str, Any]]:
+    """The sites, as for JSON. With a study, each has whether that `fits`."""
+    if study is None:
+        return list(overview(state)["sites"])
+    from hushfed.task.protocol.plan import make_plan  # and so every job
+    from hushfed.task.study.file import as_study
+
+    return list(overview(state, make_plan(as_study(study)).text)["sites"])
+
+
+def cancel(state: Path, run: str) -> None:
+    with administration(state) as stub:
+        stub.Cancel(RunId(id=run))
 
 
 def is_running(state: Path) -> bool:

@@ -9,18 +9,21 @@ from typing import Any
 
 from hushfed import administer
 from hushfed.progress import notebook_progress
-from hushfed.protos.admin_pb2 import RunId, RunStatus
-from hushfed.server.service.registry import MAX_SITES
+from hushfed.protos.admin_pb2 import RunStatus
 from hushfed.task.data.memory import check_memory
 from hushfed.task.errors import InputError, Refused
 from hushfed.task.jobs.table import job_for, overridden
 from hushfed.task.protocol.plan import make_plan
+from hushfed.task.results.folder import looks_like_id
 from hushfed.task.results.run import Run, run_in
 from hushfed.task.results.scoring import run_to_score, scoring
 from hushfed.task.state import state_folder
+from hushfed.task.study import Study
 from hushfed.task.study.file import StudyLike, as_study
 
 log = logging.getLogger("hushfed")
+
+SavedRun = Run | str | os.PathLike[str] | None
 
 
 def connect(state: str | os.PathLike[str] | None = None) -> "Hub":
@@ -56,8 +59,7 @@ class Hub:
         Args:
             study: If given, each site also has whether this study `fits` its budget.
         """
-        plan = None if study is None else make_plan(as_study(study)).text
-        return list(administer.overview(self.state, plan)["sites"])
+        return administer.sites(self.state, study)
 
     def runs(self) -> list[dict[str, Any]]:
         """List the runs, as `hushfed status --json` does."""
@@ -76,7 +78,7 @@ class Hub:
 
         Raises:
             InputError: If the study cannot be used, or the run fails.
-            Refused: If too few sites accept it. Its text gives each site's reason.
+            Refused: If too few sites accept it. Its text and its `reasons` give each site's reason.
         """
         return self.attach(self.submit(study, **overrides))
 
@@ -84,7 +86,7 @@ class Hub:
         self,
         study: StudyLike = None,
         *,
-        run: Run | str | os.PathLike[str] | None = None,
+        run: SavedRun = None,
         ignore: str | Sequence[str] = (),
         **overrides: Any,
     ) -> str:
@@ -93,7 +95,7 @@ class Hub:
         Args:
             study: A TOML file's path, a dict or a `Study`. The coordinator has no data, so it must
                 list its columns and classes.
-            run: For the job evaluate, the saved run to score, or its folder.
+            run: For the job evaluate, the saved run to score, its folder, or its id here.
             ignore: Columns to leave out.
             **overrides: Any of the study's keys.
 
@@ -103,12 +105,9 @@ class Hub:
         ignored = [ignore] if isinstance(ignore, str) else ignore
         declared = as_study(study)
         declared = overridden(declared.without(ignored) if study else declared, **overrides)
-        if saved := run_to_score(declared, run, ignored):
+        if saved := run_to_score(declared, self._known(run, declared), ignored):
             declared = scoring(declared, saved)
-        if (least := declared.min_sites or len(declared.only_sites)) > MAX_SITES:
-            raise InputError(
-                f"min_sites is {least:,}, and a coordinator takes at most {MAX_SITES:,} sites"
-            )
+        least = declared.min_sites or len(declared.only_sites)
         check_memory(job_for(declared))  # the coordinator runs on this machine
         plan = make_plan(declared.replace(min_sites=least or administer.sites_to_await(self.state)))
         for advice in administer.submit(self.state, plan.text, saved.parameters if saved else None):
@@ -133,6 +132,8 @@ class Hub:
         if not last.has_result:
             if last.state == "cancelled":
                 raise Refused(f"run {run} has no result: {last.detail or 'it was cancelled'}")
+            if last.reasons:  # `Refused` lists them again, after the first line
+                raise Refused(last.detail.partition("\n")[0], dict(sorted(last.reasons.items())))
             raise (InputError if last.state == "failed" else Refused)(last.detail)
         return run_in(administer.fetch(self.state, run), self.state / "runs" / run / "result")
 
@@ -143,8 +144,13 @@ class Hub:
             run: Its id.
         """
         _check_id(run)
-        with administer.administration(self.state) as stub:
-            stub.Cancel(RunId(id=run))
+        administer.cancel(self.state, run)
+
+    def _known(self, run: SavedRun, study: Study) -> SavedRun:
+        """The run itself, once it has ended, if `run` is an id here and no folder's name."""
+        if study.job != "evaluate" or isinstance(run, Run | None) or not looks_like_id(run):
+            return run
+        return self.attach(str(run))
 
 
 def _check_id(run: object) -> None:

@@ -262,6 +262,26 @@ Global___RunId: _TypeAlias = RunId  # noqa: Y015
 class RunStatus(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class ReasonsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     ID_FIELD_NUMBER: _builtins.int
     STATE_FIELD_NUMBER: _builtins.int
     DETAIL_FIELD_NUMBER: _builtins.int
@@ -279,6 +299,7 @@ class RunStatus(_message.Message):
     TRUST_FIELD_NUMBER: _builtins.int
     SITE_COUNT_FIELD_NUMBER: _builtins.int
     FIRST_SITES_FIELD_NUMBER: _builtins.int
+    REASONS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     state: _builtins.str
     """queued, waiting, running or blocked; then finished, cancelled, refused, failed or damaged"""
@@ -305,6 +326,10 @@ class RunStatus(_message.Message):
     def first_sites(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """at most ten, by name"""
 
+    @_builtins.property
+    def reasons(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """of a refused run: each refusing site's, by its name"""
+
     def __init__(
         self,
         *,
@@ -325,10 +350,11 @@ class RunStatus(_message.Message):
         trust: _builtins.str = ...,
         site_count: _builtins.int = ...,
         first_sites: _abc.Iterable[_builtins.str] | None = ...,
+        reasons: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["delta", b"delta", "detail", b"detail", "epsilon", b"epsilon", "first_sites", b"first_sites", "has_result", b"has_result", "id", b"id", "job", b"job", "notes", b"notes", "planned_epsilon", b"planned_epsilon", "purpose", b"purpose", "round", b"round", "rounds", b"rounds", "site_count", b"site_count", "state", b"state", "submitted", b"submitted", "title", b"title", "trust", b"trust"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["delta", b"delta", "detail", b"detail", "epsilon", b"epsilon", "first_sites", b"first_sites", "has_result", b"has_result", "id", b"id", "job", b"job", "notes", b"notes", "planned_epsilon", b"planned_epsilon", "purpose", b"purpose", "reasons", b"reasons", "round", b"round", "rounds", b"rounds", "site_count", b"site_count", "state", b"state", "submitted", b"submitted", "title", b"title", "trust", b"trust"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

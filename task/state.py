@@ -14,10 +14,12 @@ from hushfed.task.files import replace_file
 from hushfed.task.private import make_private
 
 if TYPE_CHECKING:  # commands that only find the folder do not wait for pydantic
+    from pydantic import BaseModel
+
     from hushfed.task.validation import Document
 
 COORDINATOR_FILE, SITE_FILE = "authority.pem", "policy.json"
-Stored = TypeVar("Stored", bound="Document")
+Stored = TypeVar("Stored", bound="BaseModel")
 
 
 @contextmanager

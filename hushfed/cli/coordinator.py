@@ -118,15 +118,9 @@ def sites(
     as_json: options.Json = False,
 ) -> None:
     """List the sites, their budgets, and who has confirmed the roster."""
-    from hushfed.administer import overview
+    from hushfed import administer
 
-    plan_text = None
-    if study:
-        from hushfed.task.protocol.plan import make_plan
-        from hushfed.task.study.file import read_study
-
-        plan_text = make_plan(read_study(study)).text
-    found = overview(options.state_folder(state), plan_text)["sites"]
+    found = administer.sites(options.state_folder(state), study)
     if as_json:
         say_json({"sites": found})
         return

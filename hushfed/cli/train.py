@@ -102,9 +102,9 @@ def cancel(
     as_json: options.Json = False,
 ) -> None:
     """Stop a run. Its model so far is kept, and sites are charged only for what they answered."""
-    from hushfed.hub import Hub
+    from hushfed import administer
 
-    Hub(options.state_folder(state)).cancel(run)
+    administer.cancel(options.state_folder(state), run)
     if as_json:
         say_json({"cancelled": run})
     else:

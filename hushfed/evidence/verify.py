@@ -14,7 +14,6 @@ from hushfed.dp.ledger import Entry, LedgerError, imported
 from hushfed.dp.release import epsilon_of
 from hushfed.evidence.findings import Findings
 from hushfed.evidence.signatures import check_signatures, check_signers
-from hushfed.task.errors import InputError
 from hushfed.task.jobs.result import JobResult
 from hushfed.task.protocol.observers import attested_epsilons, observer_epsilons
 from hushfed.task.protocol.receipt import Seal
@@ -24,9 +23,9 @@ from hushfed.task.results.folder import (
     LEDGER,
     RECORD,
     REPORTS,
-    SEAL,
     STUDY,
     Files,
+    check_run_folder,
     csv_files,
     hashes,
     opened,
@@ -45,8 +44,7 @@ _COORDINATES = re.compile(rb' points="[\d., ]*"')
 
 def verify(folder: Path, signers: Collection[str] = (), *, report: bool = True) -> Findings:
     """`signers` are fingerprints that must be among those who signed."""
-    if not (folder / RECORD).exists() and not (folder / SEAL).exists():
-        raise InputError(f"{folder} is not a run folder")
+    check_run_folder(folder)
     found, record = Findings(), None
     try:
         seal, files = read_folder(folder)

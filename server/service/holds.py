@@ -28,7 +28,7 @@ class OpenHolds:
                 self._told[grid.links[node]] = key
                 asking.setdefault(key, []).append(node)
         for key, nodes in asking.items():
-            if (entry := runs.get(key.partition(":")[0])) and entry.plan.is_current:
-                for plan in map(entry.plan.with_trust, TRUSTS):
+            if (entry := runs.get(key.partition(":")[0])) and (submitted := entry.plan).is_current:
+                for plan in map(submitted.with_trust, TRUSTS):
                     if plan.key == key:
                         receipts.keep(collect_receipts(grid, plan, nodes, _ASK_SECONDS, ""))

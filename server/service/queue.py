@@ -119,7 +119,9 @@ class RunQueue:
             with self._lock:
                 entry = self._active = next((r for r in self.runs.values() if not r.ended), None)
             if entry is None:
-                with suppress(OSError):  # a receipt that cannot be kept has still freed its hold
+                # A receipt that cannot be kept has still freed its hold. If an ended run's plan is
+                # damaged, the next run frees it.
+                with suppress(OSError, InputError):
                     holds.free(self.runs)
                 self._wake.wait(1)
                 continue
@@ -193,7 +195,7 @@ class RunQueue:
             if entry.status.state == "queued":
                 entry.show(state="running", detail="")
             ending: Ending = "finished" if entry.plan.is_current else "cancelled"
-            reason = ""
+            reason, reasons = "", {}
             try:
                 finish()
             except Interrupted:
@@ -202,7 +204,7 @@ class RunQueue:
                     return
                 ending, reason = "cancelled", "it was cancelled"
             except Refused as refusal:
-                ending, reason = "refused", str(refusal)
+                ending, reason, reasons = "refused", str(refusal), refusal.reasons
             except (Blocked, LedgerError, PrivacyBudgetExhausted):
                 raise
             except Exception as error:
@@ -213,7 +215,7 @@ class RunQueue:
             counted = any(not attempt.lost for attempt in strategy.history)
             if (counted or ending == "finished") and not entry.result.exists():
                 strategy.run().save(entry.result)
-            self._end(entry, ending, strategy.stopped or "")
+            self._end(entry, ending, strategy.stopped or "", reasons)
 
     def _block(self, entry: QueuedRun, error: Exception) -> None:
         """A full disk, a damaged file or a missing model: release nothing, and keep trying."""
@@ -225,14 +227,22 @@ class RunQueue:
         if not self._stopping and self._wake.wait(_RETRY_SECONDS):
             self._wake.clear()
 
-    def _end(self, entry: QueuedRun, state: Ending, detail: str = "") -> None:
+    def _end(
+        self,
+        entry: QueuedRun,
+        state: Ending,
+        detail: str = "",
+        reasons: dict[str, str] | None = None,
+    ) -> None:
         last = entry.status
         outcome = Outcome(
             state=state,
             detail=detail,
             round=last.round,
             epsilon=last.epsilon,
+            reasons=reasons or {},
             planned_epsilon=last.planned_epsilon,
+            rounds=last.rounds,
         )
         with suppress(OSError):  # without it, the next start reaches the same end again
             write_document(entry.folder / "outcome.json", outcome)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import safetensors.numpy
-from pydantic import BaseModel
+from pydantic import AliasPath, BaseModel, Field
 
 from hushfed.dp.ledger import Ledger, LedgerError
 from hushfed.dp.mechanisms.trust import Trust
@@ -16,9 +16,10 @@ from hushfed.protos.channel import CHUNK_BYTES
 from hushfed.task.errors import InputError
 from hushfed.task.jobs.table import job_for
 from hushfed.task.model import Vector
-from hushfed.task.protocol.plan import Plan, make_plan
+from hushfed.task.protocol.plan import Plan, RunId, make_plan
 from hushfed.task.results.folder import RECORD
 from hushfed.task.state import read_document, write_document
+from hushfed.task.study.stored import BASELINE
 from hushfed.task.validation import Document
 
 Ending = Literal["finished", "cancelled", "refused", "failed"]
@@ -42,7 +43,10 @@ class Outcome(Document):
     detail: str = ""
     round: int = 0
     epsilon: float = 0
-    planned_epsilon: float = 0  # so that a start need not account for every ended run again
+    reasons: dict[str, str] = {}  # of a refused run, by site
+    # So that a start need not account for every ended run again, or work out its stages.
+    planned_epsilon: float = 0
+    rounds: int = 0
 
 
 class SpentSoFar(Document):
@@ -55,6 +59,22 @@ class SpentSoFar(Document):
     trust: Trust | None = None
     site_count: int = 0
     first_sites: tuple[str, ...] = ()
+
+
+class _ListedStudy(BaseModel):
+    title: str | None = BASELINE["title"]
+    job: str = BASELINE["job"]
+    trust: Trust | None = BASELINE["trust"]
+    delta: float = BASELINE["delta"]
+
+
+class _Listed(BaseModel):
+    """All that a list of runs shows of `plan.json`. A wide study takes far longer to read whole."""
+
+    format: Literal[1] = 1
+    submitted: float
+    run: RunId = Field(validation_alias=AliasPath("plan", "run"))
+    study: _ListedStudy = Field(validation_alias=AliasPath("plan", "study"))
 
 
 class _Signer(BaseModel):
@@ -73,22 +93,22 @@ class QueuedRun:
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.result = folder, folder / "result"
-        submitted = read_document(SubmittedPlan, folder / "plan.json")
-        ended = (folder / "outcome.json").exists()
-        if not (ended or submitted.plan.is_current or _has_spent(folder)):
-            submitted = _planned_anew(folder, submitted)
-        self.submitted_at, plan = submitted.submitted, submitted.plan
-        self.plan = plan
+        self._plan: Plan | None = None
+        listed = read_document(_Listed, folder / "plan.json")
+        self.submitted_at, study = listed.submitted, listed.study
+        if not (ended := (folder / "outcome.json").exists()):
+            self._plan = plan = self.plan
+            if not (plan.is_current or _has_spent(folder)):
+                self._plan = _planned_anew(folder, plan, listed.submitted)
         moment = datetime.fromtimestamp(self.submitted_at, UTC)
         self.status = RunStatus(
-            id=plan.run,
-            title=plan.study.title or "",
-            job=plan.study.job,
+            id=listed.run,
+            title=study.title or "",
+            job=study.job,
             submitted=moment.isoformat(timespec="seconds"),
-            trust=plan.study.trust or "",
+            trust=study.trust or "",
             state="queued",
-            rounds=plan.rounds,
-            delta=plan.study.delta,
+            delta=study.delta,
         )
         self.ended, self.cancelled = False, (folder / "cancel").exists()
         self._spent = SpentSoFar()
@@ -105,7 +125,14 @@ class QueuedRun:
                 with suppress(ValueError, OSError):
                     self.show(**_named(self._recorded().sites))
         if not self.status.planned_epsilon:
-            self.show(planned_epsilon=plan.epsilon())
+            self.show(planned_epsilon=self.plan.epsilon())
+        if not self.status.rounds:
+            self.show(rounds=self.plan.rounds)
+
+    @property
+    def plan(self) -> Plan:
+        """It is in memory only until the run ends."""
+        return self._plan or read_document(SubmittedPlan, self.folder / "plan.json").plan
 
     @property
     def rises(self) -> tuple[tuple[int, float], ...]:
@@ -158,7 +185,7 @@ class QueuedRun:
 
     def show_end(self, outcome: Outcome) -> None:
         self.show(**outcome.model_dump(exclude={"format"}), has_result=self.result.exists())
-        self.ended = True
+        self.ended, self._plan = True, None
 
     def _keep(self, **changes: Any) -> None:
         self._spent = self._spent.model_copy(update=changes)
@@ -188,15 +215,9 @@ def _has_spent(folder: Path) -> bool:
         return True  # the run is then blocked, and says why
 
 
-def _planned_anew(folder: Path, earlier: SubmittedPlan) -> SubmittedPlan:
+def _planned_anew(folder: Path, earlier: Plan, submitted: float) -> Plan:
     """A run that an earlier release queued, and never began, gets today's stages for its study."""
-    plan = Plan(
-        run=earlier.plan.run,
-        study=earlier.plan.study,
-        releases=make_plan(earlier.plan.study).releases,
-    )
+    plan = Plan(run=earlier.run, study=earlier.study, releases=make_plan(earlier.study).releases)
     (folder / "checkpoint.safetensors").unlink(missing_ok=True)
-    write_document(
-        folder / "plan.json", submitted := SubmittedPlan(submitted=earlier.submitted, plan=plan)
-    )
-    return submitted
+    write_document(folder / "plan.json", SubmittedPlan(submitted=submitted, plan=plan))
+    return plan

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -88,10 +89,21 @@ def _result_hash(facts: object, arrays: bytes) -> str:
     return hashlib.sha256(json.dumps(facts).encode() + b"\n" + arrays).hexdigest()
 
 
-def read_folder(folder: Path) -> tuple[Seal, dict[str, bytes]]:
-    """The seal, and those of the run's files that are there. Nothing is checked against it."""
+def looks_like_id(given: object) -> bool:
+    """Whether a run's id was given in place of its folder."""
+    return bool(re.fullmatch("[0-9a-f]{16}", str(given))) and not Path(str(given)).exists()
+
+
+def check_run_folder(folder: Path) -> None:
+    if looks_like_id(folder):
+        raise InputError(f"{folder} is a run's id; give its folder, such as {'runs' / folder}")
     if not ((folder / RECORD).is_file() or (folder / SEAL).is_file()):
         raise InputError(f"{folder} is not a run folder: it has no {RECORD}")
+
+
+def read_folder(folder: Path) -> tuple[Seal, dict[str, bytes]]:
+    """The seal, and those of the run's files that are there. Nothing is checked against it."""
+    check_run_folder(folder)
     seal = seal_in({SEAL: _read(folder / SEAL)}, folder)
     present = {path.name for path in folder.iterdir()}
     names = present & {RECORD, ARRAYS, LEDGER, SEAL, *REPORTS, *seal.hashes}

@@ -11,6 +11,7 @@ from support import hushfed_json, people, study
 
 import hushfed
 from hushfed.evidence.verify import verify
+from hushfed.protos.messages import Failure
 from hushfed.task.study.file import study_toml
 
 SITES = "north", "south"
@@ -47,8 +48,10 @@ def test_it_gives_what_the_commands_give(deployed, hub, at_north, tmp_path):
     assert at_north.predict(people(5)).shape == (5,)
 
 
-def test_a_run_in_memory_is_scored_at_another_site(hub, at_north):
-    scores = hub.train(job="evaluate", run=at_north, only_sites=["south"])
+@pytest.mark.parametrize("by_id", [False, True])
+def test_a_run_is_scored_at_another_site(hub, at_north, by_id):
+    run = at_north.record.run if by_id else at_north
+    scores = hub.train(job="evaluate", run=run, only_sites=["south"])
     assert (scores.record.sites, scores.study.scored.run) == (("south",), at_north.record.run)
 
 
@@ -60,8 +63,12 @@ def test_errors_name_their_cause(hub, monkeypatch):
     for call in (hub.attach, hub.cancel):
         with pytest.raises(hushfed.InputError, match="the run's id, not a dict"):
             call({"id": "0" * 16})
-    with pytest.raises(hushfed.Refused, match="north"):
-        hub.train(STUDY, epsilon=50)
+    with pytest.raises(hushfed.Refused) as refusal:
+        hub.train(STUDY, epsilon=50, only_sites="north")
+    assert refusal.value.reasons == {"north": Failure.BUDGET.reason}
+    assert str(refusal.value) == hub.runs()[-1]["detail"]
+    with pytest.raises(hushfed.InputError, match="is a run's id; give its folder"):
+        hushfed.simulate(job="evaluate", run="0" * 16)
     hub.cancel(waiting := hub.submit(STUDY, min_sites=3))
     with pytest.raises(hushfed.Refused, match="has no result"):
         hub.attach(waiting)
