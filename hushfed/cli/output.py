@@ -83,13 +83,16 @@ def reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _exit_code(error: Exception) -> int | None:
-    from hushfed.dp.errors import PrivacyBudgetExhausted
-    from hushfed.dp.ledger import LedgerError
     from hushfed.task.errors import InputError, Refused
 
-    if isinstance(error, PrivacyBudgetExhausted | LedgerError | Refused):
+    if isinstance(error, InputError | OSError):
+        return BAD_INPUT
+    if isinstance(error, Refused):
         return REFUSED
-    return BAD_INPUT if isinstance(error, InputError | OSError) else None
+    from hushfed.dp.errors import PrivacyBudgetExhausted
+    from hushfed.dp.ledger import LedgerError  # last, as it loads the accountants
+
+    return REFUSED if isinstance(error, PrivacyBudgetExhausted | LedgerError) else None
 
 
 class _Notes(logging.Handler):
