@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hushfed.dp.mechanisms.randomness import SecureRandom
-from hushfed.task.data.records import Records, labelled
+from hushfed.task.data.records import Records, counting_unlabelled, labelled
 from hushfed.task.data.sums import Batches, Statistic, batched_total, plain_total
 from hushfed.task.data.units import Sampler, unit_draws
 from hushfed.task.jobs.job import Job, Query, Stage, Units
@@ -34,6 +34,7 @@ class SiteData:
     """
 
     def __init__(self, job: Job, records: Records, key: bytes) -> None:
+        records = counting_unlabelled(records) if job.needs.unlabelled else records
         usable = labelled(records, job.study)
         # With the labelled rows first, both sets of records share one copy.
         self._every_row = (

@@ -22,7 +22,7 @@ from hushfed.task.data.check import (
 from hushfed.task.data.cohort import Cohort, cohort_of, narrowed
 from hushfed.task.data.declare import declare_arrays, declare_tables, marked_as_read
 from hushfed.task.data.inputs import separate
-from hushfed.task.data.records import Records, array_records, labelled, rows_covered, table_records
+from hushfed.task.data.records import Records, array_records, labelled, table_records
 from hushfed.task.data.sources import open_table
 from hushfed.task.data.units import unit_draws
 from hushfed.task.errors import InputError
@@ -228,7 +228,7 @@ def _from_tables(
                 _grouped(records, site_of_row[rows], names),
             )
         kept = sites.values() if split.column else [records]
-        _note_dropped(table, cohort, sum(rows_covered(part, study) for part in kept))
+        _note_dropped(table, cohort, sum(_rows_covered(part, study) for part in kept))
     return study, sites
 
 
@@ -284,6 +284,11 @@ def _noted_cohort(table: Table, study: Study) -> Cohort:
     for note in cohort.notes(table.name):
         log.warning(note)
     return cohort
+
+
+def _rows_covered(records: Records, study: Study) -> int:
+    """How many rows the study's figures are about."""
+    return int((labelled(records, study) | job_class(study).needs.unlabelled).sum())
 
 
 def _note_dropped(table: Table, cohort: Cohort, kept: int) -> None:

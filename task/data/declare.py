@@ -49,11 +49,13 @@ class Needs:
         label: Whether it must have a label.
         columns: Whether it must have a column. If not, an empty `columns` is taken at its word.
         levels: Whether categories must be listed, as the result names each of them.
+        unlabelled: Whether its figures are also about the rows whose label is missing.
     """
 
     label: bool = True
     columns: bool = True
     levels: bool = False
+    unlabelled: bool = False
 
 
 def declare_tables(

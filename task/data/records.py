@@ -92,13 +92,12 @@ def table_records(
 ) -> tuple[Records, RowIndices]:
     """The cohort's rows that have whatever label and unit the study names; and where they stood.
 
-    With `to_screen`, if the study screens or describes, the rows without a usable label are there
-    too and `unrecognised` is filled in. `labelled` tells them apart.
+    With `to_screen`, the rows without a usable label are there too, though `unit_rows` does not
+    count them, and `unrecognised` is filled in. `labelled` tells them apart.
     A caller that has the study's `cohort` gives it, so that no cell is read twice.
     """
     if study.classes and not study.label:  # no row would have a class to be counted in
         raise InputError("the study has `classes` but no label; name the label, or remove them")
-    to_screen = to_screen and (study.screening != "off" or study.covers_unlabelled)
     features, unrecognised = _features(table, study)
     labels = features.labels
     if study.label:
@@ -114,8 +113,7 @@ def table_records(
     records = records if usable.all() else records.take(rows)
     if digests is not None:
         unit_of_row = unit_numbers[rows]
-        covered = has_label[rows] | study.covers_unlabelled
-        counts = np.bincount(unit_of_row[covered], minlength=len(table))
+        counts = np.bincount(unit_of_row[has_label[rows]], minlength=len(table))
         records = replace(records, unit_rows=counts[unit_of_row])
     return records, rows
 
@@ -127,9 +125,12 @@ def labelled(records: Records, study: Study) -> NDArray[np.bool_]:
     return np.asarray(~np.isnan(records.labels))
 
 
-def rows_covered(records: Records, study: Study) -> int:
-    """How many rows the study's figures are about."""
-    return len(records) if study.covers_unlabelled else int(labelled(records, study).sum())
+def counting_unlabelled(records: Records) -> Records:
+    """The same records, with all of a unit's rows in `unit_rows`."""
+    if records.units is None:
+        return records
+    _, unit_of_row, counts = np.unique(records.units, return_inverse=True, return_counts=True)
+    return replace(records, unit_rows=counts[unit_of_row])
 
 
 def array_records(inputs: Any, targets: Any, study: Study, *, at_site: bool = False) -> Records:

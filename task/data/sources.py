@@ -7,7 +7,7 @@ import numpy as np
 
 from hushfed.task.data.arrays import is_pair
 from hushfed.task.data.cohort import cohort_of, compared_as
-from hushfed.task.data.records import Records, array_records, rows_covered, table_records
+from hushfed.task.data.records import Records, array_records, labelled, table_records
 from hushfed.task.errors import InputError
 from hushfed.task.study import Study
 from hushfed.task.tables import Table, read_table
@@ -68,6 +68,6 @@ def site_reading(table: Table, study: Study) -> tuple[Records, list[str]]:
     cohort = cohort_of(table, study)
     records = table_records(table, study, to_screen=True, cohort=cohort)[0]
     notes = cohort.notes(table.name)
-    if dropped := int(cohort.rows.sum()) - rows_covered(records, study):
+    if dropped := int(cohort.rows.sum() - labelled(records, study).sum()):
         notes.append(f"{dropped} rows have no usable label or unit in this study")
     return records, notes

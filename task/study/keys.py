@@ -397,11 +397,6 @@ class Study(Document):
         return self.replace(columns={n: c for n, c in self.columns.items() if n not in left_out})
 
     @property
-    def covers_unlabelled(self) -> bool:
-        """Whether its figures are also about the rows whose label is missing."""
-        return self.job == "describe"
-
-    @property
     def numbers(self) -> dict[str, Column]:
         """The columns that hold numbers or dates."""
         return {name: c for name, c in self.columns.items() if c.kind != "category"}

@@ -31,8 +31,8 @@ _MOST_VALUES, _MOST_LEVELS = 2_000_000, 1000
 
 
 class DescribeJob(Job):
-    needs, keys = Needs(label=False, columns=False, levels=True), ("by", "time")
-    ignores = ROUND_KEYS
+    needs = Needs(label=False, columns=False, levels=True, unlabelled=True)
+    keys, ignores = ("by", "time"), ROUND_KEYS
 
     def __init__(self, study: Study, model: Model | None = None) -> None:
         super().__init__(study, model)

@@ -89,6 +89,9 @@ def test_only_screening_sees_rows_without_a_label():
     queries = {"survey": "{}", "screening": '{"columns": {"1": []}}'}
     counts = [data.total(data.statistic(*q, None), SecureRandom())[0] for q in queries.items()]
     assert counts == [2, 4]
+    study = study.replace(job="describe", screening="off")
+    data = SiteData(job_for(study), site_records(table, study), b"key")
+    assert data.records_for(data.job.stages[-1]).unit_rows.tolist() == [2, 1, 2, 1, 1]
 
 
 def test_a_plan_stored_without_the_key_has_no_such_stage():
