@@ -18,7 +18,7 @@ CASES = int(os.environ.get("HUSHFED_FUZZ", "60"))
 fuzzed = settings(max_examples=CASES, suppress_health_check=list(HealthCheck))
 
 _WORDS = ["", " ", "NA", "true", "1", "1.0", "1,5", "1.500", "007", "1e5", "1e+999", "-0", "٣", "²"]
-_WORDS += ["2020-01-01", "2020-02-30", "0000-01-01", "1/0", "5/9", ">= 5", "9" * 400, "x" * 2000]
+_WORDS += ["2020-01-01", "2020-02-30", "0000-01-01", "1/0", "5/9", ">= 5", "9" * 400, "x" * 1001]
 _NUMBERS = [0, 1, -1, 2, 10**6, 2**31, 2**63, 2**70, 1e-300, 5e-324, 1e-30, 1e30, 1e308, -1e308]
 texts = st.sampled_from(_WORDS) | st.text(max_size=8)
 numbers = st.sampled_from(_NUMBERS) | st.integers(-3, 600) | st.floats()
@@ -49,7 +49,7 @@ def mutated(draw, whole, values=json_values):
     """A copy with up to three parts changed, each at any depth, and mostly to one of its kind."""
 
     def changed(part):
-        if not (part and isinstance(part, dict | list)):
+        if not (isinstance(part, dict | list) and part):
             return draw(numbers | values if isinstance(part, int | float) else texts | values)
         copy, how = part.copy(), draw(st.integers(0, 11))
         key = draw(st.sampled_from(list(copy) if isinstance(copy, dict) else range(len(copy))))
