@@ -10,14 +10,13 @@ import numpy as np
 from benchmarks.harness import (
     Row,
     Timing,
-    real_table,
     require,
     run_process,
     side_by_side,
     speedup,
     time_call,
 )
-from benchmarks.scripts.deployment import Hub
+from benchmarks.scripts.deployment import Hub, adult_at
 from benchmarks.scripts.private_rounds import CENTRAL, ROWS, SITES, WIDTH, joined_hub, private_round
 from benchmarks.scripts.secure_sums import flower_round, hushfed_round
 
@@ -38,13 +37,9 @@ def run() -> Iterator[Row]:
 
 def on_adult() -> Row:
     """The default model, with its default rounds."""
-    adult = real_table("adult-train.csv")
-    header, *rows = adult.read_text().splitlines(keepends=True)
     with TemporaryDirectory() as folder:
         study, tables = Path(folder, "study.toml"), [Path(folder, f"{n}.csv") for n in range(SITES)]
-        for number, table in enumerate(tables):
-            table.write_text("".join([header, *rows[number::SITES]]))
-        run_process("hushfed", "init", adult, "--label", "income", "--out", study)
+        run_process("hushfed", "init", adult_at(tables), "--label", "income", "--out", study)
         return deployed_rounds(
             f"the default model on Adult at {SITES} sites", lambda _: study, tables
         )

@@ -1,11 +1,14 @@
 """A real coordinator on loopback, with made-up tables for its sites and a study of them."""
 
+import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import tomli_w
 
+from benchmarks.harness import real_table
 from benchmarks.scripts.processes import HOST, Processes
 from hushfed.administer import administration
 from hushfed.protos.admin_pb2 import InviteRequest, Nothing
@@ -33,6 +36,18 @@ class Hub:
             np.savetxt(table, values, "%.3g", ",", header=",".join([*FEATURES, "y"]), comments="")
         return list(zip(tokens, tables, strict=True))
 
+    def address(self) -> str:
+        with administration(self.state, wait=60) as stub:
+            return str(stub.Describe(Nothing()).listen)
+
+    def confirm_roster(self, states: Sequence[Path]) -> None:
+        """At the sites that have these state folders."""
+        shown = self.group.output("hushfed", "peers", "--json", "--state", states[0])
+        for state in states:
+            self.group.output(
+                "hushfed", "peers", "--confirm", json.loads(shown)["code"], "--state", state
+            )
+
     def wait_for(self, sites: int) -> None:
         with administration(self.state) as stub:
             self.group.wait_until(
@@ -59,6 +74,15 @@ def start_hub(group: Processes) -> Hub:
     listen = ("--listen", f"{HOST}:0")
     process = group.start("hushfed", "coordinator", "--state", state, *listen)
     return Hub(group, state, process.pid)
+
+
+def adult_at(tables: Sequence[Path]) -> Path:
+    """Deal Adult's rows out to these files, and return the whole table."""
+    adult = real_table("adult-train.csv")
+    header, *rows = adult.read_text().splitlines(keepends=True)
+    for number, table in enumerate(tables):
+        table.write_text("".join([header, *rows[number :: len(tables)]]))
+    return adult
 
 
 def check_attendance(run: Run, sites: int, rounds: int) -> None:

@@ -1,6 +1,5 @@
 """The time of a private round, through a real coordinator and real sites."""
 
-import json
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -24,13 +23,11 @@ def joined_hub(*join_options: object, tables: Sequence[Path] = ()) -> Iterator[H
     with processes() as group:
         hub, states = start_hub(group), []
         for number, (token, made_up) in enumerate(hub.invite(SITES, ROWS)):
-            states.append(("--state", made_up.with_suffix("")))
+            states.append(made_up.with_suffix(""))
             options = "--data", tables[number] if tables else made_up, "--max-epsilon", MAX_EPSILON
-            group.start("hushfed", "join", token, *states[-1], *options, *join_options)
+            group.start("hushfed", "join", token, "--state", states[-1], *options, *join_options)
         hub.wait_for(SITES)
-        code = json.loads(group.output("hushfed", "peers", "--json", *states[0]))["code"]
-        for state in states:
-            group.output("hushfed", "peers", "--confirm", code, *state)
+        hub.confirm_roster(states)
         yield hub
 
 

@@ -1,4 +1,4 @@
-"""A TCP proxy on loopback that limits the rate each way, behind a buffer with no limit."""
+"""A TCP proxy on loopback with a delay and a rate each way, behind a buffer with no limit."""
 
 import queue
 import socket
@@ -8,11 +8,12 @@ from contextlib import suppress
 
 
 class SlowLink:
-    """Carries one connection. Once `dead`, it passes nothing on, and closes nothing."""
+    """Once `dead`, it passes nothing on, and closes nothing. `carried` is bytes, out and back."""
 
-    def __init__(self, target, bits_a_second):
+    def __init__(self, target, bits_a_second, round_trip=0):
         host, port = target.rsplit(":", 1)
         self._target, self._rate, self.dead = (host, int(port)), bits_a_second / 8, False
+        self._delay, self.carried = round_trip / 2, [0, 0]
         self._sockets = [socket.create_server(("127.0.0.1", 0))]
         self.address = f"127.0.0.1:{self._sockets[0].getsockname()[1]}"
 
@@ -27,12 +28,14 @@ class SlowLink:
                 end.shutdown(socket.SHUT_RDWR)
 
     def _accept(self):
-        near, far = self._sockets[0].accept()[0], socket.create_connection(self._target)
-        self._sockets += near, far
-        for source, sink in ((near, far), (far, near)):
-            buffer = queue.SimpleQueue()
-            _in_background(self._fill, source, buffer)
-            _in_background(self._drain, buffer, sink)
+        while True:
+            near, far = self._sockets[0].accept()[0], socket.create_connection(self._target)
+            self._sockets += near, far
+            for way, (source, sink) in enumerate([(near, far), (far, near)]):
+                sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # as gRPC's own are
+                buffer = queue.SimpleQueue()
+                _in_background(self._fill, source, buffer)
+                _in_background(self._drain, buffer, sink, way)
 
     def _fill(self, source, buffer):
         try:
@@ -41,11 +44,12 @@ class SlowLink:
         finally:
             buffer.put(None)
 
-    def _drain(self, buffer, sink):
+    def _drain(self, buffer, sink, way):
         due = 0
         for arrived, data in iter(buffer.get, None):
             due = max(due, arrived) + len(data) / self._rate
-            time.sleep(max(due - time.monotonic(), 0))
+            time.sleep(max(due + self._delay - time.monotonic(), 0))
+            self.carried[way] += len(data)
             if not self.dead:
                 sink.sendall(data)
         if not self.dead:

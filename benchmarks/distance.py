@@ -1,0 +1,71 @@
+"""Each job on Adult at sites that are far away: the whole of `hushfed train`, as a user waits.
+
+Every site is a process of its own behind a relay on loopback, which delays each byte and limits the
+rate each way. It loses no packet, and TCP's slow start is not part of it.
+"""
+
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks.harness import Row, Timing
+from benchmarks.scripts.deployment import Hub, adult_at, check_attendance, start_hub
+from benchmarks.scripts.processes import processes
+from hushfed.task.results.run import load
+from tests.harness.slow_link import SlowLink
+
+SITES, ROUND_TRIP, BITS_A_SECOND = 4, 0.08, 20e6
+MOST_SECONDS = {"train": 8, "describe": 3, "estimate": 3}
+
+
+@dataclass(frozen=True)
+class FarSites:
+    hub: Hub
+    link: SlowLink  # the first site's
+    states: list[Path]
+    studies: dict[str, Path]  # by job
+
+
+def run() -> Iterator[Row]:
+    with far_sites() as far:
+        yield from (whole_run(far, job, "local") for job in MOST_SECONDS)
+        far.hub.confirm_roster(far.states)
+        yield from (whole_run(far, job, "distributed") for job in MOST_SECONDS)
+
+
+@contextmanager
+def far_sites() -> Iterator[FarSites]:
+    with processes() as group, ExitStack() as stack:
+        hub = start_hub(group)
+        tokens, tables = zip(*hub.invite(SITES, 1), strict=True)
+        adult, states = adult_at(tables), [table.with_suffix("") for table in tables]
+        for token, table, state in zip(tokens, tables, states, strict=True):
+            link = stack.enter_context(SlowLink(hub.address(), BITS_A_SECOND, ROUND_TRIP))
+            options = "--data", table, "--state", state, "--max-epsilon", 100
+            group.start("hushfed", "join", token, "--address", link.address, *options)
+        studies = {job: group.folder / f"{job}.toml" for job in MOST_SECONDS}
+        for job, study in studies.items():
+            group.output("hushfed", "init", adult, "--label=income", "--job", job, "--out", study)
+        hub.wait_for(SITES)
+        yield FarSites(hub, link, states, studies)
+
+
+def whole_run(far: FarSites, job: str, trust: str) -> Row:
+    """`trust` is what the sites' default terms should lead to."""
+    folder = far.hub.group.folder / f"{job}-{time.monotonic_ns()}"
+    carried, start = sum(far.link.carried), time.perf_counter()
+    far.hub.train(far.studies[job], "--out", folder)
+    seconds, result = time.perf_counter() - start, load(folder)
+    check_attendance(result, SITES, len(result.record.history))
+    if result.study.trust != trust or result.record.stopped:
+        raise RuntimeError(f"the run's trust was not {trust}, or it stopped early")
+    attempts, megabytes = result.record.attempts, (sum(far.link.carried) - carried) / 1e6
+    return Row(
+        f"`{job}` on Adult, {SITES} sites at {1000 * ROUND_TRIP:g} ms and "
+        f"{BITS_A_SECOND / 1e6:g} Mbit/s, `{trust}`",
+        str(Timing(seconds, f"{attempts} attempts, {megabytes:.1f} MB a site")),
+        target=f"{MOST_SECONDS[job]:g} s",
+        met=seconds <= MOST_SECONDS[job],
+    )
