@@ -5,12 +5,12 @@ import queue
 import random
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from itertools import chain
 
 import grpc
-from flwr.app import Context, Message, RecordDict
+from flwr.app import Context, RecordDict
 from flwr.clientapp import ClientApp
 
 from hushfed.client.publishing import Publisher
@@ -19,6 +19,7 @@ from hushfed.client.state.peers import Peers
 from hushfed.protos.channel import ASK_SECONDS, PROTOCOL
 from hushfed.protos.flower import COORDINATOR_NODE, FIRST_SITE_NODE
 from hushfed.protos.frames import FrameError, chunks, to_frames, to_message
+from hushfed.protos.repeats import Parts, repeatable
 from hushfed.protos.site_pb2 import Budget, Frame, Hello
 from hushfed.protos.site_pb2_grpc import SitesStub
 from hushfed.task.errors import InputError, Refused
@@ -27,6 +28,8 @@ from hushfed.task.validation import explained
 log = logging.getLogger("hushfed.site")
 
 _FIRST_WAIT, _LONGEST_WAIT = 0.1, 5.0
+
+Send = Callable[[Iterator[Frame] | None], None]
 
 
 def serve(
@@ -46,12 +49,10 @@ def serve(
     context = Context(0, FIRST_SITE_NODE, {}, RecordDict(), {})
     wait, complaint = _FIRST_WAIT, ""
 
-    def answer(message: Message) -> Message:
-        return app(message, context)
-
     while True:
         try:
             with _stream(identity, terms(), publisher) as (incoming, send):
+                kept: Parts = {}
                 for frame in incoming:
                     if frame.HasField("welcome"):
                         identity = identity.welcomed(frame.welcome)
@@ -60,8 +61,16 @@ def serve(
                         wait, complaint = _FIRST_WAIT, ""
                         continue
                     body = chunks(frame, incoming)
-                    message = to_message(frame.header, body, COORDINATOR_NODE, FIRST_SITE_NODE)
-                    reply = publisher.around(answer, message) if publisher else answer(message)
+                    message = to_message(
+                        frame.header, body, COORDINATOR_NODE, FIRST_SITE_NODE, kept
+                    )
+                    kept = repeatable(message.content) if message.has_content() else {}
+                    with (
+                        publisher.answering(message, partial(_tell, send))
+                        if publisher
+                        else nullcontext()
+                    ):
+                        reply = app(message, context)
                     send(to_frames(reply))
                     del reply  # or an idle site would keep its last sum alive
                     after_reply()
@@ -81,7 +90,7 @@ def serve(
 @contextmanager
 def _stream(
     identity: Identity, terms: str, publisher: Publisher | None
-) -> Iterator[tuple[Iterator[Frame], Callable[[Iterator[Frame] | None], None]]]:
+) -> Iterator[tuple[Iterator[Frame], Send]]:
     outgoing: queue.SimpleQueue[Iterator[Frame] | None] = queue.SimpleQueue()
     budget = Budget(text=publisher.budget() if publisher else "")
     frames = chain(
@@ -97,6 +106,12 @@ def _stream(
             yield stub.Connect(frames), outgoing.put
         finally:
             outgoing.put(None)
+
+
+def _tell(send: Send, budget: str) -> bool:
+    """Ahead of a reply on its stream, which costs no round trip."""
+    send(iter([Frame(budget=Budget(text=budget))]))
+    return True
 
 
 def _publish(stub: SitesStub, budget: str) -> bool:

@@ -15,7 +15,7 @@ from hushfed.task.protocol.budget import PublishedBudget
 
 _LOOK_SECONDS = 0.2
 
-Tell = Callable[[str], bool]  # sends a budget, and says whether it arrived
+Tell = Callable[[str], bool]  # sends a budget, and says whether it got away
 
 
 class Publisher:
@@ -27,7 +27,6 @@ class Publisher:
     def __init__(self, folder: SiteFolder, ledger: SiteLedger) -> None:
         self._folder, self._ledger = folder, ledger
         self._turn = threading.Lock()
-        self._tell: Tell | None = None
         self._policy: Policy | None = None  # the one that `_text` was made under
         self._text = ""
         self._told: str | None = None  # None if it is not known what the coordinator has
@@ -51,9 +50,8 @@ class Publisher:
                 with self._turn:
                     if self._stored_policy() != self._policy:
                         self._read()
-                    self._send()
+                    self._send(tell)
 
-        self._tell = tell
         watcher = threading.Thread(target=watch, daemon=True)
         watcher.start()
         try:
@@ -62,18 +60,18 @@ class Publisher:
             ended.set()
             watcher.join()
 
-    def around(self, answer: Callable[[Message], Message], message: Message) -> Message:
-        """The reply to a message, once the coordinator knows what it did to the budget."""
+    @contextmanager
+    def answering(self, message: Message, tell: Tell) -> Iterator[None]:
+        """The block makes the reply to a message. Then, `tell` of what that did to the budget."""
         with self._turn:
             entries = self._ledger.head[0]
-            reply = answer(message)
+            yield
             stage, charged = _stage_of(message), self._ledger.head[0] != entries
             # A plan is held whole, so a stage's later attempts change nothing.
             if stage is None or (charged and stage != self._answering):
                 self._answering = stage
                 self._read()
-                self._send()
-            return reply
+                self._send(tell)
 
     def _stored_policy(self) -> Policy | None:
         with suppress(ValueError, OSError):
@@ -90,9 +88,9 @@ class Publisher:
                 spent = balance.committed if self._answering else balance.charged
                 self._text = PublishedBudget.of(self._policy.cap, spent).model_dump_json()
 
-    def _send(self) -> None:
-        if self._text != self._told and self._tell:
-            self._told = self._text if self._tell(self._text) else None
+    def _send(self, tell: Tell) -> None:
+        if self._text != self._told:
+            self._told = self._text if tell(self._text) else None
 
 
 def _stage_of(message: Message) -> tuple[str, str] | None:

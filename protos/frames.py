@@ -7,23 +7,28 @@ from google.protobuf.message import DecodeError
 
 from hushfed.protos.channel import CHUNK_BYTES, SMALL_BODY_BYTES
 from hushfed.protos.flower import received, records_from_bytes, records_to_bytes
+from hushfed.protos.repeats import Parts, put_back, without_repeats
 from hushfed.protos.site_pb2 import Frame, Header
 
 MAX_MESSAGE_BYTES = 1 << 30
-_MOST_ARRAYS = 1000
+_MOST_PARTS = 1000
 
 
 class FrameError(ValueError):
     """The other end broke the protocol, so the stream cannot go on."""
 
 
-def to_frames(message: Message) -> Iterator[Frame]:
-    """An error crosses as its code alone."""
+def to_frames(message: Message, earlier: Parts | None = None) -> Iterator[Frame]:
+    """An error crosses as its code alone. `earlier` is what the other end has kept."""
     header = Header(message_type=message.metadata.message_type, group_id=message.metadata.group_id)
     parts, others = [], RecordDict()
     if message.has_error():
         header.failure = message.error.code
-    for name, record in message.content.items() if message.has_content() else ():
+    content = message.content if message.has_content() else RecordDict()
+    content, repeats = without_repeats(content, earlier) if earlier else (content, [])
+    for name, key in repeats:
+        header.repeats.add(record=name, key=key)
+    for name, record in content.items():
         if not isinstance(record, ArrayRecord):
             others[name] = record
             continue
@@ -48,7 +53,10 @@ def body_size(header: Header) -> int:
 def chunks(first: Frame, rest: Iterator[Frame], limit: int = MAX_MESSAGE_BYTES) -> Iterator[bytes]:
     """The body of the message that `first` opens. Every chunk but the last must be full."""
     left, frame = body_size(first.header), first
-    if not first.HasField("header") or len(first.header.arrays) > _MOST_ARRAYS:
+    if (
+        not first.HasField("header")
+        or len(first.header.arrays) + len(first.header.repeats) > _MOST_PARTS
+    ):
         raise FrameError("expected a message's header")
     if left > limit:
         raise FrameError(f"the message is over {limit:,} bytes")
@@ -65,7 +73,9 @@ def chunks(first: Frame, rest: Iterator[Frame], limit: int = MAX_MESSAGE_BYTES) 
         frame, expected = following, min(left, CHUNK_BYTES)
 
 
-def to_message(header: Header, body: Iterable[bytes], sender: int, receiver: int) -> Message:
+def to_message(
+    header: Header, body: Iterable[bytes], sender: int, receiver: int, earlier: Parts | None = None
+) -> Message:
     data, start = b"".join(body), 0
     try:
         content = records_from_bytes(header.records)
@@ -75,6 +85,8 @@ def to_message(header: Header, body: Iterable[bytes], sender: int, receiver: int
             record = records.setdefault(array.record, ArrayRecord())
             record[array.key] = Array(array.dtype, tuple(array.shape), array.stype, part)
         content.update(records)
+        for repeat in header.repeats:
+            put_back(content, (repeat.record, repeat.key), earlier or {})
         payload = Error(header.failure) if header.HasField("failure") else content
         return received(payload, header.message_type, header.group_id, sender, receiver)
     except (DecodeError, ValueError, TypeError, KeyError):

@@ -254,6 +254,7 @@ class Frame(_message.Message):
     HELLO_FIELD_NUMBER: _builtins.int
     WELCOME_FIELD_NUMBER: _builtins.int
     HEADER_FIELD_NUMBER: _builtins.int
+    BUDGET_FIELD_NUMBER: _builtins.int
     CHUNK_FIELD_NUMBER: _builtins.int
     chunk: _builtins.bytes
     """The arrays' bytes, end to end: in the header's frame if they are few, or else in the frames
@@ -265,19 +266,24 @@ class Frame(_message.Message):
     def welcome(self) -> Global___Welcome: ...
     @_builtins.property
     def header(self) -> Global___Header: ...
+    @_builtins.property
+    def budget(self) -> Global___Budget:
+        """from a site, just before a reply that changed it"""
+
     def __init__(
         self,
         *,
         hello: Global___Hello | None = ...,
         welcome: Global___Welcome | None = ...,
         header: Global___Header | None = ...,
+        budget: Global___Budget | None = ...,
         chunk: _builtins.bytes = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["header", b"header", "hello", b"hello", "kind", b"kind", "welcome", b"welcome"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "header", b"header", "hello", b"hello", "kind", b"kind", "welcome", b"welcome"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk", "header", b"header", "hello", b"hello", "kind", b"kind", "welcome", b"welcome"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "chunk", b"chunk", "header", b"header", "hello", b"hello", "kind", b"kind", "welcome", b"welcome"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["hello", "welcome", "header"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["hello", "welcome", "header", "budget"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -294,6 +300,7 @@ class Header(_message.Message):
     FAILURE_FIELD_NUMBER: _builtins.int
     RECORDS_FIELD_NUMBER: _builtins.int
     ARRAYS_FIELD_NUMBER: _builtins.int
+    REPEATS_FIELD_NUMBER: _builtins.int
     message_type: _builtins.str
     group_id: _builtins.str
     failure: _builtins.int
@@ -301,6 +308,10 @@ class Header(_message.Message):
     """Flower's RecordDict, without array records"""
     @_builtins.property
     def arrays(self) -> _containers.RepeatedCompositeFieldContainer[Global___ArrayHeader]: ...
+    @_builtins.property
+    def repeats(self) -> _containers.RepeatedCompositeFieldContainer[Global___PartName]:
+        """left out, as they are just as in the stream's request before"""
+
     def __init__(
         self,
         *,
@@ -309,16 +320,39 @@ class Header(_message.Message):
         failure: _builtins.int | None = ...,
         records: _builtins.bytes = ...,
         arrays: _abc.Iterable[Global___ArrayHeader] | None = ...,
+        repeats: _abc.Iterable[Global___PartName] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_failure", b"_failure", "failure", b"failure"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_failure", b"_failure", "arrays", b"arrays", "failure", b"failure", "group_id", b"group_id", "message_type", b"message_type", "records", b"records"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_failure", b"_failure", "arrays", b"arrays", "failure", b"failure", "group_id", b"group_id", "message_type", b"message_type", "records", b"records", "repeats", b"repeats"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__failure: _TypeAlias = _typing.Literal["failure"]  # noqa: Y015
     _WhichOneofArgType__failure: _TypeAlias = _typing.Literal["_failure", b"_failure"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__failure) -> _WhichOneofReturnType__failure | None: ...
 
 Global___Header: _TypeAlias = Header  # noqa: Y015
+
+@_typing.final
+class PartName(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RECORD_FIELD_NUMBER: _builtins.int
+    KEY_FIELD_NUMBER: _builtins.int
+    record: _builtins.str
+    key: _builtins.str
+    def __init__(
+        self,
+        *,
+        record: _builtins.str = ...,
+        key: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "record", b"record"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PartName: _TypeAlias = PartName  # noqa: Y015
 
 @_typing.final
 class ArrayHeader(_message.Message):

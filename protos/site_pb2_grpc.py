@@ -86,7 +86,7 @@ class SitesServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Publish(self, request, context):
-        """A connected site tells of its budget again, whenever that changes.
+        """A connected site tells of its budget again, when its operator changes that.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

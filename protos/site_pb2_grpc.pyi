@@ -38,7 +38,7 @@ class SitesStub:
     Roster: _grpc.UnaryUnaryMultiCallable[_site_pb2.Hello, _site_pb2.EnrolledSites]
     """An enrolled site tells its terms, and is shown the sites that its operator may pin."""
     Publish: _grpc.UnaryUnaryMultiCallable[_site_pb2.Budget, _site_pb2.Heard]
-    """A connected site tells of its budget again, whenever that changes."""
+    """A connected site tells of its budget again, when its operator changes that."""
     Result: _grpc.UnaryStreamMultiCallable[_site_pb2.ResultRequest, _site_pb2.ResultPart]
     """An enrolled site is given the folder of an ended run that it took part in."""
 
@@ -52,7 +52,7 @@ class SitesAsyncStub(SitesStub):
     Roster: _aio.UnaryUnaryMultiCallable[_site_pb2.Hello, _site_pb2.EnrolledSites]  # type: ignore[assignment]
     """An enrolled site tells its terms, and is shown the sites that its operator may pin."""
     Publish: _aio.UnaryUnaryMultiCallable[_site_pb2.Budget, _site_pb2.Heard]  # type: ignore[assignment]
-    """A connected site tells of its budget again, whenever that changes."""
+    """A connected site tells of its budget again, when its operator changes that."""
     Result: _aio.UnaryStreamMultiCallable[_site_pb2.ResultRequest, _site_pb2.ResultPart]  # type: ignore[assignment]
     """An enrolled site is given the folder of an ended run that it took part in."""
 
@@ -87,7 +87,7 @@ class SitesServicer(metaclass=_abc_1.ABCMeta):
         request: _site_pb2.Budget,
         context: _ServicerContext,
     ) -> _typing.Union[_site_pb2.Heard, _abc.Awaitable[_site_pb2.Heard]]:
-        """A connected site tells of its budget again, whenever that changes."""
+        """A connected site tells of its budget again, when its operator changes that."""
 
     @_abc_1.abstractmethod
     def Result(

@@ -11,6 +11,7 @@ from flwr.app import Message
 from hushfed.protos.channel import SMALL_BODY_BYTES
 from hushfed.protos.flower import COORDINATOR_NODE
 from hushfed.protos.frames import FrameError, body_size, chunks, to_frames, to_message
+from hushfed.protos.repeats import Parts, repeatable
 from hushfed.protos.site_pb2 import Frame
 from hushfed.server.grids.streaming import StreamingGrid
 
@@ -34,6 +35,7 @@ class Exchange:
 class Delivery:
     exchange: Exchange
     frames: list[Frame]
+    kept: Parts  # by the site, for its next request
 
 
 class Link:
@@ -44,6 +46,7 @@ class Link:
         self.deliveries: queue.SimpleQueue[Delivery | None] = queue.SimpleQueue()
         self.closed = False
         self.awaited: Exchange | None = None
+        self.kept: Parts = {}  # at the site, once it has all that is queued for it
 
     @property
     def available(self) -> bool:
@@ -138,16 +141,17 @@ class GrpcGrid(StreamingGrid):
             exchange.readers.release(len(self.links) + 1)
 
     def _send(self, messages: Iterable[Message], exchange: Exchange) -> set[int]:
-        sent, last, delivery = set(), None, None
+        sent, last, delivery, earlier = set(), None, None, None
         for message in messages:
             link = self.links.get(message.metadata.dst_node_id)
             if link is None or not link.available:
                 continue
-            # Sites that get the same content share one copy of it.
-            same = last is not None and last.content is message.content
+            # Sites that get the same content, and have kept the same, share one copy of it.
+            same = last is not None and last.content is message.content and link.kept == earlier
             if delivery is None or not (same and last and _kind(last) == _kind(message)):
-                delivery = Delivery(exchange, list(to_frames(message)))
-            last, link.awaited = message, exchange
+                frames = list(to_frames(message, earlier := link.kept))
+                delivery = Delivery(exchange, frames, repeatable(message.content))
+            last, link.awaited, link.kept = message, exchange, delivery.kept
             link.deliveries.put(delivery)
             if not link.closed:
                 sent.add(link.node)

@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
+from functools import partial
+from itertools import filterfalse
 from typing import Any, cast
 
 import grpc
@@ -115,6 +117,7 @@ class Gateway(SitesServicer):
         self.budgets.note(member.node, hello.budget.text)
         link, site = Link(member.node, context.cancel), {"site": member.name}
         context.add_callback(link.close)
+        incoming = filterfalse(partial(self._is_budget, member.node), incoming)
         try:
             self.grid.attach(link)
             self._member(key, context)  # it may have been revoked in the meantime
@@ -155,6 +158,12 @@ class Gateway(SitesServicer):
                 yield ResultPart(name=name, content=content)
         except (OSError, ValueError):
             context.abort(grpc.StatusCode.FAILED_PRECONDITION, "the coordinator's copy is damaged")
+
+    def _is_budget(self, node: int, frame: Frame) -> bool:
+        """Take note of a budget, which may come ahead of a reply."""
+        if found := frame.HasField("budget"):
+            self.budgets.note(node, frame.budget.text)
+        return found
 
     def _hear(self, member: Member, hello: Hello, context: grpc.ServicerContext) -> None:
         _check_protocol(hello.protocol, context)

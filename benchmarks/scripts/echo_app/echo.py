@@ -1,6 +1,7 @@
 """An echo round in Flower's programming model, for any `Grid`."""
 
 import time
+from itertools import cycle, islice
 
 import numpy as np
 from flwr.app import ArrayRecord, Context, Message, MessageType, RecordDict
@@ -26,9 +27,11 @@ def main(grid: Grid, context: Context) -> None:
 def time_rounds(grid: Grid, sites: int, size: int, rounds: int) -> list[float]:
     while len(nodes := list(grid.get_node_ids())) < sites:
         time.sleep(0.1)
-    record = ArrayRecord([np.random.default_rng(0).random(size, np.float32)])
-    content, sent, times = RecordDict({"arrays": record}), record["0"].data, []
-    for _ in range(rounds):
+    # They take turns, as Hushfed would not send a small array twice running.
+    records = [ArrayRecord([row]) for row in np.random.default_rng(0).random((2, size), np.float32)]
+    times = []
+    for record in islice(cycle(records), rounds):
+        content, sent = RecordDict({"arrays": record}), record["0"].data
         start = time.perf_counter()
         messages = [Message(content, node, MessageType.TRAIN) for node in nodes]
         replies = grid.send_and_receive(messages)
