@@ -12,6 +12,7 @@ from hushfed.client.schedule import Schedule
 from hushfed.client.site import Site
 from hushfed.dp.cap import Verdict
 from hushfed.dp.gate import Charge
+from hushfed.dp.mechanisms.noise import narrowest_type
 from hushfed.protos.keys import fingerprint
 from hushfed.protos.messages import Failure, Refusal, Request, accept, reply_receipt, reply_with
 from hushfed.task.data.sums import batched_total
@@ -63,8 +64,14 @@ def _release(site: Site, plan: Plan, request: Request) -> Vector:
         asked = data.statistic(request.stage, request.query, request.parameters)
     stage, statistic = asked.stage, asked.statistic
     release, bound = plan.release(stage.name), statistic.bound
+    dtype = statistic.dtype
+    if schedule and site.policy:
+        dtype = narrowest_type(site.policy.max_rows, bound, release.noise_multiplier * bound)
+    elif trust != "central":
+        dtype = np.dtype(np.float64)
     if request.dry:
-        return _dry_run(site, data, schedule, asked)
+        _dry_run(site, data, schedule, asked)
+        return np.zeros(statistic.size, dtype)
     masker, terms = None, TermsUsed(trust=trust)
     if trust == "distributed" and not stage.by_site:
         masker, terms = site.masker(plan), _enter_roster(site, plan, request)
@@ -83,22 +90,21 @@ def _release(site: Site, plan: Plan, request: Request) -> Vector:
             site.fault = fault
             raise
         if trust == "central":
-            return total.astype(statistic.dtype, copy=False)
+            return total.astype(dtype, copy=False)
         noised = charge.release(total, bound, site.random, shares=terms.honest).total
     # After the tick: a coordinator can make masks as slow as it likes, and no record can.
-    return (
-        masker.masked(noised, request, release.noise_multiplier, bound, ring) if masker else noised
-    )
+    if masker:
+        return masker.masked(noised, request, release.noise_multiplier, bound, ring)
+    return noised.astype(dtype, copy=False)
 
 
-def _dry_run(site: Site, data: SiteData, schedule: Schedule | None, asked: Asked) -> Vector:
-    """Zeros, as large and as slow as a real reply. It touches no record, so it is not charged."""
+def _dry_run(site: Site, data: SiteData, schedule: Schedule | None, asked: Asked) -> None:
+    """As slow as a real reply. It touches no record, so it is not charged."""
     if schedule:
         batches, tick = schedule.of(asked)
         with site.clock.reply(tick):
             records, no_rows = data.records_for(asked.stage), np.arange(0)
             batched_total(asked.statistic, records, no_rows, batches, site.random, repr)
-    return np.zeros(asked.statistic.size, np.float64 if schedule else asked.statistic.dtype)
 
 
 def _prepared(site: Site, plan: Plan) -> tuple[SiteData, Schedule | None]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -11,6 +12,8 @@ from hushfed.dp.mechanisms.randomness import SecureRandom
 
 # Rounding then moves a value by at most 2^-17 of the noise's deviation: a negligible error.
 _GRID_BITS = 16
+# float32 moves a value by at most 2^-24 of itself: up to this many deviations, by 1/64 of one.
+_SINGLE_DEVIATIONS = 2.0**18
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,16 @@ def add_noise(total: ArrayLike, deviation: float, random: SecureRandom) -> Noise
     noised *= step
     noised += 0.0  # the sign of a zero would tell which side it was rounded from
     return Noised(noised, deviation)
+
+
+def narrowest_type(units: int, bound: float, deviation: float) -> np.dtype[Any]:
+    """The type in which to send a noised total of at most that many units. All three are public.
+
+    Rounding comes after the noise, so it costs no privacy. It adds under 10^-4 to the variance.
+    """
+    in_range = 2.0**-20 < deviation < 2.0**20  # so that no square overflows or is subnormal
+    fits = in_range and units * bound < _SINGLE_DEVIATIONS * deviation
+    return np.dtype(np.float32 if fits else np.float64)
 
 
 def average(releases: Sequence[Noised]) -> Noised:

@@ -53,7 +53,7 @@ def test_the_cohort_s_size_changes_no_refusal_shape_or_tick(tmp_path, monkeypatc
         for stage, (query, parameters) in questions(declared).items():
             asked = data.statistic(stage, query.model_dump_json(), parameters)
             reply = target.ask(plan, stage, query, parameters, seed=0)
-            assert form(reply) == ("float64", (asked.statistic.size,), True)
+            assert form(reply) == ("float32", (asked.statistic.size,), True)
             shown.append((stage, form(reply), schedule.of(asked)))
             total = data.total(asked, target.site.random, schedule.of(asked)[0])
             found[stage] = np.linalg.norm(total) / asked.statistic.bound

@@ -67,7 +67,7 @@ def test_a_guarded_site_s_replies_differ_by_one_bound(tmp_path):
         query, exact = job.trials()[stage.name].query, []
         statistic = stage.statistic(query, None)
         for target in pair:
-            assert form(target.ask(plan, stage.name, query)) == ("float64", (statistic.size,), True)
+            assert form(target.ask(plan, stage.name, query)) == ("float32", (statistic.size,), True)
             data, schedule = target.site.prepared(plan)
             asked = data.statistic(stage.name, query.model_dump_json(), None)
             exact.append(data.total(asked, target.site.random, schedule.of(asked)[0]))

@@ -83,7 +83,7 @@ def test_a_guarded_site_answers_alike_or_refuses_alike(tmp_path):
     query, parameters = odd_question(np.random.default_rng(1), study)
     size = job_for(study).stages[-1].statistic(query, parameters).size
     plan = plan_with(study, 1.0)
-    assert form(site.ask(plan, FITTING, query, parameters)) == ("float64", (size,), True)
+    assert form(site.ask(plan, FITTING, query, parameters)) == ("float32", (size,), True)
     for change in (
         {"pieces": None},
         {"pieces": query.pieces.model_copy(update={"edges": (0,)})},

@@ -129,7 +129,7 @@ def test_no_query_tells_neighbouring_tables_apart(tmp_path, model, label):
         for seed, (stage, query, weights) in enumerate(odd_queries(generator, declared)):
             one, other = (t.ask(plan, stage, query, weights, seed=seed) for t in targets)
             assert form(one) == form(other)
-            assert form(one)[::2] == ("float64", True)
+            assert form(one)[::2] == ("float32", True)
             data = targets[0].site.prepared(plan)[0]
             bound = data.statistic(stage, query.model_dump_json(), weights).statistic.bound
             # Both are rounded to a grid of at most 2^-16 deviations.
@@ -358,7 +358,7 @@ def test_a_custom_model_s_fault_on_one_record_shows_in_no_reply(tmp_path, fault,
     plan = plan_with(ON_ARRAYS.replace(holdout=0), 1.0)
     query = TrainingQuery(encoding=Encoding(), clip=1, count_share=share)
     one, other = (site.ask(plan, "training", query, np.ones(2), seed=0) for site in sites)
-    assert form(one) == form(other) == ("float64", (3 if share else 2,), True)
+    assert form(one) == form(other) == ("float32", (3 if share else 2,), True)
     assert one[0] == pytest.approx(20, abs=5)
     assert np.linalg.norm(one - other) <= 1.001 / (1 - (share or 0)) ** 0.5
     for site, model in zip(sites, models, strict=True):  # the same work, bar one control

@@ -134,7 +134,7 @@ def test_a_guarded_site_s_replies_differ_by_one_bound(tmp_path, odd_model, setti
         statistic, exact = stage.statistic(query, parameters), []
         for target in pair:
             reply = target.ask(plan, stage.name, query, parameters)
-            assert form(reply) == ("float64", (statistic.size,), True)
+            assert form(reply) == ("float32", (statistic.size,), True)
             data, schedule = target.site.prepared(plan)
             asked = data.statistic(stage.name, query.model_dump_json(), parameters)
             exact.append(data.total(asked, target.site.random, schedule.of(asked)[0]))

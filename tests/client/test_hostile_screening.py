@@ -43,7 +43,7 @@ def test_no_query_tells_neighbouring_tables_apart(tmp_path, label, odd):
         plan, query = plan_with(study, 1.0), ScreeningQuery(columns=columns)
         one, other = (site.ask(plan, "screening", query, seed=seed) for site in pair)
         statistic = CellCounts(study, columns)
-        assert form(one) == form(other) == ("float64", (statistic.size,), True)
+        assert form(one) == form(other) == ("float32", (statistic.size,), True)
         exact = []
         for site in pair:
             data, schedule = site.site.prepared(plan)

@@ -74,7 +74,7 @@ def test_nan_from_a_model_that_counts_does_not_show_who_is_present(tmp_path):
     plan, query = plan_with(LOCAL, 9), TrainingQuery(encoding=Encoding(), clip=1, count_share=0.1)
     sites = [Target(tmp_path / str(n), with_odd_rows(n), model=Counting()) for n in (1, 0)]
     present, absent = (form(site.ask(plan, "training", query, np.ones(WIDTH))) for site in sites)
-    assert present == absent == ("float64", (WIDTH + 1,), True)
+    assert present == absent == ("float32", (WIDTH + 1,), True)
 
 
 def test_scores_for_a_study_with_no_label_send_no_nan_through_the_noise(tmp_path):
@@ -106,7 +106,7 @@ def test_a_fault_of_the_machine_in_pytorch_is_told_and_not_sent_as_zeros(
 
     site, weights = Target(tmp_path / "a", ones(5), model=torch_regression()), np.ones(WIDTH + 1)
     plan, query = plan_with(LOCAL, 9), TrainingQuery(encoding=Encoding(), clip=1)
-    assert form(site.ask(plan, "training", query, weights)) == ("float64", (WIDTH + 1,), True)
+    assert form(site.ask(plan, "training", query, weights)) == ("float32", (WIDTH + 1,), True)
     logged = []
     monkeypatch.setattr("logging.Logger.callHandlers", lambda _, record: logged.append(record))
     with monkeypatch.context() as broken:

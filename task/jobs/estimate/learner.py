@@ -1,6 +1,7 @@
 """The job `estimate` at the coordinator: from the scales, through the rounds, to a result."""
 
 import math
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -30,7 +31,11 @@ class EstimateLearner(ScreeningLearner):
 
     def ask(self, stage: str) -> Question | None:
         self.check_screening(stage)
-        return self._newton.question() if stage == FITTING else super().ask(stage)
+        if stage != FITTING:
+            return super().ask(stage)
+        # The turn is half of all that a round sends, and seven digits of it are plenty.
+        question = self._newton.question()
+        return replace(question, parameters=np.asarray(question.parameters, np.float32))
 
     def absorb(self, stage: str, release: Noised) -> None:
         super().absorb(stage, release)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from hushfed.dp.mechanisms.noise import Noised, add_noise, average
+from hushfed.dp.mechanisms.noise import Noised, add_noise, average, narrowest_type
 from hushfed.dp.mechanisms.randomness import SecureRandom
 from hushfed.dp.optimizer.plain import SGD, Adam
 
@@ -29,6 +29,16 @@ def test_low_bits_of_the_total_do_not_survive(deviation):
 def test_no_release_without_real_noise(deviation):
     with pytest.raises(ValueError, match="deviation"):
         add_noise([1.0], deviation, SecureRandom())
+
+
+@pytest.mark.parametrize("deviation", [1e-40, 1e-5, 0.4, 30, 1e6, 1e30])
+@pytest.mark.parametrize("units", [10, 10**5, 10**9])
+def test_the_type_that_a_total_is_sent_in_adds_next_to_no_noise(deviation, units):
+    bound = deviation / 0.4
+    noised = add_noise(np.linspace(-units, units, 1000) * bound, deviation, SecureRandom(0)).total
+    sent = noised.astype(narrowest_type(units, bound, deviation))
+    assert np.var((sent - noised) / deviation) < 1e-4
+    assert (sent.itemsize == 4) == (units < 10**9 and 1e-6 < deviation < 1e7)
 
 
 def test_averaging_shrinks_the_deviation():
