@@ -26,7 +26,8 @@ _LEAST_DELAY, _DELAY_SHARE = 15e-6, 0.002
 # Generous costs of what a trial leaves out, in seconds. A character can normalise to eighteen.
 _SAMPLING_PER_UNIT, _BRANCHING_PER_NUMBER = 2e-8, 4e-9
 _FETCHING_PER_SLOT, _FETCHING_PER_BYTE = 2e-7, 3e-10
-_LEAST_READING, _READING_PER_CELL, _READING_PER_CHARACTER = 1.5, 1e-6, 1e-5
+_READING_PER_CELL, _READING_PER_CHARACTER = 1e-6, 1e-5
+_LEAST_READING, _STARTING_A_READER = 0.25, 1.25  # the first is for the texts left to each study
 _READING_PER_TEXT = 1e-5  # each distinct text is parsed apart, and a column of times has no repeats
 
 
@@ -92,19 +93,20 @@ def reply_tick(
     return _LEAST_TICK + _MARGIN * work
 
 
-def reading_tick(plan: Plan, rows: int, columns: int) -> float:
+def reading_tick(plan: Plan, rows: int, columns: int, held: bool = False) -> float:
     """Seconds for reading a table of at most that size as the plan's study declares.
 
     It is a power of two, so that no study can set it just short of the work. Dates and an array's
     targets count apart. The site did the other slow readings when it started (`slow_readings`).
-    It allows for a cohort of every row, so the size of the real one does not show.
+    It allows for a cohort of every row, so the size of the real one does not show. A table that
+    is `held` in memory needs no process to read it.
     """
     study = plan.study
     cells = 2 + columns + len(study.where) + study.input_size / 50
     read = [*study.numbers.values(), *(compared_as(study, name) for name in study.where)]
     texts = sum(column.kind == "date" for column in read) + study.takes_arrays
     work = rows * (cells * _READING_PER_CELL + texts * _READING_PER_TEXT)
-    work += len(plan.text) * _READING_PER_CHARACTER
+    work += len(plan.text) * _READING_PER_CHARACTER + (0 if held else _STARTING_A_READER)
     return float(2 ** math.ceil(math.log2(_LEAST_READING + work)))
 
 

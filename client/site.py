@@ -9,7 +9,7 @@ from hushfed.client.data import SiteData
 from hushfed.client.guard import Guard
 from hushfed.client.masking import Masker
 from hushfed.client.schedule import Schedule
-from hushfed.client.source import Source
+from hushfed.client.source import Source, is_small
 from hushfed.client.state.policy import Policy
 from hushfed.dp.mechanisms.randomness import SecureRandom
 from hushfed.protos.keys import Key, derived_key
@@ -126,7 +126,10 @@ class Site:
         rows = policy.max_rows if policy.unit else units
         with _refusing_too_large():
             check_input_memory(study, rows)
-        with self.clock.reading(reading_tick(plan, rows, len(source.outline.columns))):
+        columns = len(source.outline.columns)
+        # By the public bound, and not by whether this table is held, which would tell its size.
+        held = is_small(rows, columns)
+        with self.clock.reading(reading_tick(plan, rows, columns, held)):
             data = fresh_data()
         job.rehearse(data.records)
         return data, Schedule(data, units, policy.cap)

@@ -26,6 +26,8 @@ from hushfed.task.tables.sources import file_and_sheet
 
 log = logging.getLogger("hushfed.site")
 
+_MOST_HELD_CELLS = 500_000
+
 
 @dataclass(frozen=True)
 class Source:
@@ -48,7 +50,7 @@ def open_source(
     policy: Policy, pair: tuple[Any, Any] | None = None, *, custom: bool = False
 ) -> Source:
     """The policy's data, or else `pair`. A table's file is read again for each new study,
-    unless it is of a kind that is slow to read.
+    unless it is small, or of a kind that is slow to read.
 
     `custom` says that the site has a custom model, beside any that its policy allows.
     """
@@ -71,6 +73,11 @@ def open_source(
         mapped = source.digest + policy.mapping.model_dump_json()
         return replace(source, digest=hashlib.sha256(mapped.encode()).hexdigest())
     return source
+
+
+def is_small(rows: int, columns: int) -> bool:
+    """Whether a site holds such a table in memory, as starting a reader would outlast reading."""
+    return rows * columns <= _MOST_HELD_CELLS
 
 
 def _logged(records: Records, notes: Iterable[str]) -> Records:
@@ -112,7 +119,8 @@ def _from_file(policy: Policy, path: Path) -> Source:
     stamp, checked = _stamp(path), _digest(path)
     outline, _, kept = read_apart(file)
     # Parsing it would outlast a study's tick, by a time that depends on its cells.
-    held = _from_memory(file.data, policy, custom=False) if outline.slow else None
+    holds = outline.slow or is_small(outline.rows, len(outline.columns))
+    held = _from_memory(file.data, policy, custom=False) if holds else None
 
     def check_unchanged() -> None:
         # Any change gets the same answer, so the answer says nothing of what the change was.

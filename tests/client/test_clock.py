@@ -89,6 +89,10 @@ def test_of_a_table_s_columns_only_dates_lengthen_the_tick_for_reading(column, s
     assert reading_tick(plan_with(study(columns={"x": column}), 9), 400_000, 2) == seconds
 
 
+def test_a_small_table_in_memory_has_a_short_tick_for_reading():
+    assert reading_tick(plan_with(study(), 9), 10_000, 15, held=True) == 0.5
+
+
 def test_an_array_s_targets_may_all_differ_and_so_lengthen_the_tick_for_reading():
     assert reading_tick(plan_with(Study(input_shape=[1], classes=[0, 1]), 9), 400_000, 0) == 8
 

@@ -2,7 +2,9 @@
 
 import os
 import tracemalloc
+from unittest.mock import Mock
 
+import numpy as np
 import pytest
 from harness.hostile import Target, plan_with, write_table
 from support import people, study
@@ -50,6 +52,19 @@ def test_a_table_that_was_saved_again_as_it_was_has_not_changed(tmp_path):
     write_table(tmp_path / "site.csv", people(100))
     assert not isinstance(target.offer(plan_with(study(trust="local"), 5)), Failure)
     assert not ledger_is_empty(target)
+
+
+def test_no_row_decides_the_tick_for_reading_or_how_the_others_are_read(tmp_path, monkeypatch):
+    """One row more, and the site no longer holds its table in memory."""
+    monkeypatch.setattr("hushfed.client.source._MOST_HELD_CELLS", 100 * len(rows := people(101)))
+    monkeypatch.setattr("hushfed.client.site.reading_tick", ticks := Mock(return_value=0))
+    plan, found = plan_with(study(trust="local"), 5), []
+    for count in (100, 101):
+        target = Target(tmp_path / str(count), {name: own[:count] for name, own in rows.items()})
+        found.append(target.site.prepared(plan)[0].records)
+    assert [call.args[3] for call in ticks.mock_calls] == [False, False]
+    assert np.array_equal(found[0].numbers, found[1].numbers[:100], equal_nan=True)
+    assert np.array_equal(found[0].codes, found[1].codes[:100])
 
 
 @pytest.mark.parametrize("trust", TRUSTS)
