@@ -24,6 +24,7 @@ class TrainingQuery(Query):
     encoding: Encoding
     clip: Annotated[float, Field(ge=MIN_CLIP, le=MAX_CLIP)]
     count_share: Annotated[float, Field(gt=0, lt=1)] | None = None  # for adaptive clipping
+    used: Annotated[int, Field(ge=1)] | None = None  # of the additive model's functions, or all
 
 
 class ClippedGradients(Statistic):

@@ -113,6 +113,31 @@ def test_a_site_s_sum_is_that_of_its_rows_one_by_one(classes, count_share):
         np.testing.assert_allclose(statistic.total(batch), expected, atol=1e-4 * clip)
 
 
+def round_with(parameters, used):
+    (training,) = (stage for stage in job_for(study(columns=COLUMNS)).stages if stage.has_rounds)
+    query = TrainingQuery(encoding=Encoding(axes=AXES, terms=TERMS), clip=0.7, used=used)
+    return training.statistic(query, np.ravel(parameters))
+
+
+def test_a_round_on_some_functions_is_the_round_in_which_the_others_are_zero():
+    random, size = np.random.default_rng(0), Basis(AXES, TERMS).size
+    codes = random.integers(4, size=(50, 1), dtype=np.int16)
+    records = Records(random.normal(0, 3, (50, 2)), codes, 1.0 * random.integers(2, size=50))
+    places, whole = np.array([0, 3, 4, 20, size - 1]), np.zeros((2, size))
+    whole[:, places] = random.uniform(0, 1, (2, 5))
+    some = round_with([*whole[:, places], places], 5).total(records)
+    assert some.all()
+    np.testing.assert_array_equal(some, round_with(whole, None).total(records)[places])
+
+
+@pytest.mark.parametrize(
+    "places", [(1, 1), (2, 1), (-1, 0), (0, 1e6), (0, 0.5), (1.2, 1.7), (0, np.nan), (0, np.inf)]
+)
+def test_a_function_that_is_named_twice_or_does_not_exist_is_refused(places):
+    with pytest.raises(ValueError, match="places"):
+        round_with([(0, 0), (1, 1), places], 2)
+
+
 def signal_for(units, noise=7.0, **settings):
     return Signal(study(rounds=60, **settings), np.array([0.5, 0.5]), noise, units)
 
@@ -122,13 +147,13 @@ def test_a_round_s_work_stops_growing_with_the_table():
     large, larger = signal_for(1e7), signal_for(1e9)
     assert large.rows == pytest.approx(larger.rows)
     assert 2e4 < large.rows < 1e5
-    assert large.rate == pytest.approx(0.2 * large.thinning)
+    assert large.rate == pytest.approx(0.3 * large.thinning)
     assert large.rate * 1e7 == pytest.approx(large.rows)
     assert signal_for(1e7, noise=70).rows > 5 * large.rows
 
 
 def test_a_chosen_sampling_rate_is_never_thinned():
-    assert signal_for(1e9, sampling_rate=0.3).rate == 0.3
+    assert signal_for(1e9, sampling_rate=0.4).rate == 0.4
 
 
 def test_a_site_samples_at_the_thinned_rate():

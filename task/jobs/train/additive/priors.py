@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hushfed.task.jobs.train.additive.basis import Basis
 from hushfed.task.model import Floats
@@ -12,6 +13,8 @@ _SIZES, _DECAYS = np.linspace(-7, 5, 19), (0.6, 1.0, 1.6)
 # Found by trial: the signal over noise that earns half a full weight, and how far a coefficient's
 # prior follows its own views in place of its term's.
 _HALF_WEIGHT_AT, _OWN_SHARE = 5, 0.5
+# The share of the squared weights that a round may leave out; and so few that they cost nothing.
+_LEFT_OUT, _FEW = 0.05, 256
 
 
 def weights_for(priors: Floats, noise: float) -> Floats:
@@ -25,6 +28,17 @@ def weights_for(priors: Floats, noise: float) -> Floats:
         wanted = priors / (priors + _HALF_WEIGHT_AT * level)
         level = noise * wanted.sum()
     return np.asarray(np.sqrt(wanted / wanted.sum()))
+
+
+def worth_asking(weights: Floats, wanted: NDArray[np.bool_]) -> NDArray[np.intp] | None:
+    """The places of the `wanted` coefficients and those with nearly all the weight. `None` is all.
+
+    Their number is a power of two, so that the query's text seldom changes.
+    """
+    order = np.argsort(-weights - wanted, kind="stable")
+    heavy = np.cumsum(np.square(weights[order])).searchsorted(1 - _LEFT_OUT) + 1
+    count = 1 << int(max(heavy, wanted.sum(), _FEW) - 1).bit_length()
+    return np.sort(order[:count]) if 2 * count < len(weights) else None
 
 
 def learned_priors(

@@ -8,6 +8,7 @@ from those views too.
 
 import math
 from dataclasses import dataclass, fields
+from functools import cached_property
 
 import numpy as np
 from scipy.special import expit, logit, ndtri
@@ -19,9 +20,9 @@ from hushfed.task.errors import InputError
 from hushfed.task.jobs.job import Question
 from hushfed.task.jobs.result import Arrays
 from hushfed.task.jobs.train.additive.basis import basis_for
-from hushfed.task.jobs.train.additive.gradients import LARGEST
+from hushfed.task.jobs.train.additive.gradients import Places, round_parameters
 from hushfed.task.jobs.train.additive.pairs import KEPT_PAIRS, Pair, likely_pairs, with_pairs
-from hushfed.task.jobs.train.additive.priors import learned_priors, weights_for
+from hushfed.task.jobs.train.additive.priors import learned_priors, weights_for, worth_asking
 from hushfed.task.jobs.train.additive.signal import Signal
 from hushfed.task.jobs.train.gradients import TrainingQuery
 from hushfed.task.jobs.train.metrics.estimate import Overfit
@@ -68,6 +69,16 @@ class _Coefficients:
         return cls(values, mean, velocity, gradient, views, precision + 1e-9, prior, steps)
 
 
+@dataclass(frozen=True)
+class _Round:
+    """What a round asks for: the gradient `at` these coefficients, in the functions `used`."""
+
+    at: Floats
+    weights: Floats
+    used: Places | None  # or all
+    asked: Floats  # 1 for each function that is used, and 0 for the others
+
+
 class AdditiveTrainer:
     """`curves` has a term for each column, and `base` is the scores of a model that has none."""
 
@@ -87,31 +98,36 @@ class AdditiveTrainer:
         self._search = range(start, start + wanted * round(study.rounds * _SEARCH_FOR))
 
     def question(self, rows_per_unit: int) -> Question:
+        this = self._round
         query = TrainingQuery(
             encoding=self.encoding,
             clip=1,  # the weights are over the clip, so that the query's text seldom changes
             count_share=self._signal.count_share,
             rows_per_unit=rows_per_unit,
             thinning=self._signal.thinning,
+            used=None if this.used is None else len(this.used),
         )
-        parameters = np.vstack([self._ahead(), self._weights() / self.clip])
-        return Question(query, parameters.clip(-LARGEST, LARGEST).ravel(), self.clip)
+        parameters = round_parameters(this.at, this.weights / self.clip, this.used)
+        return Question(query, parameters, self.clip)
 
     def step(self, gradient_sum: Noised) -> None:
-        now, signal, weights, change = self._now, self._signal, self._weights(), 1.0
+        now, signal, this, change = self._now, self._signal, self._round, 1.0
+        del self._round
         if signal.count_share:
-            quantile = signal.quantile(weights, float(np.square(now.values[:, :-1]).sum()))
+            quantile = signal.quantile(this.weights, float(np.square(now.values[:, :-1]).sum()))
             adaptive = AdaptiveClip(1, signal.count_share, quantile, rate=1)
             gradient_sum, adaptive = adaptive.split(gradient_sum, signal.rows)
             change = min(max(adaptive.clip, 3 / 4), 4 / 3)
-        unit = self.clip / (signal.rows * weights * signal.curvature)
-        gradient = gradient_sum.total.reshape(now.values.shape) * unit
+        unit = self.clip / (signal.rows * this.weights * signal.curvature)
+        gradient = np.zeros_like(unit)
+        gradient[:, this.asked > 0] = gradient_sum.total.reshape(len(unit), -1)
+        gradient *= unit
         variance = np.square(gradient_sum.deviation * unit)
         variance += signal.sampling(self.clip) * (1 / signal.rate - 1)
-        now.views += (self._ahead() - gradient) / variance
-        now.precision += 1 / variance
+        now.views += (this.at - gradient) * this.asked / variance
+        now.precision += this.asked / variance
         if self.steps not in self._search:
-            self._move(gradient, variance)
+            self._move(gradient, variance, this)
             self.clip = max(self.clip * change, _LEAST_CLIP)
         self.steps += 1
         if self._search and self.steps == self._search.start:
@@ -149,6 +165,7 @@ class AdditiveTrainer:
         self._now = _Coefficients(*(arrays[f"additive.{f.name}"].copy() for f in fields(self._now)))
         if self._now.values.shape != (self._study.scores, self._basis.size):
             raise InputError("the checkpoint does not fit the model")
+        vars(self).pop("_round", None)
         self.steps, self.clip = int(arrays["position"][0]), float(arrays["position"][1])
 
     def _lay_out(self, pairs: list[Pair], expected: Floats) -> None:
@@ -176,8 +193,15 @@ class AdditiveTrainer:
                 found[0, -1] += wanted - _mean_logit(found[0, -1] + after)
         return found
 
-    def _ahead(self) -> Floats:
-        return self._now.values + _MOMENTUM * self._now.velocity
+    @cached_property
+    def _round(self) -> _Round:
+        """Most functions have next to no weight. Sending them would take longer than all else."""
+        weights, ahead = self._weights(), self._now.values + _MOMENTUM * self._now.velocity
+        # A search gives no weight to the model so far, and still needs its scores.
+        wanted = np.any(ahead[:, :-1], axis=0) & (self.steps in self._search)
+        used = worth_asking(weights, np.append(wanted, True))
+        asked = np.ones_like(weights) if used is None else np.bincount(used).astype(float)
+        return _Round(ahead * asked, weights / np.linalg.norm(weights * asked), used, asked)
 
     def _weights(self) -> Floats:
         priors, noise = self._now.prior, self._signal.noise(self.clip)
@@ -197,7 +221,7 @@ class AdditiveTrainer:
         kept[:, -1] = 1
         return kept
 
-    def _move(self, gradient: Floats, variance: Floats) -> None:
+    def _move(self, gradient: Floats, variance: Floats, this: _Round) -> None:
         """One of Nesterov's steps on the loss and the prior, shorter for a fainter coefficient."""
         now, rounds = self._now, self._study.rounds
         ridge = (variance / rounds + self._signal.sampling(self.clip)) / now.prior
@@ -207,11 +231,12 @@ class AdditiveTrainer:
         brake = (ridge + blur / 2) * _CLASSES_MEMORY if classes else ridge * _REGRESSION_MEMORY
         damping = 1 / (1 + now.step * brake * rounds / (1 - _MOMENTUM))
         ridge[:, -1] = 0
-        gradient = gradient + ridge * self._ahead()
-        self._shorten_steps(gradient, variance, damping)
+        gradient = gradient + ridge * this.at
+        self._shorten_steps(gradient, variance, damping * this.asked)
         now.gradient = gradient
         now.velocity = _MOMENTUM * now.velocity - now.step * damping * gradient
-        now.values += now.velocity
+        now.velocity *= this.asked
+        now.values = (now.values + now.velocity) * this.asked
         now.mean += (now.values - now.mean) * 3 / (self.steps + 3)  # Shamir and Zhang, ICML 2013
 
     def _shorten_steps(self, gradient: Floats, variance: Floats, damping: Floats) -> None:
