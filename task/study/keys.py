@@ -25,7 +25,7 @@ MAX_MISSING_CODES = 100
 MAX_INPUTS = 100
 MAX_ROUNDS = 1_000_000
 BUILT_IN = "additive", "linear", "mlp"
-_ADDITIVE_ROUNDS = 60
+_ADDITIVE_ROUNDS, _FEWER_ROUNDS, _PASSES = 60, 40, 12
 _COUNT_EPSILON = 0.1  # a count is then within about 70 people
 Family = Literal["logistic", "linear", "poisson", "hazard"]
 _STEP_KEYS = "optimizer", "learning_rate", "momentum"
@@ -268,7 +268,7 @@ class Study(Document):
                 f"the additive model chooses its own steps, so {steps[0]} is for linear, mlp and "
                 "custom models"
             )
-        usual = {"rounds": _ADDITIVE_ROUNDS, "sampling_rate": usual_sampling_rate(self)}
+        usual = {"rounds": _usual_rounds(self), "sampling_rate": usual_sampling_rate(self)}
         vars(self).update({key: value for key, value in usual.items() if key not in given})
         return self
 
@@ -462,4 +462,10 @@ def usual_sampling_rate(study: Study) -> float:
     """The additive model's. It has only a few percent more noise than full batches would."""
     if study.accounting == "zcdp":  # which gives sampling no credit
         return 1.0
-    return round(min(0.2 * math.sqrt(max(study.epsilon, 1)), 1), 2)
+    return round(min(_PASSES / _usual_rounds(study) * math.sqrt(max(study.epsilon, 1)), 1), 2)
+
+
+def _usual_rounds(study: Study) -> int:
+    """Each costs a round trip. Where the noise is not low, two classes gain nothing from more."""
+    fewer = len(study.classes or ()) == 2 and study.epsilon <= 2
+    return _FEWER_ROUNDS if fewer else _ADDITIVE_ROUNDS

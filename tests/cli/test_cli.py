@@ -21,7 +21,7 @@ def test_with_no_argument_it_trains_on_an_example_that_it_calls_made_up(tmp_path
     assert "ε so far" in done.stderr
     assert "ε = 1, δ = 1e-06" in done.stdout
     (folder,) = (tmp_path / "runs").iterdir()
-    assert len((folder / "history.csv").read_text().splitlines()) == 1 + 60
+    assert len((folder / "history.csv").read_text().splitlines()) == 1 + 40
 
 
 def test_from_a_sample_to_predictions(tmp_path, frame):
