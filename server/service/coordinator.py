@@ -22,6 +22,7 @@ from hushfed.server.service.registry import MAX_SITES, Registry
 from hushfed.server.service.terms import LatestReceipts
 from hushfed.task.errors import InputError
 from hushfed.task.results.folder import MAX_FILE_BYTES
+from hushfed.task.results.report import compile_templates
 from hushfed.task.state import COORDINATOR_FILE, SITE_FILE, occupied
 
 log = logging.getLogger("hushfed.coordinator")
@@ -98,6 +99,7 @@ def coordinator(
         server.start()
         stack.callback(lambda: server.stop(None).wait())
         log.info("listening on %s; invites name %s", listen, address)
+        compile_templates()
         yield Coordinator(gateway, runs, administration, address)
 
 

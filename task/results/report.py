@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import asdict
+from functools import cache
 from importlib.resources import files
 from typing import Any
 
@@ -89,8 +90,8 @@ def accounting(
     return figures, {"attack": _attack_chart(attack), "epsilon": epsilon_chart(record.planned())}
 
 
-def rendered(facts: dict[str, Any], folder: str, **extras: Any) -> dict[str, bytes]:
-    """The facts as JSON, and in the page whose templates are in `folder`."""
+@cache
+def _templates() -> jinja2.Environment:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("hushfed.task.results"),
         autoescape=True,
@@ -108,10 +109,22 @@ def rendered(facts: dict[str, Any], folder: str, **extras: Any) -> dict[str, byt
         "first_names": first_names,
         "range_text": range_text,
     }
+    return templates
+
+
+def compile_templates() -> None:
+    """For a process that has time now, so that no run waits for this at its end."""
+    for name in _templates().list_templates(["html"]):
+        if "/" not in name:  # the others are for runs of an earlier format
+            _templates().get_template(name)
+
+
+def rendered(facts: dict[str, Any], folder: str, **extras: Any) -> dict[str, bytes]:
+    """The facts as JSON, and in the page whose templates are in `folder`."""
     style = (
         files("hushfed.task.results").joinpath(f"templates/{folder}style.css").read_text("utf-8")
     )
-    page = templates.get_template(f"{folder}report.html").render(facts | extras, style=style)
+    page = _templates().get_template(f"{folder}report.html").render(facts | extras, style=style)
     return {
         "report.html": page.encode(),
         "report.json": json.dumps(facts, indent=1, ensure_ascii=False, allow_nan=False).encode(),
