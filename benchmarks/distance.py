@@ -4,16 +4,14 @@ Every site is a process of its own behind a relay on loopback, which delays each
 rate each way. It loses no packet, and TCP's slow start is not part of it.
 """
 
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.harness import Row, Timing
-from benchmarks.scripts.deployment import Hub, adult_at, check_attendance, start_hub
+from benchmarks.scripts.deployment import Hub, adult_at, start_hub
 from benchmarks.scripts.processes import processes
-from hushfed.task.results.run import load
 from tests.harness.slow_link import SlowLink
 
 SITES, ROUND_TRIP, BITS_A_SECOND = 4, 0.08, 20e6
@@ -45,22 +43,14 @@ def far_sites() -> Iterator[FarSites]:
             link = stack.enter_context(SlowLink(hub.address(), BITS_A_SECOND, ROUND_TRIP))
             options = "--data", table, "--state", state, "--max-epsilon", 100
             group.start("hushfed", "join", token, "--address", link.address, *options)
-        studies = {job: group.folder / f"{job}.toml" for job in MOST_SECONDS}
-        for job, study in studies.items():
-            group.output("hushfed", "init", adult, "--label=income", "--job", job, "--out", study)
+        studies = {job: hub.study_of(adult, job) for job in MOST_SECONDS}
         hub.wait_for(SITES)
         yield FarSites(hub, link, states, studies)
 
 
 def whole_run(far: FarSites, job: str, trust: str) -> Row:
-    """`trust` is what the sites' default terms should lead to."""
-    folder = far.hub.group.folder / f"{job}-{time.monotonic_ns()}"
-    carried, start = sum(far.link.carried), time.perf_counter()
-    far.hub.train(far.studies[job], "--out", folder)
-    seconds, result = time.perf_counter() - start, load(folder)
-    check_attendance(result, SITES, len(result.record.history))
-    if result.study.trust != trust or result.record.stopped:
-        raise RuntimeError(f"the run's trust was not {trust}, or it stopped early")
+    carried = sum(far.link.carried)
+    seconds, result = far.hub.whole_run(far.studies[job], SITES, trust)
     attempts, megabytes = result.record.attempts, (sum(far.link.carried) - carried) / 1e6
     return Row(
         f"`{job}` on Adult, {SITES} sites at {1000 * ROUND_TRIP:g} ms and "

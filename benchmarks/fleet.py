@@ -16,7 +16,6 @@ from benchmarks.scripts.processes import processes
 from hushfed.task.results.run import load
 
 FEW, MANY = 20, 200
-SITE_PROCESSES = 2
 ROWS = 100
 WIDTHS = (500, 1400)  # of both hidden layers; the smaller goes first, since a peak only rises
 ROUNDS = 2
@@ -57,11 +56,7 @@ def run() -> Iterator[Row]:
 def measure(sites: int) -> list[Measured]:
     with processes() as group:
         hub = start_hub(group)
-        invited = hub.invite(sites, ROWS)
-        for n in range(SITE_PROCESSES):
-            words = [word for site in invited[n::SITE_PROCESSES] for word in site]
-            group.start(sys.executable, "-m", "benchmarks.scripts.many_sites", *words)
-        hub.wait_for(sites)
+        hub.start_in_threads(hub.invite(sites, ROWS), "central")
         return [_train(hub, sites, width) for width in WIDTHS]
 
 

@@ -1,6 +1,7 @@
 """A real coordinator on loopback, with made-up tables for its sites and a study of them."""
 
-import json
+import sys
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,12 +11,15 @@ import tomli_w
 
 from benchmarks.harness import real_table
 from benchmarks.scripts.processes import HOST, Processes
-from hushfed.administer import administration
+from hushfed.administer import administration, overview
+from hushfed.client.state.folder import SiteFolder
+from hushfed.client.state.peers import Peers
 from hushfed.protos.admin_pb2 import InviteRequest, Nothing
-from hushfed.task.results.run import Run
+from hushfed.task.results.run import Run, load
 
 FEATURES = [f"x{n}" for n in range(20)]
 MAX_EPSILON = 10
+_SITE_PROCESSES = 2
 
 
 @dataclass(frozen=True)
@@ -41,12 +45,17 @@ class Hub:
             return str(stub.Describe(Nothing()).listen)
 
     def confirm_roster(self, states: Sequence[Path]) -> None:
-        """At the sites that have these state folders."""
-        shown = self.group.output("hushfed", "peers", "--json", "--state", states[0])
+        """What `hushfed peers --confirm` does, at the sites that have these state folders."""
+        sites = {site["name"]: site["fingerprint"] for site in overview(self.state)["sites"]}
         for state in states:
-            self.group.output(
-                "hushfed", "peers", "--confirm", json.loads(shown)["code"], "--state", state
-            )
+            SiteFolder(state).keep(Peers(sites=sites))
+
+    def start_in_threads(self, invited: Sequence[tuple[str, Path]], trust: str) -> None:
+        """Sites that share processes. Each one's state folder is beside its table."""
+        for n in range(_SITE_PROCESSES):
+            words = [word for site in invited[n::_SITE_PROCESSES] for word in site]
+            self.group.start(sys.executable, "-m", "benchmarks.scripts.many_sites", trust, *words)
+        self.wait_for(len(invited))
 
     def wait_for(self, sites: int) -> None:
         with administration(self.state) as stub:
@@ -63,6 +72,21 @@ class Hub:
             tomli_w.dumps({"label": "y", "classes": ["0", "1"], "columns": columns} | model)
         )
         return study
+
+    def study_of(self, adult: Path, job: str) -> Path:
+        study = self.group.folder / f"{job}.toml"
+        self.group.output("hushfed", "init", adult, "--label=income", "--job", job, "--out", study)
+        return study
+
+    def whole_run(self, study: Path, sites: int, trust: str) -> tuple[float, Run]:
+        """The seconds that `hushfed train` takes. `trust` is what the sites' terms should give."""
+        folder, start = self.group.folder / f"run-{time.monotonic_ns()}", time.perf_counter()
+        self.train(study, "--out", folder)
+        seconds, result = time.perf_counter() - start, load(folder)
+        check_attendance(result, sites, len(result.record.history))
+        if result.study.trust != trust or result.record.stopped:
+            raise RuntimeError(f"the run's trust was not {trust}, or it stopped early")
+        return seconds, result
 
     def train(self, study: Path, *options: object) -> str:
         """What `hushfed train` prints."""

@@ -1,5 +1,6 @@
-"""Sites in threads, each with its own key, connection and ledger: `TOKEN TABLE [TOKEN TABLE]...`.
+"""Sites in threads, each with its own key, connection and ledger.
 
+Its arguments are `TRUST TOKEN TABLE [TOKEN TABLE]...`.
 `hushfed join` starts a process to read its table, which hundreds at once could not afford.
 """
 
@@ -15,26 +16,26 @@ from hushfed.client.site import Site
 from hushfed.client.source import Source
 from hushfed.client.state.folder import SiteFolder
 from hushfed.client.state.identity import Identity, enrol
+from hushfed.protos.keys import load_key
 from hushfed.protos.token import Token
 from hushfed.task.data.reader import Outline
 from hushfed.task.data.sources import site_records
 from hushfed.task.tables import Table, read_table
 
 
-def run_site(identity: Identity, table: Table, folder: SiteFolder) -> None:
+def run_site(identity: Identity, table: Table, folder: SiteFolder, trust: str) -> None:
     folder.path.mkdir()
-    with folder.establish(folder.propose(trust="central", max_epsilon=MAX_EPSILON)) as ledger:
+    with folder.establish(folder.propose(trust=trust, max_epsilon=MAX_EPSILON)) as ledger:
         outline = Outline(rows=len(table), units=len(table))
-        site = Site(
-            Source(lambda study: site_records(table, study), outline, ""), Guard(folder, ledger)
-        )
+        source = Source(lambda study: site_records(table, study), outline, "")
+        site = Site(source, Guard(folder, ledger), identity=load_key(identity.key.encode()))
         serve(client_app(lambda _: site), identity, terms=folder.terms().model_dump_json)
 
 
-def main(*words: str) -> None:
+def main(trust: str, *words: str) -> None:
     for token, path in zip(map(Token.parse, words[::2]), map(Path, words[1::2]), strict=True):
         identity, folder = enrol(Identity.for_token(token), token), SiteFolder(path.with_suffix(""))
-        Thread(target=run_site, args=(identity, read_table(path), folder)).start()
+        Thread(target=run_site, args=(identity, read_table(path), folder, trust)).start()
 
 
 if __name__ == "__main__":
