@@ -4,8 +4,10 @@ No record's content or presence can make a sum fail or stop being finite: such a
 """
 
 import math
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -13,12 +15,15 @@ import numpy as np
 
 from hushfed.dp.mechanisms.randomness import SecureRandom
 from hushfed.task.data.records import Records, RowIndices
+from hushfed.task.data.threads import even_blocks, in_threads
 from hushfed.task.model import Vector
 
 Computed = TypeVar("Computed")
 Control = Callable[[Exception], object]
 
 _PADDING = -1
+# Small enough to stay in the cache, and large enough that starting a sum costs little.
+_BLOCK_CELLS, _BLOCK_ROWS = 2**18, (1000, 8500)
 _ROUNDING = float(np.finfo(np.float64).eps)
 
 
@@ -49,6 +54,13 @@ class Statistic(ABC):
         """
         return 1
 
+    def prepared(self, records: Records) -> Records:
+        """The same rows, with work done ahead that later attempts would repeat.
+
+        It is only for a coordinator that is trusted, and must not change a sum.
+        """
+        return records
+
 
 @dataclass(frozen=True)
 class Batches:
@@ -68,20 +80,35 @@ class _PaddingFails(Exception):
     """It takes with it every batch that is not full, so none may count."""
 
 
-def plain_total(statistic: Statistic, sample: Records, control: Control) -> Vector:
+def plain_total(
+    statistic: Statistic,
+    records: Records,
+    sample: RowIndices,
+    control: Control,
+    *,
+    threads: bool = False,
+) -> Vector:
     """The sum in whatever way is fastest, for a coordinator that is trusted."""
 
-    def some(rows: range) -> Vector:
-        return _finite(
-            statistic, sample if len(rows) == len(sample) else sample.take(np.array(rows))
-        )
+    def some(places: range) -> Vector:
+        return _finite(statistic, records.take(sample[places.start : places.stop]))
 
+    columns = 1 + records.numbers.shape[1] + records.codes.shape[1]
+    fewest, most = _BLOCK_ROWS
+    rows = min(max(_BLOCK_CELLS // columns, fewest), most) if threads else sys.maxsize
+    blocks = even_blocks(len(sample), rows)
     with np.errstate(all="ignore"):
-        parts = surviving(some, [range(len(sample))], control)
-        total = next(parts, None)
-        for part in parts:
-            total = np.add(part, 0 if total is None else total, dtype=np.float64)
-    return np.zeros(statistic.size) if total is None else total
+        if len(blocks) > 1:
+            with suppress(Exception):  # `surviving` will find the cause
+                return _added(in_threads(some, blocks), statistic.size)
+        return _added(surviving(some, blocks or [range(0)], control), statistic.size)
+
+
+def _added(parts: Iterator[Vector], size: int) -> Vector:
+    total = next(parts, None)
+    for part in parts:
+        total = np.add(part, 0 if total is None else total, dtype=np.float64)
+    return np.zeros(size) if total is None else total
 
 
 def batched_total(

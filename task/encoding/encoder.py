@@ -1,5 +1,6 @@
 """The encoding: public rules that turn a record into a model's inputs and target."""
 
+from dataclasses import replace
 from typing import Annotated, Any
 
 import numpy as np
@@ -9,7 +10,9 @@ from pydantic import Field, model_validator
 
 from hushfed.task.data.cells import code_count
 from hushfed.task.data.records import Records
+from hushfed.task.data.threads import in_threads
 from hushfed.task.encoding.axes import MAX_PAIRS, Axis, Lookups, Term, check_codes, positions
+from hushfed.task.encoding.kept import may_keep
 from hushfed.task.errors import InputError
 from hushfed.task.study import Study
 from hushfed.task.study.keys import MAX_COLUMNS
@@ -114,6 +117,9 @@ class Encoder:
         # A sparse product's time depends on the codes, which only a trusted coordinator may see.
         allowed = study.trust == "central" and not (study.custom or study.takes_arrays)
         self._sparse = allowed and self.width > max(256, _SPARSE_COST * self._stored)
+        self._kept_from: Records | None = None
+        self._kept_as: Records
+        self._kept: Any
         self.lookups = None
         if study.model == "additive":
             self.lookups = Lookups(study, encoding.axes, encoding.terms)
@@ -123,11 +129,42 @@ class Encoder:
     def chunk_rows(self) -> int:
         """How many rows to encode at once, so that memory does not grow with the sample."""
         if self.lookups:  # its many steps are faster on a chunk that stays in the cache
-            return max(256, _CHUNK_VALUES // 16 // max(self.lookups.stored, self.study.scores, 32))
+            rows = _CHUNK_VALUES // 16 // max(self.lookups.stored, self.study.scores, 32)
+            return max(256, rows) | 1  # rows a power of two apart would share the cache's lines
         return max(256, _CHUNK_VALUES // max(self.width, 256))
+
+    def kept(self, records: Records) -> Records:
+        """What `keeping` gave for these rows, or else the rows themselves."""
+        return self._kept_as if self._kept_from is records else records
+
+    def keeping(self, records: Records) -> Records:
+        """A table's rows, encoded once for all the rounds that follow, if they are few enough."""
+        if self._kept_from is not records:
+            self._kept_from, self._kept_as = records, self._keep(records)
+        return self._kept_as
+
+    def _keep(self, records: Records) -> Records:
+        rows, step, lookups = len(records), self.chunk_rows, self.lookups
+        # Arrays and sparse categories are as quick to make as to fetch.
+        slow = lookups or not (self.study.takes_arrays or self._sparse)
+        size = rows * (12 * lookups.stored if lookups else 8 * self.width)
+        if not (rows and slow and may_keep(self, size)):
+            return records
+        starts = range(0, rows, step)
+        parts = in_threads(lambda n: self.inputs(records.between(n, n + step)), starts)
+        if lookups:
+            self._kept = lookups.stacked(parts, rows)
+        else:
+            self._kept = np.empty((rows, self.width))
+            for start, part in zip(starts, parts, strict=True):
+                self._kept[start : start + step] = part
+        labels = Records(records.numbers[:, :0], records.codes[:, :0], records.labels)
+        return replace(labels, kept_at=np.arange(rows))
 
     def inputs(self, records: Records) -> Any:
         """An array; for a built-in model on many categories, a SciPy CSR array."""
+        if records.kept_at is not None:
+            return self._kept[records.kept_at]
         if self.lookups:
             return self.lookups.of(records)
         if records.inputs is not None:

@@ -1,7 +1,8 @@
 """A model together with its encoding: records in, gradients or scores out."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import cast
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from hushfed.task.data.memory import TooLarge
 from hushfed.task.data.records import Records
 from hushfed.task.data.steady import chances_of
+from hushfed.task.data.threads import in_threads
 from hushfed.task.encoding.encoder import Encoder, Encoding
 from hushfed.task.errors import InputError
 from hushfed.task.model import Array, BatchModel, CountingModel, Model, Vector
@@ -29,6 +31,7 @@ class Predictor:
             if study.custom
             else built_in_network(study, self.encoder.width)
         )
+        self._latest: tuple[Records, Vector, Records] | None = None
 
     @cached_property
     def size(self) -> int:
@@ -43,11 +46,24 @@ class Predictor:
         return min(self.encoder.chunk_rows, rows_at_once(sum(hidden) + self.study.scores))
 
     def chunks(self, records: Records) -> Iterator[Records]:
-        step, rows = self.chunk_rows, len(records)
-        for start in range(0, rows, step):
-            yield (
-                records if rows <= step else records.take(np.arange(start, min(start + step, rows)))
-            )
+        step = self.chunk_rows
+        return (records.between(start, start + step) for start in range(0, len(records), step))
+
+    def with_inputs(self, records: Records) -> Records:
+        """For `Statistic.prepared`. A custom model could change inputs that are kept."""
+        return records if self.study.custom else self.encoder.keeping(records)
+
+    def with_outputs(self, parameters: Vector, records: Records) -> Records:
+        """For `Statistic.prepared`, as the stages after training share one model."""
+        small = self.study.scores <= len(self.study.columns)  # no larger than the records
+        if self.study.custom or not (small and len(records)):
+            return records
+        latest = self._latest
+        if not (latest and latest[0] is records and np.array_equal(latest[1], parameters)):
+            parts = [*self.chunks(self.encoder.kept(records))]
+            outputs = np.concatenate([*in_threads(partial(self.outputs, parameters), parts)])
+            latest = self._latest = records, parameters.copy(), replace(records, outputs=outputs)
+        return latest[2]
 
     def batch_rows(self, like: Records) -> int:
         """As `Statistic.batch_rows`. A model that makes no such promise gets one row at a time."""
@@ -98,6 +114,8 @@ class Predictor:
 
     def outputs(self, parameters: Vector, records: Records) -> Array:
         """The model's own outputs, a row for each record."""
+        if records.outputs is not None:
+            return records.outputs
         if records.present is not None:
             batch = self.encoder.inputs(records)
             return cast(BatchModel, self.model).batch_predict(parameters, batch)
