@@ -40,15 +40,23 @@ def administration(state: Path, wait: float = 10) -> Iterator[AdministrationStub
     away = Away(f"no coordinator answers in {state}; start one with `hushfed coordinator`")
     with grpc.insecure_channel(target, [*_QUICK_RETRY, _ANY_SIZE]) as channel:
         try:
-            grpc.channel_ready_future(channel).result(wait)
+            if not _answers(channel, wait):
+                raise away
             yield AdministrationStub(channel)
-        except grpc.FutureTimeoutError:
-            raise away from None
         except grpc.RpcError as error:
             if error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):
                 raise away from None
             refused = error.code() == grpc.StatusCode.PERMISSION_DENIED
             raise (Refused if refused else InputError)(str(error.details())) from None
+
+
+def _answers(channel: grpc.Channel, wait: float) -> bool:
+    """Any answer will do. After `grpc.channel_ready_future`, closing a channel takes 0.2 s."""
+    try:
+        channel.unary_unary("/grpc.health.v1.Health/Check")(b"", timeout=wait, wait_for_ready=True)
+    except grpc.RpcError as error:
+        return error.code() != grpc.StatusCode.DEADLINE_EXCEEDED
+    return True
 
 
 def overview(state: Path, plan_text: str | None = None, wait: float = 10) -> dict[str, Any]:
