@@ -6,12 +6,15 @@ a query means, and needs a new version of the protocol.
 
 import math
 from collections.abc import Sequence
-from functools import cache, lru_cache
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from weakref import WeakValueDictionary
 
 import numpy as np
 
 from hushfed.task.encoding.axes import Axis, Term
 from hushfed.task.encoding.encoder import Encoding
+from hushfed.task.jobs.train.additive.blocks import Blocks, Factors
 from hushfed.task.model import Floats
 
 _PAIR_FUNCTIONS = 20  # for each of its columns
@@ -21,7 +24,17 @@ _LEAST_SHARE = 1e-5  # of the first function's: a rougher one could never be lea
 # which a curve stays alike; and the largest step in rank from one knot to the next, times √knots.
 _PAIR_DECAY, _REACH, _RANK_STEP = 0.65, 1.5, 0.6
 
-Factors = tuple[Floats, Floats]
+
+@dataclass(frozen=True)
+class _Functions:
+    """An axis's: a column of `values` for each, with a row for each cell."""
+
+    values: Floats
+    variances: Floats
+
+
+# A run lays its terms out three times, nearly all on the same axes.
+_IN_USE: WeakValueDictionary[Axis, _Functions] = WeakValueDictionary()
 
 
 class Basis:
@@ -35,31 +48,43 @@ class Basis:
 
     def __init__(self, axes: Sequence[Axis], terms: Sequence[Term]) -> None:
         self._factors: list[Factors] = []
-        shares, of_axis = [np.empty(0)], cache(lambda n: _functions(axes[n]))
+        self._of_axis = {n: _functions_of(axes[n]) for n in {n for term in terms for n in term}}
+        shares = [np.empty(0)]
         for term in terms:
-            (first, own), (second, other) = of_axis(term[0]), of_axis(term[-1])
+            one, another = self._of_axis[term[0]], self._of_axis[term[-1]]
+            own = one.variances
             if len(term) == 1:
-                self._factors.append((first, np.ones((1, 1))))
+                self._factors.append((one.values, None))
             else:
                 few = slice(_PAIR_FUNCTIONS)
-                self._factors.append((first[:, few].copy(), second[:, few].copy()))
-                own = np.outer(own[few], other[few]).ravel() ** _PAIR_DECAY
+                self._factors.append((one.values[:, few].copy(), another.values[:, few].copy()))
+                own = np.outer(own[few], another.variances[few]).ravel() ** _PAIR_DECAY
             shares.append(own / own.sum())
         self.term = np.repeat(np.arange(len(terms)), [len(own) for own in shares[1:]])
         self.shares, self.size = np.concatenate(shares), len(self.term) + 1
-        self._squares = [(np.square(a), np.square(b)) for a, b in self._factors]
-        self._transposed = [(a.T, b.T) for a, b in self._factors]
 
     def tables(self, coefficients: Floats) -> Floats:
-        return _through(self._factors, coefficients)
+        return self._blocks.times(coefficients)
 
     def squared_lengths(self, weights: Floats) -> Floats:
         """Tables of the sum of squares of the functions, each times its weight."""
-        return _through(self._squares, np.square(weights)[None])
+        return self._squares.times(np.square(weights)[None])
 
     def sums(self, tables: Floats) -> Floats:
         """For each function, the sum over cells of its value times the table's."""
-        return _through(self._transposed, tables)
+        return self._transposed.times(tables)
+
+    @cached_property
+    def _blocks(self) -> Blocks:
+        return Blocks.of(self._factors)
+
+    @cached_property
+    def _squares(self) -> Blocks:
+        return self._blocks.squared()
+
+    @cached_property
+    def _transposed(self) -> Blocks:
+        return self._blocks.transposed()
 
 
 def basis_for(encoding: Encoding) -> Basis:
@@ -70,18 +95,8 @@ def basis_for(encoding: Encoding) -> Basis:
 _basis_for = lru_cache(maxsize=2)(Basis)
 
 
-def _through(factors: list[Factors], values: Floats) -> Floats:
-    """For each term, A V Bᵀ, where V is the term's own part of each row of `values`."""
-    parts, start, rows = [], 0, len(values)
-    for first, second in factors:
-        stop = start + first.shape[1] * second.shape[1]
-        if second.size == 1:
-            parts.append(values[:, start:stop] @ first.T)
-        else:
-            own = values[:, start:stop].reshape(rows, first.shape[1], -1)
-            parts.append((first @ own @ second.T).reshape(rows, -1))
-        start = stop
-    return np.hstack([*parts, values[:, -1:]])
+def _functions_of(axis: Axis) -> _Functions:
+    return _IN_USE.get(axis) or _IN_USE.setdefault(axis, _Functions(*_functions(axis)))
 
 
 def _functions(axis: Axis) -> tuple[Floats, Floats]:
@@ -123,8 +138,8 @@ def _kernel(axis: Axis, masses: Floats) -> Floats:
 
 
 def _standardised(values: Floats, masses: Floats) -> Floats:
-    gaps = values - np.average(values, weights=masses)
-    return np.asarray(gaps / math.sqrt(np.average(gaps**2, weights=masses) + 1e-24))
+    gaps = values - values @ (masses := masses / masses.sum())
+    return np.asarray(gaps / math.sqrt(gaps**2 @ masses + 1e-24))
 
 
 def _centred(kernel: Floats, masses: Floats) -> Floats:
