@@ -2,8 +2,9 @@
 
 The imports take over a second, which is more than most commands then work for. So a server imports
 once, and forks each process. That has its own pid, folder, environment and files, takes signals,
-and ends as any Python does. What is settled at import, such as the hash seed, is shared: the tests
-of the manual and of the containers cover a cold start, and HUSHFED_COLD_START=1 makes all do so.
+and ends as any Python does, but for freeing its modules. What is settled at import, such as the
+hash seed, is shared: the tests of the manual and of the containers cover a cold start, and
+HUSHFED_COLD_START=1 makes all do so.
 """
 
 import atexit
@@ -25,6 +26,7 @@ from pathlib import Path
 
 _COLD = bool(os.environ.get("HUSHFED_COLD_START")) or sys.platform != "linux"
 _NOT_PRELOADED = "__main__", "torch", "ray"
+_LOADED_ON_USE = "duckdb", "pydantic.v1", "uvicorn.protocols.http.auto"
 _READ_AT_START = "PYTHON", "LD_PRELOAD"
 _STARTING = threading.Lock()
 
@@ -123,6 +125,30 @@ def _preload(package):
                 _preload(imported)
 
 
+def _warm_up():
+    """The rest of what most processes would each begin with."""
+    for name in _LOADED_ON_USE:
+        import_module(name)
+    models = import_module("pydantic").BaseModel.__subclasses__()
+    while models:
+        model = models.pop()
+        models += model.__subclasses__()
+        if model.__module__.startswith("hushfed."):
+            model.model_rebuild(raise_errors=False)
+    typer = import_module("typer.main")
+    typer.get_command = cache(typer.get_command)
+    typer.get_command(import_module("hushfed.cli").app)
+
+
+def _end(codes):
+    """The last exit handler. To free the modules would copy most of the server's memory."""
+    if codes and isinstance(codes[0], int):
+        with suppress(OSError, ValueError):  # which Python then reports in its own way
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(codes[0])
+
+
 def _serve(requests):
     """Returns only in a new process, with its order."""
     while files := socket.recv_fds(requests, 1, 3)[1]:
@@ -175,9 +201,16 @@ def _become(arguments, cwd, env, umask):
 
 if __name__ == "__main__":
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # as the command does before it imports gRPC
+    atexit.register(_end, codes := [])
     gc.disable()
     _preload(import_module("hushfed"))
+    _warm_up()
     gc.freeze()
     gc.enable()
     assert len(list(Path("/proc/self/task").iterdir())) == 1, "a fork would lose a thread"
-    _become(**_serve(socket.socket(fileno=int(sys.argv[1]))))
+    try:
+        _become(**_serve(socket.socket(fileno=int(sys.argv[1]))))
+    except SystemExit as ending:
+        codes.append(ending.code or 0)
+        raise
+    codes.append(0)
