@@ -4,6 +4,7 @@ import os
 import secrets
 import shutil
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -41,6 +42,14 @@ LONGEST = (
 )
 
 
+LEFT_OUT = pytest.StashKey[bool]()
+
+
+def pytest_xdist_auto_num_workers():
+    """Many tests wait on other processes, so two more workers than cores keep the cores busy."""
+    return None if "PYTEST_XDIST_AUTO_NUM_WORKERS" in os.environ else os.cpu_count() + 2
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_collection():
     """This loads the libraries, which the garbage collector need not go through again and again."""
@@ -58,6 +67,17 @@ def pytest_collection_modifyitems(items):
         return next((n for n, start in enumerate(LONGEST) if name.startswith(start)), len(LONGEST))
 
     items.sort(key=place)
+    cases = Counter()
+    for item in items:
+        if (long := item.get_closest_marker("long")) and not os.environ.get("HUSHFED_LONG"):
+            cases[test := item.nodeid.partition("[")[0]] += 1
+            item.stash[LEFT_OUT] = cases[test] > long.kwargs.get("after", 0)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    if item.stash.get(LEFT_OUT, False):  # from here, so that the summary has one line for them all
+        pytest.skip("long: set HUSHFED_LONG=1 to run these too")
 
 
 @pytest.fixture(scope="session")

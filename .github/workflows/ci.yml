@@ -8,6 +8,9 @@ on:
 permissions:
   contents: read
 
+env:
+  HUSHFED_LONG: "1"
+
 defaults:
   run:
     shell: bash

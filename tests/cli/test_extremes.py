@@ -14,6 +14,7 @@ def declared(tmp_path):
     return path
 
 
+@pytest.mark.long
 def test_a_method_with_no_bound_does_not_stop_the_plan(declared):
     found = hushfed_json("plan", declared, *SMALLEST)
     assert 0.00099 < found["epsilon"] <= 0.001

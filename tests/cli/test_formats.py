@@ -63,6 +63,7 @@ def test_sheets_and_gzipped_files_name_their_sites(tmp_path):
     assert simulate(files, **SETTINGS).record.sites == ("North", "South", "West")
 
 
+@pytest.mark.long
 def test_a_deployed_site_trains_on_text_in_its_encoding(cluster):
     text = write_table(cluster.root / "own.csv", people(120)).read_text()
     cluster.start("north", data={"north": text}, terms=("--encoding", "latin-1"))

@@ -57,6 +57,7 @@ def test_lost_output_is_an_error_and_a_lost_message_changes_no_exit_code(tmp_pat
     assert with_broken("stderr", how, "no-such-command", cwd=tmp_path) == (2, "")
 
 
+@pytest.mark.long(after=1)
 @pytest.mark.parametrize(
     ("stream", "how", "expected"),
     [("stdout", "closed", 2), ("stderr", "closed", 0), ("stderr", "pipe", 0)],
@@ -68,6 +69,7 @@ def test_a_run_is_saved_whatever_becomes_of_its_output(tmp_path, stream, how, ex
     assert len(load(tmp_path / "r").record.history) == 4
 
 
+@pytest.mark.long
 def test_a_coordinator_and_its_sites_serve_with_nowhere_to_write(cluster):
     cluster.prefixes = {
         HUB: through_shell("<&- >&- 2>&-"),

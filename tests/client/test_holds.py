@@ -231,6 +231,7 @@ class Model:
             self.charged += cost
 
 
+@pytest.mark.long(after=1)
 @pytest.mark.parametrize("seed", range(6))
 def test_any_interleaving_agrees_with_a_model_of_the_rules(tmp_path, seed):
     generator = np.random.default_rng(seed)

@@ -45,6 +45,7 @@ def odd_question(random, study):
     )
 
 
+@pytest.mark.long(after=1)
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_row_adds_at_most_the_bound_whatever_the_others_hold(family):
     random, study = np.random.default_rng(0), Study(**cohort(family, 9, 0)[1])

@@ -100,6 +100,7 @@ def odd_queries(generator, declared):
             yield stage.name, *odd_query(generator, declared, stage)
 
 
+@pytest.mark.long(after=1)
 @pytest.mark.parametrize("model", ["additive", "linear", "mlp"])
 @pytest.mark.parametrize(
     "label",
@@ -140,6 +141,7 @@ def test_no_query_tells_neighbouring_tables_apart(tmp_path, model, label):
     assert 0.99 < max(moved) <= 1
 
 
+@pytest.mark.long(after=1)
 @pytest.mark.parametrize("model", ["additive", "linear", "mlp"])
 @pytest.mark.parametrize(
     "label", [{"classes": [0, 1]}, {"classes": [0, 1, 2]}, {"task": "regression"}]

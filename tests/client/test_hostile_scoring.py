@@ -94,6 +94,7 @@ MODELS = [
 ]
 
 
+@pytest.mark.long(after=4)
 @pytest.mark.parametrize(("odd_model", "settings"), MODELS)
 def test_no_row_fails_passes_the_bound_or_moves_another(odd_model, settings):
     """The statistics themselves: a site would drop a row that fails, but only by slow halving."""

@@ -181,6 +181,7 @@ def test_the_manual_s_app_for_tables_runs(tmp_path):
     assert list(run.predict({"age": [22, 78], "smoker": ["no", "no"]})) == ["no", "yes"]
 
 
+@pytest.mark.long
 def test_the_manual_s_app_for_arrays_runs(tmp_path, monkeypatch):
     own = SimpleNamespace(load_arrays=lambda _: ARRAYS, make_model=LeastSquares)
     monkeypatch.setitem(sys.modules, "task", own)

@@ -126,6 +126,7 @@ def test_a_site_does_not_count_on_a_peer_that_is_told_to_add_less():
             terms.check_shares(3, peers, colluders)
 
 
+@pytest.mark.long(after=2)
 @pytest.mark.parametrize(
     ("accepted", "confirmed", "trust", "variance"),
     [

@@ -171,6 +171,7 @@ class Steady:
         return np.zeros(len(inputs))
 
 
+@pytest.mark.long(after=1)
 @pytest.mark.parametrize(("trust", "louder"), [("distributed", 1.5**0.5), ("local", 3**0.5)])
 def test_over_real_sockets_a_reply_hides_its_sum_and_the_total_is_as_planned(
     tmp_path_factory, trust, louder
@@ -270,6 +271,7 @@ def test_one_faulty_site_does_not_hold_up_the_others(fault):
     assert list(strategy.attendance.names) == [3, 4, 5]
 
 
+@pytest.mark.long
 def test_a_site_killed_in_mid_round_costs_one_attempt_and_the_run_goes_on(cluster):
     cluster.start("east", "north", "south")
     # The witness counts its size, and then each sum and its noise. This is the third round's sum.
@@ -307,6 +309,7 @@ def test_adaptive_clipping_and_evaluation_work_in_every_mode(trust):
     assert run.metrics["private"]["accuracy"]["value"] == pytest.approx(0.85, abs=0.12)
 
 
+@pytest.mark.long
 def test_on_adult_distributed_trust_costs_almost_no_accuracy(real_tables):
     data, test = (read_table(real_tables / f"adult-{part}.csv") for part in ("train", "test"))
 

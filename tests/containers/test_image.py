@@ -14,6 +14,8 @@ from containers.files import DEMO, REAL, ROOT, SITES, commands, manual_site, pro
 
 import hushfed
 
+pytestmark = pytest.mark.long
+
 USER, GROUP = 1000, 7447
 FETCH = """
 import http.client, sys

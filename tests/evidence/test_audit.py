@@ -50,6 +50,7 @@ def invoke(*arguments):
     return CliRunner().invoke(app, ["audit", *arguments])
 
 
+@pytest.mark.long
 def test_the_product_passes_and_the_audit_leaves_nothing_behind(monkeypatch, tmp_path):
     # A file in the data folder's place: any use of that folder by a site would be an error.
     (data := tmp_path / "data").touch()
@@ -143,14 +144,15 @@ def everyone(random, population, rate):
 
 # Each fault's place, its stand-in, and enough runs to be sure of it.
 FAULTS = {
-    "halved noise": ("hushfed.dp.gate.add_noise", halved, 8),
     "noise reused between rounds": ("hushfed.dp.gate.add_noise", repeated_each_round, 1),
     "noise reused between runs": ("hushfed.dp.gate.add_noise", seeded, 1),
     "no clipping": ("hushfed.task.models.network.clip_factors", unclipped, 1),
     "no sampling": ("hushfed.dp.mechanisms.randomness.SecureRandom.sample", everyone, 1),
+    "halved noise": ("hushfed.dp.gate.add_noise", halved, 8),
 }
 
 
+@pytest.mark.long(after=1)
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_fault_in_training_fails_in_every_mode(monkeypatch, fault):
     target, broken, runs = FAULTS[fault]
@@ -188,6 +190,7 @@ def understate_bound(monkeypatch, stage):
     monkeypatch.setattr(kind, "__init__", understated)
 
 
+@pytest.mark.long(after=1)
 @pytest.mark.parametrize("stage", STAGES)
 @pytest.mark.parametrize("fault", [halve_noise, understate_bound])
 def test_a_fault_in_one_stage_fails_in_every_mode(monkeypatch, fault, stage):
@@ -202,6 +205,7 @@ def test_an_additive_round_without_clipping_fails_in_every_mode(monkeypatch):
     assert [audit_stage(ADDITIVE, trust, ERROR).passed for trust in TRUSTS] == [False] * 3
 
 
+@pytest.mark.long
 def test_missing_masks_fail_in_every_stage(monkeypatch):
     monkeypatch.setattr("hushfed.client.masking.add_masks", lambda *_: None)
     monkeypatch.setattr("hushfed.evidence.audit.training.RUNS", 12)
@@ -293,6 +297,7 @@ GUARD_FAULTS = {
 }
 
 
+@pytest.mark.long(after=3)
 @pytest.mark.parametrize("name", GUARD_FAULTS)
 def test_a_broken_guard_fails_its_own_check(monkeypatch, name):
     fault, attack, checks = GUARD_FAULTS[name]

@@ -104,6 +104,7 @@ def deploy(folder):
         return load(kept / "run").metrics["private"]["people"]
 
 
+@pytest.mark.long
 def test_a_deployment_keeps_and_shows_no_trace(tmp_path):
     for folder in (tmp_path / name for name in "abc"):
         # About one run in forty, the noised count or an end of its interval is the true one.

@@ -10,6 +10,7 @@ pytest.importorskip("peft", reason="needs peft")
 HEAD = 769 * 3
 
 
+@pytest.mark.long
 def test_a_head_on_the_frozen_body_labels_unseen_sentences(example):
     run = example("distilbert").main(["--sentences=300", "--tokens=12", "--seed=0"])
     assert len(run.parameters) == HEAD
@@ -17,6 +18,7 @@ def test_a_head_on_the_frozen_body_labels_unseen_sentences(example):
     assert 2.99 < run.epsilon <= 3
 
 
+@pytest.mark.long
 def test_lora_on_a_csv_sends_only_the_adapters_and_the_head(example, tmp_path):
     distilbert, path = example("distilbert"), tmp_path / "notes.csv"
     with path.open("w", newline="") as file:

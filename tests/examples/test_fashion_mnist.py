@@ -15,6 +15,7 @@ def folder():
     return folder
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("options", "size", "floor"),
     [(["--limit=12000"], 26_010, 0.4), (["--limit=2000", "--scattering"], 39_700, 0.4)],

@@ -50,6 +50,7 @@ def test_a_damaged_run_folder_is_refused(tmp_path, name, content, cause):
         hushfed.load(tmp_path)
 
 
+@pytest.mark.long(after=3)
 @pytest.mark.parametrize("model", ["linear", "mlp"])
 @pytest.mark.parametrize("classes", [2, 3, None])
 def test_arrays_train_every_model(model, classes):

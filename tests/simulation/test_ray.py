@@ -29,6 +29,7 @@ ISOLATED = (
 )
 
 
+@pytest.mark.long
 def test_on_local_workers_and_a_two_node_cluster():
     pytest.importorskip("ray")
     try:

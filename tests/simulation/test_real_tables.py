@@ -32,6 +32,7 @@ def housing(folder):
     return every_fifth(pd.read_csv(folder / "housing.csv"), label="median_house_value", sites=1)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("table", "metric", "least"),
     [(adult, "auc", 0.912), (heart, "auc", 0.86), (housing, "r2", 0.76)],
@@ -51,6 +52,7 @@ def test_defaults_give_a_good_model_and_more_budget_no_worse(real_tables, table,
     assert three >= one - 0.002  # the spread between runs
 
 
+@pytest.mark.long
 def test_ten_masked_sites_that_each_miss_one_round_in_a_hundred_lose_little(real_tables):
     data, settings = adult(real_tables)
 

@@ -88,6 +88,7 @@ def test_simulate_and_predict(machine, tmp_path):
     assert list(rows[0])[1:] == [f"probability_{name}" for name in CLASSES]
 
 
+@pytest.mark.long
 def test_join_and_train(machine, cluster):
     root, cluster.read_apart = cluster.root, True
     write_study(root)

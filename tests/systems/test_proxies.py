@@ -140,6 +140,7 @@ def test_another_refusal_names_the_proxy_and_its_status(hub, monkeypatch):
             enrolled(hub)
 
 
+@pytest.mark.long
 def test_a_proxy_may_take_20_seconds(hub, monkeypatch):
     identity, started = enrolled(hub), time.monotonic()
     with Proxy(hub.address, delay=20) as proxy, ThreadPoolExecutor() as pool:

@@ -35,6 +35,7 @@ def test_a_new_authority(tmp_path):
     assert Authority(root).certificate == authority.certificate
 
 
+@pytest.mark.long
 def test_an_authority_of_0_1_0_is_renewed_and_its_sites_go_on(old_deployment, tmp_path):
     state, _ = old_deployment
     before, identity = state / HUB / "authority.pem", SiteFolder(state / SITES[0]).identity()

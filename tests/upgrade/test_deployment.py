@@ -11,6 +11,7 @@ from upgrade.versions import current, write_patients
 
 import hushfed
 
+pytestmark = pytest.mark.long
 each_site = pytest.mark.parametrize("site", SITES)
 
 

@@ -17,6 +17,7 @@ except LedgerError as error:
 """
 
 
+@pytest.mark.long
 def test_it_keeps_its_spending_and_0_1_0_refuses_it_once_upgraded(old, old_deployment, tmp_path):
     state, before = old_deployment
     folder = SiteFolder(shutil.copytree(state / SITES[0], tmp_path / "site"))

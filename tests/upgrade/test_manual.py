@@ -10,6 +10,7 @@ from upgrade.versions import CHECKOUT, current
 
 import hushfed
 
+pytestmark = pytest.mark.long
 needs_torch = pytest.mark.skipif(not find_spec("torch"), reason="needs the torch extra")
 OWN_TASK = """
 import numpy as np

@@ -8,6 +8,7 @@ from upgrade.deployment import SITES, Deployment
 from upgrade.versions import current
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("enrolled", [True, False], ids=["enrolled", "invited"])
 @pytest.mark.parametrize("outdated", ["site", "coordinator"])
 def test_the_site_exits_2_and_says_which_to_upgrade(old, old_deployment, outdated, enrolled):

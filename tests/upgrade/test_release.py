@@ -14,6 +14,7 @@ print(json.dumps([m.__file__ for name, m in sys.modules.items() if name.startswi
 """
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("which", ["old", "current"])
 def test_a_process_imports_only_its_own_version_s_files(old, tmp_path, which):
     version = old if which == "old" else current
@@ -23,6 +24,7 @@ def test_a_process_imports_only_its_own_version_s_files(old, tmp_path, which):
     assert folders >= {"hushfed", "client", "dp", "protos", "server", "task"}
 
 
+@pytest.mark.long
 def test_only_the_old_command_calls_itself_0_1_0(old, tmp_path):
     assert old.hushfed("--version", cwd=tmp_path).split()[-1].decode() == OLD_VERSION
     assert current.hushfed("--version", cwd=tmp_path).split()[-1].decode() != OLD_VERSION

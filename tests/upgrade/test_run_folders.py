@@ -20,7 +20,7 @@ def facts(run):
 print(json.dumps({name: facts(hushfed.load(name)) for name in sys.argv[1:]}))
 """
 
-pytestmark = pytest.mark.parametrize("name", [*SIMULATED, "signed"])
+pytestmark = [pytest.mark.long, pytest.mark.parametrize("name", [*SIMULATED, "signed"])]
 
 
 @pytest.fixture(scope="session")

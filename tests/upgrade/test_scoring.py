@@ -8,6 +8,7 @@ import pytest
 import hushfed
 
 
+@pytest.mark.long(after=1)
 @pytest.mark.parametrize("name", ["linear", "mlp", "regression", "options"])
 def test_an_earlier_run_is_scored_as_it_predicts(old_simulations, name):
     table, folder = old_simulations / "patients.csv", old_simulations / name

@@ -12,6 +12,7 @@ pytestmark = pytest.mark.parametrize(
 )
 
 
+@pytest.mark.long(after=1)
 def test_it_still_trains_with_every_setting_kept(old_simulations, file, tmp_path):
     study, data = old_simulations / file, old_simulations / "patients.csv"
     run = current.json(

@@ -87,10 +87,12 @@ def app(tmp_path, monkeypatch):
     return app
 
 
+@pytest.mark.long
 def test_the_example_runs_on_a_superlink_with_supernodes(app, tmp_path):
     check_run_and_ledgers(run_example(app, tmp_path, "deployment"))
 
 
+@pytest.mark.long
 def test_the_example_runs_in_flower_s_simulation(app, tmp_path):
     pytest.importorskip("ray")
     if subprocess.run(["sh", "-c", '"$@"', "-", *ISOLATED, "true"], capture_output=True).returncode:

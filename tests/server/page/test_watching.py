@@ -76,6 +76,7 @@ def test_the_empty_page_leads_with_invite_and_join(cluster, page, expect):
     expect(commands).to_have_text(steps[2:])
 
 
+@pytest.mark.long
 def test_a_run_says_what_it_is_and_its_plot_moves_and_outlives_a_restart(cluster, page, expect):
     cluster.start("north", "south", "west")
     url, began = cluster.overview().page, datetime.now(UTC).replace(microsecond=0)
@@ -145,6 +146,7 @@ def test_a_run_says_what_it_is_and_its_plot_moves_and_outlives_a_restart(cluster
     assert line == [pytest.approx(dot, abs=0.005)]
 
 
+@pytest.mark.long
 def test_a_refresh_takes_neither_the_selection_nor_the_focus(cluster, page, expect):
     cluster.start("north")
     cluster.hold(HUB, 1)
@@ -185,6 +187,7 @@ def test_a_refresh_takes_neither_the_selection_nor_the_focus(cluster, page, expe
     assert page.locator("main").inner_html() == edited
 
 
+@pytest.mark.long
 def test_nothing_looks_live_while_the_coordinator_is_down(cluster, page, expect):
     cluster.start("north")
     run, url = cluster.submit(min_sites=2), cluster.overview().page
@@ -223,6 +226,7 @@ def test_nothing_looks_live_while_the_coordinator_is_down(cluster, page, expect)
     assert looks_live() == {False}
 
 
+@pytest.mark.long
 def test_it_stays_light_with_a_thousand_sites_and_runs(cluster, page, expect):
     cluster.start("north")
     first = cluster.submit(title=TITLE)

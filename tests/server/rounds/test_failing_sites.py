@@ -110,6 +110,7 @@ def lying_once(stage, cell, turn=1):
     return fault
 
 
+@pytest.mark.long(after=6)
 @pytest.mark.parametrize("trust", TRUSTS)
 @pytest.mark.parametrize("stage", STAGES)
 def test_an_impossible_sum_is_dropped_and_reported(trust, stage):
@@ -138,6 +139,7 @@ def test_after_a_restart_the_noised_count_still_rules_out_a_total(tmp_path):
     assert [r.number for r in run.record.history if r.lost] == [5]
 
 
+@pytest.mark.long(after=3)
 @pytest.mark.parametrize("trust", TRUSTS)
 @pytest.mark.parametrize("rows", [1, 30, 3000])
 def test_honest_sites_are_never_accused(trust, rows):

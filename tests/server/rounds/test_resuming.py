@@ -30,6 +30,7 @@ def table(classes):
     }
 
 
+@pytest.mark.long(after=1)
 @pytest.mark.parametrize("label", LABELS)
 def test_the_additive_model_resumes_before_during_and_after_the_search_for_pairs(label, tmp_path):
     plan = make_plan(study(columns=COLUMNS, rounds=ROUNDS, epsilon=4, **LABELS[label]))

@@ -115,6 +115,7 @@ def disturbed(cluster, faults, **settings):
     return run
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("trust", ["central", "distributed", "local"])
 def test_with_a_fault_in_every_stage_nothing_is_answered_twice_or_after_the_end(
     cluster, trust, monkeypatch

@@ -54,6 +54,7 @@ def test_simulate_and_predict(tmp_path):
     assert scores["accuracy"]["value"] == pytest.approx(right, abs=0.005)
 
 
+@pytest.mark.long
 def test_a_deployment_loads_it_only_where_it_is_allowed(cluster):
     write_files(cluster.root)
     allow = "--allow-model", "mine:make"
@@ -113,6 +114,7 @@ age = { shape = [], type = "float32" }
 """
 
 
+@pytest.mark.long
 def test_several_inputs_are_checked_deployed_and_predicted_from(cluster):
     pytest.importorskip("torch")
     root, allow = cluster.root, ("--allow-model", "mine:make")

@@ -4,6 +4,7 @@ import json
 import shutil
 from statistics import fmean
 
+import pytest
 from harness.cluster import HUB
 from support import hushfed, hushfed_json, study
 
@@ -88,6 +89,7 @@ def test_confirming_the_roster_removes_noise_and_a_new_site_does_not_undo_it(clu
     )
 
 
+@pytest.mark.long
 def test_a_site_that_accepts_central_trust_is_told_what_that_means(cluster):
     cluster.start("north")
     assert "its cap does not bind the coordinator" in (cluster.root / "north.out").read_text()
@@ -116,6 +118,7 @@ def test_with_ask_a_study_waits_for_the_operator(cluster):
     at(cluster, "north", "decline", run, expect=3)
 
 
+@pytest.mark.long
 def test_a_site_restored_on_a_new_machine_finds_itself_behind_its_own_receipt(cluster, monkeypatch):
     cluster.start("north")
     state, backup = cluster.root / "north", cluster.root / "backup"
@@ -134,6 +137,7 @@ def test_a_site_restored_on_a_new_machine_finds_itself_behind_its_own_receipt(cl
         assert "has gone back" in at(cluster, "north", command, expect=3)["error"]
 
 
+@pytest.mark.long
 def test_once_confirmed_four_sites_lose_almost_no_accuracy_on_adult(cluster, real_tables):
     header, *rows = (real_tables / "adult-train.csv").read_text().splitlines(keepends=True)
     tables = {f"site-{n}": "".join([header, *rows[n::4]]) for n in range(4)}

@@ -82,6 +82,7 @@ def test_a_site_fetches_only_a_run_that_it_took_part_in(deployed, at_north, tmp_
     assert hushfed.load(tmp_path / "runs" / run).files() == at_north.files()
 
 
+@pytest.mark.long(after=1)
 @pytest.mark.parametrize(
     ("fault", "message"),
     [("edited", "does not verify"), ("swapped", "another run"), ("odd name", "not a run folder")],

@@ -37,6 +37,7 @@ def namespaces():
         yield names
 
 
+@pytest.mark.long
 def test_a_cut_link_is_noticed_at_both_ends_and_heals(namespaces, cluster):
     cluster.prefixes = {name: ["ip", "netns", "exec", space] for name, space in namespaces.items()}
     cluster.address = f"{ADDRESSES[HUB]}:0"

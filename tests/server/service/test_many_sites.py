@@ -44,6 +44,7 @@ def start(cluster, limit):
     cluster.start()
 
 
+@pytest.mark.long
 def test_a_thousand_sites_connect_and_leave_files_to_spare(cluster):
     if 0 <= resource.getrlimit(resource.RLIMIT_NOFILE)[1] < 2048:
         pytest.skip("the hard limit on open files is below 2,048")

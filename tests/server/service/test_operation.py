@@ -38,6 +38,7 @@ def held_run(cluster, site="north", **settings):
     return run
 
 
+@pytest.mark.long
 def test_three_sites_holding_adult_match_the_simulation(cluster, real_tables):
     from sklearn.metrics import roc_auc_score
 
@@ -96,6 +97,7 @@ def test_a_run_outlives_train_and_the_coordinator(cluster):
     assert (after.fingerprint, identities(after)) == (before.fingerprint, identities(before))
 
 
+@pytest.mark.long
 def test_a_stopped_coordinator_exits_cleanly_and_its_moved_state_serves_the_same_sites(cluster):
     cluster.start("north")
     run = held_run(cluster)
@@ -132,6 +134,7 @@ def test_a_dead_site_is_noticed_and_the_run_spends_nothing_until_it_rejoins(clus
     assert cluster.record(run)["history"][-1]["absent"] == ["north"]
 
 
+@pytest.mark.long
 def test_a_late_reply_is_dropped(cluster):
     cluster.start("north", "south")
     run = held_run(cluster, round_deadline=2)
@@ -186,6 +189,7 @@ def test_a_site_keeps_to_its_cap_after_a_restart_and_its_refusal_charges_nobody(
     assert accounts() == spent
 
 
+@pytest.mark.long
 @pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux's prlimit")
 def test_a_full_disk_stops_releases_until_there_is_room(cluster):
     def room(name, size=resource.RLIM_INFINITY):
@@ -215,6 +219,7 @@ def test_a_full_disk_stops_releases_until_there_is_room(cluster):
     assert len(cluster.entries("north")) >= cluster.made("north") > HELD
 
 
+@pytest.mark.long
 def test_a_checkpoint_that_cannot_be_written_wastes_no_budget(cluster):
     cluster.start("north")
     cluster.hold("north", 1)
@@ -229,6 +234,7 @@ def test_a_checkpoint_that_cannot_be_written_wastes_no_budget(cluster):
     cluster.reaches(run, "finished")
 
 
+@pytest.mark.long
 def test_a_damaged_ledger_stops_releases(cluster):
     def edit(ledger, change):
         with closing(sqlite3.connect(ledger, isolation_level=None)) as database:

@@ -83,6 +83,7 @@ def check_views(cluster, states, connected, enrolled):
     return said, page
 
 
+@pytest.mark.long
 def test_every_view_counts_the_sites_alike_and_prints_one_epsilon(cluster):
     cluster.start("a", "b", "c")
     at(cluster, HUB, "revoke", "c")

@@ -37,6 +37,7 @@ def held_run(cluster, rounds_in, **settings):
     return run
 
 
+@pytest.mark.long
 def test_a_run_is_blocked_until_its_model_is_allowed_and_its_checkpoint_restored(cluster):
     (cluster.root / "mine.py").write_text(MODULE)
     allow = "--allow-model", "mine:make"
@@ -63,6 +64,7 @@ def test_a_run_is_blocked_until_its_model_is_allowed_and_its_checkpoint_restored
     assert len(cluster.record(run)["history"]) == 30
 
 
+@pytest.mark.long(after=1)
 @pytest.mark.parametrize("file", ["outcome.json", "plan.json"])
 def test_a_damaged_file_of_an_ended_run_is_named(cluster, file):
     cluster.start("north")
@@ -82,6 +84,7 @@ def test_a_damaged_file_of_an_ended_run_is_named(cluster, file):
     assert load(cluster.root / "runs" / run).record.run == run
 
 
+@pytest.mark.long
 def test_a_run_cancelled_early_costs_little_and_its_figures_agree(cluster):
     learned = {"columns": {"x": "number", "colour": "category"}, "rounds": 60}
     cluster.start("north", "south", cap=3)
@@ -116,6 +119,7 @@ def test_a_run_cancelled_early_costs_little_and_its_figures_agree(cluster):
     assert 0 < cancelled < whole / 2
 
 
+@pytest.mark.long
 def test_a_site_that_is_always_late_pauses_a_masked_run_until_it_is_restarted(cluster):
     cluster.start("north", "south")
     order, waiting = (cluster.root / f"north.{suffix}" for suffix in ("fault", "waiting"))
@@ -136,6 +140,7 @@ def test_a_site_that_is_always_late_pauses_a_masked_run_until_it_is_restarted(cl
     assert "north in 3 (it did not answer in time)" in said
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("missed", ["away at the end", "cancelled while blocked"])
 def test_a_site_that_missed_the_end_frees_its_hold_when_it_is_reached(cluster, missed):
     def held():

@@ -3,6 +3,7 @@
 import json
 
 import pandas as pd
+import pytest
 from harness.cluster import HUB
 from harness.hospitals import faulty
 from support import hushfed
@@ -10,6 +11,7 @@ from support import hushfed
 from hushfed.task.study.file import study_toml
 
 
+@pytest.mark.long
 def test_a_run_stops_before_training_unless_the_user_says_to_go_on(cluster):
     column, tables, declared = faulty("creatinine, no range")
     names = "east", "north", "south"

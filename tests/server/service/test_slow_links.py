@@ -74,6 +74,7 @@ def ask(hub, sent, wanted):
     return list(hub.gateway.grid.send_and_receive([query], timeout=600 / SPEED))
 
 
+@pytest.mark.long(after=1)
 @pytest.mark.parametrize(
     ("sent", "wanted"),
     [(1, MEGABYTE), (MEGABYTE, 1), (1, 4 * MEGABYTE), (4 * MEGABYTE, 1)],
@@ -86,6 +87,7 @@ def test_a_large_message_arrives(linked, sent, wanted):
     assert not lost.done()
 
 
+@pytest.mark.long(after=1)
 @pytest.mark.parametrize("busy", [False, True], ids=["idle", "in mid-reply"])
 def test_a_dead_link_is_noticed_at_both_ends_within_a_minute(linked, busy):
     hub, link, lost = linked

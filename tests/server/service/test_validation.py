@@ -47,6 +47,7 @@ def test_train_at_two_sites_and_validate_at_the_third(cluster):
     assert "is revoked" in hushfed(*train, "--site", "south", **here, expect=2).stderr
 
 
+@pytest.mark.long
 def test_an_evaluation_is_planned_without_a_run_and_outlives_its_coordinator(cluster):
     _, here, state = start(cluster)
     saved_run("common").save(cluster.root / "model")

@@ -57,6 +57,7 @@ def pairs_of(run):
     return [{encoding.axes[n].column for n in term} for term in encoding.terms if len(term) == 2]
 
 
+@pytest.mark.long(after=2)
 @pytest.mark.parametrize("columns", [LEARNED, DECLARED], ids=["learned", "declared"])
 @pytest.mark.parametrize("label", LABELS)
 def test_it_finds_a_curve_and_predicts_the_same_once_saved(label, columns, tmp_path):
@@ -137,6 +138,7 @@ def test_it_plans_for_the_noise_that_it_gets(trust, monkeypatch):
     assert explained(strategy.run(), *curved("two classes", 2000, 9)) > 0.9
 
 
+@pytest.mark.long(after=1)
 @pytest.mark.parametrize("method", METHODS)
 def test_every_accounting_method_gives_a_model_within_the_budget(method):
     table, truth = curved("two classes", 10_000)
@@ -175,6 +177,7 @@ LOST = {
 }
 
 
+@pytest.mark.long(after=2)
 @pytest.mark.parametrize(
     ("lost", "columns"),
     [*((lost, LEARNED) for lost in LOST), ("all the scales", DECLARED)],

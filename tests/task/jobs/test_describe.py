@@ -30,6 +30,7 @@ def figures(run):
     return {(r["column"], r["level"], r["group"], r["statistic"]): r for r in rows}
 
 
+@pytest.mark.long(after=1)
 @pytest.mark.parametrize("kind", ["usual", "awkward", "tiny group", "repeated, skewed"])
 def test_intervals_cover_the_truth(kind):
     rows = trials(kind, 5000, 20, population=100_000)
@@ -37,6 +38,7 @@ def test_intervals_cover_the_truth(kind):
     assert rows["width"].map(np.isfinite).mean() > 0.7
 
 
+@pytest.mark.long
 def test_5000_people_are_described_closely():
     rows = trials("usual", 5000, 20, population=100_000)
     errors = rows.groupby(["statistic", "column", "group"])["error"].median()
@@ -82,6 +84,7 @@ def test_with_a_huge_budget_it_agrees_with_kaplan_and_meier():
     assert [r["value"] for r in curve] == pytest.approx([exact(r) for r in curve], abs=0.04)
 
 
+@pytest.mark.long
 def test_a_curve_does_not_go_on_past_the_end_of_follow_up():
     for seed in range(15):
         rows = described(*cohort("usual", 5000, seed), seed).result().facts.statistics
@@ -237,6 +240,7 @@ def test_over_sockets_and_through_a_crash(cluster):
     assert found["age", None, None, "mean"]["value"] == pytest.approx(64, abs=3)
 
 
+@pytest.mark.long
 def test_a_declared_range_bounds_far_values_that_the_noise_hides():
     frame, settings = cohort("usual", 5000, 0)
     frame.loc[:14, "stay"] = 1000
@@ -272,6 +276,7 @@ def padded(people, **columns):
     return pd.DataFrame(columns | {f"x{n}": values for n, values in enumerate(others)})
 
 
+@pytest.mark.long
 def test_a_count_that_the_noise_blurs_is_not_passed_off_as_a_flag():
     vessels = np.repeat([0, 1, 2, 3, np.nan], [180, 70, 40, 20, 600])
     frame = padded(910, vessels=vessels, unmeasured=np.append(np.zeros(200), np.arange(100, 810)))
@@ -283,6 +288,7 @@ def test_a_count_that_the_noise_blurs_is_not_passed_off_as_a_flag():
                 assert found[name, "mean", None]["value"] is None
 
 
+@pytest.mark.long
 def test_a_mean_allows_for_rare_values_beside_0_and_1():
     events, sign = np.repeat([0, 1, 2], [3800, 1080, 120]), np.repeat([-1, 0, 1], [150, 2500, 2350])
     frame = padded(5000, events=events, sign=sign, flag=np.arange(5000) % 2)
@@ -293,6 +299,7 @@ def test_a_mean_allows_for_rare_values_beside_0_and_1():
     assert not any(("flag", "share", "(not 0 or 1)") in run for run in runs)
 
 
+@pytest.mark.long
 def test_a_hint_of_far_values_opens_the_interval():
     frame, settings = cohort("usual", 5000, 0)
     frame.loc[frame.query("arm == 'b'").index[:140], "stay"] = 5000

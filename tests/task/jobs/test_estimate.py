@@ -41,6 +41,7 @@ def pooled_fit(family, terms, table):
     return np.asarray(fit.params), np.asarray(fit.bse)
 
 
+@pytest.mark.long(after=2)
 @pytest.mark.parametrize("kind", KINDS)
 def test_intervals_cover_the_truth(kind):
     covered = []
@@ -54,6 +55,7 @@ def test_intervals_cover_the_truth(kind):
     assert np.sum(covered) >= binom.ppf(0.01, np.size(covered), 0.93)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("family", ["logistic", "hazard"])
 @pytest.mark.parametrize(("people", "most"), [(5000, 1.5), (20_000, 1.2)])
 def test_with_eight_terms_intervals_are_not_much_wider_than_a_pooled_fit_s(family, people, most):
@@ -144,6 +146,7 @@ def test_it_predicts_means_and_its_folder_verifies(family, tmp_path):
         assert found[half].mean() == pytest.approx(truth[half].mean(), rel=0.1)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("kind", ["poisson, strong rare flag", "poisson, rare outcome"])
 def test_predictions_are_near_the_overall_rate_or_withheld(kind):
     withheld = 0
@@ -159,6 +162,7 @@ def test_predictions_are_near_the_overall_rate_or_withheld(kind):
     assert 0 < withheld < 9
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("shape", ["in a window", "on the first day"])
 def test_a_hazard_that_is_concentrated_in_time_does_not_bias_the_ratios(shape):
     found = []
@@ -204,6 +208,7 @@ def test_rows_that_miss_a_value_are_left_out_and_counted():
     assert abs(rows["bmi"]["estimate"] - truth["bmi"]) < 3 * rows["bmi"]["standard_error"]
 
 
+@pytest.mark.long(after=1)
 @pytest.mark.parametrize("trust", ["central", "distributed", "local"])
 def test_under_every_trust_mode_a_restart_changes_nothing(trust, tmp_path):
     tables = [cohort("hazard", 6000, seed) for seed in range(3)]

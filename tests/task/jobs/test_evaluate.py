@@ -59,6 +59,7 @@ def check_exact(run, sites, **changes):
     return found
 
 
+@pytest.mark.long(after=2)
 @pytest.mark.parametrize("kind", ["common", "three classes", "normal", "counts"])
 def test_with_a_huge_budget_the_figures_are_scikit_learn_s(kind):
     found = check_exact(saved_run(kind), hospitals(kind, 6000, 0), by="ward")
@@ -67,6 +68,7 @@ def test_with_a_huge_budget_the_figures_are_scikit_learn_s(kind):
     assert ("thresholds" in found.tables) == (kind == "common")
 
 
+@pytest.mark.long(after=1)
 @pytest.mark.parametrize(
     ("kind", "changes"),
     [
@@ -91,6 +93,7 @@ def test_it_scores_each_kind_of_model_by_one_of_its_own_columns(kind, changes, t
     assert found["sensitivity"]["value"] == pytest.approx(flagged.mean(), abs=0.005)
 
 
+@pytest.mark.long(after=1)
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_intervals_cover_the_truth(kind):
     run, covered = saved_run(kind), defaultdict(list)

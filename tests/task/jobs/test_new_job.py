@@ -59,6 +59,7 @@ def test_at_the_command_line(tmp_path):
     assert (printed["job"], printed["means"][0]["mean"]) == ("mean", pytest.approx(50, abs=1))
 
 
+@pytest.mark.long
 def test_over_sockets_and_through_a_crash_under_every_trust_mode(cluster):
     cluster.jobs = {"mean": "harness.mean_job:MeanJob"}
     tables = {name: "age\n" + "\n".join(map(str, ages)) for name, ages in AGES.items()}

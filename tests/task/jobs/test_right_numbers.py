@@ -36,6 +36,7 @@ def check_coverage(found):
     assert fmean(inside for run in found for inside in run.covered.values()) >= 0.9
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("model", ["additive", "linear", "mlp"])
 @pytest.mark.parametrize("name", ["patients, 3k", "wide, 4k"])
 def test_a_rare_outcome_s_risks_are_rates(runs, name, model):
@@ -60,6 +61,7 @@ def test_many_rare_categories_do_not_flatten_a_linear_model_s_risks(epsilon):
     assert 0.7 < np.polyfit(scores, truth, 1)[0] < 1.4
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("epsilon", [1, 8])
 def test_the_auc_s_interval_is_narrow_and_covers(runs, epsilon):
     found = runs("patients, 5k", 12, epsilon=epsilon)
@@ -68,6 +70,7 @@ def test_the_auc_s_interval_is_narrow_and_covers(runs, epsilon):
     check_coverage(found)
 
 
+@pytest.mark.long
 def test_many_classes_are_calibrated_and_their_intervals_cover(runs):
     found = runs("three grades, 6k", 8)
     assert 0.9 <= median(run.ratio for run in found) <= 1.1
@@ -75,11 +78,13 @@ def test_many_classes_are_calibrated_and_their_intervals_cover(runs):
     check_coverage(found)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("epsilon", [1, 8])
 def test_a_model_that_has_learned_nothing_says_so(runs, epsilon):
     assert all(run.warned for run in runs("no signal, 3k", 6, epsilon=epsilon))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", ["visits, 6k", "costs, 15k"])
 def test_a_skewed_label_s_prediction_is_its_mean_and_its_error_is_not_understated(runs, name):
     found = runs(name, 12)
@@ -87,6 +92,7 @@ def test_a_skewed_label_s_prediction_is_its_mean_and_its_error_is_not_understate
     check_coverage(found)
 
 
+@pytest.mark.long
 def test_no_seed_collapses_a_scale(runs):
     found = runs("pressure, 3k", 30)
     assert min(run.score for run in found) > 0.55  # the best possible is 0.59
@@ -94,10 +100,12 @@ def test_no_seed_collapses_a_scale(runs):
     check_coverage(found)
 
 
+@pytest.mark.long
 def test_a_code_for_missing_does_not_spoil_its_column(runs):
     assert min(run.score for run in runs("999 for missing, 3k", 8)) > 0.85
 
 
+@pytest.mark.long
 def test_naming_a_unit_does_not_change_what_is_estimated(runs):
     assert 0.9 <= median(run.ratio for run in runs("person-years, 5k", 3, epsilon=1000)) <= 1.1
 
@@ -148,6 +156,7 @@ def test_a_model_that_always_says_no_does_not_look_good():
     assert b"no better than guessing" in run.files()["report.html"]
 
 
+@pytest.mark.long
 def test_plan_says_what_precision_to_expect(runs, tmp_path):
     columns = dict.fromkeys("abcde", "number") | {"ward": "category"}
     (tmp_path / "s.toml").write_text(study_toml(study(columns=columns, rounds=60)))
@@ -157,6 +166,7 @@ def test_plan_says_what_precision_to_expect(runs, tmp_path):
     assert expected["AUC, if one in a hundred does"] == "too few people to tell"
 
 
+@pytest.mark.long(after=2)
 @pytest.mark.parametrize("columns", [None, {"x": {"range": [0, 20]}}])
 @pytest.mark.parametrize("seed", range(3))
 def test_far_values_and_blanks_each_get_their_own_risk(columns, seed):

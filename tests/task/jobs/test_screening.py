@@ -19,6 +19,7 @@ from hushfed.task.protocol.plan import Plan, make_plan
 from hushfed.task.tables import read_table
 
 
+@pytest.mark.long(after=4)
 @pytest.mark.parametrize("sites", [2, 3])
 @pytest.mark.parametrize("fault", FAULTS)
 def test_another_coding_is_found(fault, sites):

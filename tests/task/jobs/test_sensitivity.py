@@ -97,6 +97,7 @@ def totals(columns, declared, clip, rows_per_unit, draw):
         yield total, asked.statistic.bound
 
 
+@pytest.mark.long(after=1)
 @pytest.mark.parametrize(("label", "model"), MODELS)
 @given(
     name=st.text("abc", min_size=1, max_size=3),

@@ -10,6 +10,7 @@ from hushfed.task.models.network import Network
 from hushfed.task.study.file import study_toml
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("method", METHODS)
 def test_every_method_trains_on_adult_and_reports_no_less_than_the_truth(
     real_tables, tmp_path, method

@@ -269,6 +269,7 @@ def test_a_deployment_shows_attendance_and_receipts(run, show):
     assert "simulat" not in page.inner_text("body").lower()
 
 
+@pytest.mark.long(after=1)
 @pytest.mark.parametrize(
     ("trust", "sites", "colluders", "trusted"),
     [
@@ -328,6 +329,7 @@ def test_declarations_read_as_typed_and_names_stay_whole(run, page, show, width)
     assert page.locator("table bdi").evaluate_all(f"{broken}.map(e => e.innerText)") == []
 
 
+@pytest.mark.long
 def test_it_follows_dark_mode_on_a_screen_and_not_on_paper(run, page, show):
     def shades(selector):
         """Of the darkest, the middle and the lightest pixel, from 0 to 255."""

@@ -134,6 +134,7 @@ def own_predictions(run, table):
     return run.probabilities(table) if run.study.classes else run.predict(table)
 
 
+@pytest.mark.long(after=1)
 @pytest.mark.parametrize("kind", ["two", "many", "number"])
 def test_the_intercept_and_the_effects_are_the_model(kind):
     run, table = trained(kind), odd_patients()
@@ -158,6 +159,7 @@ def test_a_pair_on_fewer_categories_than_its_curve_is_still_the_model():
     assert predicted(run, scores) == pytest.approx(run.probabilities(table), rel=1e-7)
 
 
+@pytest.mark.long(after=1)
 @pytest.mark.parametrize(("kind", "seed"), [("two", 0), ("two", 1), ("two", 2), ("number", 0)])
 def test_curves_and_importances_are_near_the_truth(kind, seed):
     run, unit = trained(kind, seed), 100 if kind == "number" else 1
