@@ -36,7 +36,7 @@ def test_from_a_sample_to_predictions(tmp_path, frame):
     found = hushfed_json("check", "study.toml", "--data", "site.csv", cwd=tmp_path)
     assert (found["usable_rows"], found["unused_columns"]) == (3000, ["patient_id"])
     planned = hushfed_json("plan", "study.toml", cwd=tmp_path)
-    arguments = "study.toml", "--data", "site.csv", "--out", "run", "--compare"
+    arguments = "study.toml", "--data", "site.csv", "--out", "run", "--compare", "--seed", 0
     result = hushfed_json("simulate", *arguments, cwd=tmp_path)
     assert (result["releases"], result["epsilon"]) == (planned["releases"], planned["epsilon"])
     assert result["comparison"]["no privacy, site-1 alone"]["auc"] > 0.85

@@ -29,6 +29,7 @@ class Cluster:
     def __init__(self):
         self.root = Path(tempfile.mkdtemp(prefix="hushfed-"))  # short enough for a socket
         self.processes, self.tokens, self.prefixes, self.jobs = {}, {}, {}, {}
+        self.hub_options = ()
         self.read_apart = False  # see witness.py
         # An address of its own, so that no other test takes the port during a restart.
         high, low = divmod(os.getpid() % 65536, 256)
@@ -87,7 +88,8 @@ class Cluster:
 
     def restart(self, name):
         self.kill(name)
-        self.spawn(name, *(["coordinator", "--listen", self.address] if name == HUB else ["join"]))
+        hub = "coordinator", "--listen", self.address, *self.hub_options
+        self.spawn(name, *(hub if name == HUB else ["join"]))
 
     def kill(self, name):
         if process := self.processes.get(name):

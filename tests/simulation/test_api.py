@@ -21,7 +21,7 @@ def site_labels(data, **settings):
 
 def test_a_saved_run_predicts_the_same_and_is_never_overwritten(tmp_path):
     frame = pd.DataFrame(people(4000))
-    run = hushfed.simulate(frame, label="y", rounds=30)
+    run = hushfed.simulate(frame, label="y", rounds=30, seed=0)
     assert 0.98 <= independent_epsilon(run.releases, run.delta) <= run.epsilon <= 1
     run.save(tmp_path / "run")
     loaded = hushfed.load(tmp_path / "run")

@@ -11,7 +11,7 @@ from harness.cluster import HUB, PATIENCE, Cluster
 from upgrade.versions import write_patients
 
 SITES = ("north", "south")
-ROUNDS = 200  # of the run that is killed: enough that it cannot end first
+ROUNDS = 2000  # of the run that is killed: enough that it cannot end first
 STUDY = """
 label = "readmitted"
 classes = ["no", "yes"]

@@ -2,7 +2,6 @@
 
 import sys
 import time
-from functools import cache
 from pathlib import Path
 
 from flwr.app import Context, RecordDict
@@ -38,11 +37,17 @@ class Grid:
 
 
 def main():
-    # For speed: replies need no waiting for, and a table is not read again for each message.
-    sleep, anew = time.sleep, hushfed.client.open_site
+    # For speed: replies need no waiting for, and a site is not opened again for each message.
+    # tests/client/test_node.py covers that.
+    sleep, anew, sites = time.sleep, hushfed.client.open_site, {}
+
+    def kept_open(state, *arguments, **keywords):
+        if state not in sites:
+            sites[state] = anew(state, *arguments, **keywords)
+        return sites[state]
+
     time.sleep = lambda seconds: sleep(min(seconds, 0.001))
-    if "--keep-sites-open" in sys.argv:
-        hushfed.client.open_site = cache(anew)
+    hushfed.client.open_site = kept_open
     sys.path.insert(0, str(Path.cwd()))
     import private
 

@@ -52,9 +52,9 @@ def test_a_page_s_python_still_runs(old, page, tmp_path):
     current.python("-c", "\n".join(blocks(old, page, "python")), cwd=tmp_path)
 
 
-def run_on_flower(program, home, *options):
+def run_on_flower(program, home):
     (home / "private.py").write_text(program)
-    current.python("-P", Path(__file__).with_name("flower_runtime.py"), *options, cwd=home)
+    current.python("-P", Path(__file__).with_name("flower_runtime.py"), cwd=home)
     (saved,) = (home / "runs").iterdir()
     return hushfed.load(saved)
 
@@ -63,7 +63,7 @@ def test_the_flower_app_for_tables_still_learns(old, tmp_path):
     for number in range(2):
         rows = (f"{age},no,{'yes' if age > 50 else 'no'}\n" for age in [*range(20, 80)] * 50)
         (tmp_path / f"{number}.csv").write_text("age,smoker,readmitted\n" + "".join(rows))
-    run = run_on_flower(blocks(old, "flower.md", "python")[0], tmp_path, "--keep-sites-open")
+    run = run_on_flower(blocks(old, "flower.md", "python")[0], tmp_path)
     assert list(run.predict({"age": [22, 78], "smoker": ["no", "no"]})) == ["no", "yes"]
 
 

@@ -27,6 +27,13 @@ def page(page):
     return page
 
 
+@pytest.fixture
+def cluster(cluster):
+    """Another test's coordinator could take the page's usual port during a restart."""
+    cluster.hub_options = "--page", cluster.address
+    return cluster
+
+
 def reopen(cluster, url):
     cluster.spawn(HUB, "coordinator", "--listen", cluster.address, "--page", urlsplit(url).netloc)
     cluster.overview()

@@ -165,7 +165,8 @@ def test_numpy_s_global_seed_changes_nothing():
 
 
 def test_when_the_budget_runs_out_the_last_model_is_saved_with_the_reason(tmp_path):
-    train(Tap([site(people(3000))]), study(), num_rounds=50).save(tmp_path / "run")
+    grid = Tap([site(people(3000), key=b"hold-outs", random=SecureRandom(0))])
+    train(grid, study(), num_rounds=50, random=SecureRandom(1)).save(tmp_path / "run")
     run = hushfed.load(tmp_path / "run")
     assert len(run.record.history) == 10
     assert "budget ran out" in run.record.stopped

@@ -40,7 +40,7 @@ def write_files(folder):
 def test_simulate_and_predict(tmp_path):
     write_files(tmp_path)
     data = "--data", "a.npz", "--data", "mine:dataset", "--test", "c.npz", "--out", "run"
-    result = hushfed_json("simulate", "study.toml", *data, cwd=tmp_path)
+    result = hushfed_json("simulate", "study.toml", *data, "--seed", 0, cwd=tmp_path)
     assert result["metrics"]["test"]["accuracy"] > 0.85
     assert "--allow-model" in hushfed("predict", "run", "c.npz", cwd=tmp_path, expect=2).stderr
     done = hushfed("predict", "run", "c.npz", "--allow-model", "mine:make", cwd=tmp_path)
@@ -50,7 +50,8 @@ def test_simulate_and_predict(tmp_path):
 
     evaluate = "simulate", "--job", "evaluate", "--run", "run", "--data", "c.npz", "--epsilon", 100
     assert "--model mine:make" in hushfed(*evaluate, cwd=tmp_path, expect=2).stderr
-    scores = hushfed_json(*evaluate, "--model", "mine:make", cwd=tmp_path)["metrics"]["private"]
+    evaluate += "--model", "mine:make", "--seed", 0
+    scores = hushfed_json(*evaluate, cwd=tmp_path)["metrics"]["private"]
     assert scores["accuracy"]["value"] == pytest.approx(right, abs=0.005)
 
 

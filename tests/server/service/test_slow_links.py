@@ -21,6 +21,7 @@ from hushfed.server.service import gateway
 from hushfed.server.service.coordinator import coordinator
 
 SPEED = int(os.environ.get("HUSHFED_LINK_SPEED", "16"))
+STALL = 10  # real seconds that a busy machine may add; an unscaled timer would add far more
 MEGABYTE = 125_000  # of float64
 
 
@@ -93,10 +94,15 @@ def test_a_dead_link_is_noticed_at_both_ends_within_a_minute(linked, busy):
     hub, link, lost = linked
     with ThreadPoolExecutor(1) as pool:
         asked = pool.submit(ask, hub, 1, 4 * MEGABYTE if busy else 1)
+        if not busy:
+            asked.result()
         time.sleep(12 / SPEED)
         link.dead, cut = True, time.monotonic()
         Cluster.until(lambda: not hub.gateway.connected())
         seconds = [SPEED * (at - cut) for at in (time.monotonic(), lost.result(120))]
         print(f"noticed after {seconds} seconds")
-        assert max(seconds) < 60
+        assert max(seconds) < 60 + STALL * SPEED
         assert len(asked.result()) == (0 if busy else 1)
+    for timers in map(dict, (site_end.SITE_OPTIONS, gateway.COORDINATOR_OPTIONS)):
+        timeout = max(timers["grpc.keepalive_timeout_ms"], timers["grpc.http2.ping_timeout_ms"])
+        assert SPEED * (2 * timers["grpc.keepalive_time_ms"] + timeout) < 60_000

@@ -2,6 +2,7 @@
 
 import json
 import os
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +26,11 @@ SHARES = "share", "missing", "survival"
 EXACT = {"job": "describe", "epsilon": 1000, "seed": 0}
 
 
+@cache
+def twenty_runs(kind):
+    return trials(kind, 5000, 20, population=100_000)
+
+
 def figures(run):
     rows = run.statistics
     return {(r["column"], r["level"], r["group"], r["statistic"]): r for r in rows}
@@ -33,14 +39,13 @@ def figures(run):
 @pytest.mark.long(after=1)
 @pytest.mark.parametrize("kind", ["usual", "awkward", "tiny group", "repeated, skewed"])
 def test_intervals_cover_the_truth(kind):
-    rows = trials(kind, 5000, 20, population=100_000)
+    rows = twenty_runs(kind)
     assert rows.groupby("statistic")["covers"].mean().min() >= 0.88
     assert rows["width"].map(np.isfinite).mean() > 0.7
 
 
-@pytest.mark.long
 def test_5000_people_are_described_closely():
-    rows = trials("usual", 5000, 20, population=100_000)
+    rows = twenty_runs("usual")
     errors = rows.groupby(["statistic", "column", "group"])["error"].median()
     assert errors[list(SHARES)].max() < 0.03
     assert errors["mean"].max() < 0.1

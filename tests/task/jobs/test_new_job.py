@@ -44,7 +44,7 @@ def check(folder):
 @pytest.mark.parametrize("trust", TRUSTS)
 def test_in_a_simulation(tmp_path, trust):
     sites = {name: {"age": ages} for name, ages in AGES.items()}
-    hushfed.simulate(sites, STUDY, trust=trust).save(tmp_path)
+    hushfed.simulate(sites, STUDY, trust=trust, seed=0).save(tmp_path)
     with pytest.raises(hushfed.InputError, match="gives no model"):
         check(tmp_path).predict({"age": [1]})
 
@@ -52,7 +52,8 @@ def test_in_a_simulation(tmp_path, trust):
 def test_at_the_command_line(tmp_path):
     (tmp_path / "s.toml").write_text('job = "mean"\n[columns]\nage = { range = [0, 100] }')
     (tmp_path / "t.csv").write_text("age\n" + "50\n" * 3000)
-    command = ["simulate", str(tmp_path / "s.toml"), "--data", str(tmp_path / "t.csv"), "--out"]
+    command = ["simulate", str(tmp_path / "s.toml"), "--data", str(tmp_path / "t.csv")]
+    command += "--seed", "0", "--out"
     said = CliRunner().invoke(app, [*command, str(tmp_path / "a")]).stdout
     assert "Took a mean across 3 sites in 8 rounds" in said
     printed = json.loads(CliRunner().invoke(app, [*command, str(tmp_path / "b"), "--json"]).stdout)

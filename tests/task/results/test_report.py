@@ -3,6 +3,8 @@ import json
 import re
 from dataclasses import replace
 from datetime import date
+from random import Random
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -35,7 +37,9 @@ SHADES = """async url => {
 
 @pytest.fixture(scope="module")
 def run():
-    return hushfed.simulate([columns(1013, 1), columns(3167, 2)], study())
+    """With a guarantee, so with no seed. Its figures shape the page, so they must not vary."""
+    with patch("secrets.randbits", Random(0).getrandbits):
+        return hushfed.simulate([columns(1013, 1), columns(3167, 2)], study())
 
 
 def columns(rows, seed):
