@@ -320,6 +320,6 @@ def test_on_adult_distributed_trust_costs_almost_no_accuracy(real_tables):
         )
         return median(run.metrics["test"]["auc"] for run in runs)
 
-    found = {trust: auc(trust) for trust in ("central", "distributed")}
+    found = {trust: auc(trust) for trust in ("central", "distributed", "local")}
     print(found)
     assert found["distributed"] > found["central"] - 0.003

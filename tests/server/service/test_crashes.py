@@ -1,6 +1,6 @@
 """`kill -9` at random moments, and a fault in every stage.
 
-The long form is `HUSHFED_CRASHES=100 pytest --timeout 0`.
+The long form is `HUSHFED_LONG=1 HUSHFED_CRASHES=100 pytest --timeout 0`.
 """
 
 import os

@@ -1,4 +1,7 @@
-"""Coefficients against the truth and against statsmodels. HUSHFED_RUNS=200 is the long form."""
+"""Coefficients against the truth and against statsmodels.
+
+The longest form is `HUSHFED_LONG=1 HUSHFED_RUNS=200 pytest --timeout 0`.
+"""
 
 import csv
 import io
