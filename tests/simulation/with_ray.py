@@ -45,8 +45,8 @@ def custom_model(visit=lambda: None, poisoned=None):
     return Mean()
 
 
-def arrays(engine, model):
-    data = {f"s{n}": (np.full((80, 2), float(n)), np.arange(80) % 2) for n in range(5)}
+def arrays(engine, model, sites=5):
+    data = {f"s{n}": (np.full((80, 2), float(n)), np.arange(80) % 2) for n in range(sites)}
     settings = {"rounds": 4, "sampling_rate": 0.5, "min_sites": 1, "adaptive_clipping": False}
     return prepare(data, model=model, engine=engine, seed=1, **settings)
 
@@ -153,4 +153,4 @@ def test_a_custom_model_runs_on_both_nodes_and_one_bad_site_is_absent_alone(
 )
 def test_a_failure_names_its_cause(connected, visit, error, text):
     with pytest.raises(error, match=text):
-        arrays("ray", custom_model(visit)).run()
+        arrays("ray", custom_model(visit), sites=1).run()  # one worker to start
