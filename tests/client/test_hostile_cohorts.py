@@ -25,6 +25,7 @@ COLUMNS = people(ROWS) | {"dose": np.arange(ROWS) / 8, "who": [f"p{n}" for n in 
 NOBODY, ONE, EVERYONE = {"dose": [99]}, {"dose": [1]}, {"dose": {"at_least": 0}}
 
 
+@pytest.mark.long(after=3)
 @pytest.mark.parametrize("unit", [None, "who"])
 @pytest.mark.parametrize(
     "settings",

@@ -32,6 +32,7 @@ def target(folder, rows):
     return Target(folder, columns, max_rows=50, columns=list(USUAL), unit="who")
 
 
+@pytest.mark.long(after=2)
 @pytest.mark.parametrize("label", [{"classes": [0, 1]}, {"label_range": [0, 1]}])
 @pytest.mark.parametrize("odd", [*([row] for row in ODD_ROWS), ODD_ROWS])
 def test_no_query_tells_neighbouring_tables_apart(tmp_path, label, odd):

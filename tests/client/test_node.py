@@ -173,6 +173,7 @@ def run_snippet(number, home):
     return hushfed.load(saved)
 
 
+@pytest.mark.long
 def test_the_manual_s_app_for_tables_runs(tmp_path):
     for number in range(2):
         rows = (f"{age},no,{'yes' if age > 50 else 'no'}\n" for age in [*range(20, 80)] * 50)

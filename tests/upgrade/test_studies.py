@@ -27,6 +27,7 @@ def test_it_still_trains_with_every_setting_kept(old_simulations, file, tmp_path
     assert {key: after.get(key) for key in before} == before
 
 
+@pytest.mark.long(after=1)
 def test_it_is_still_planned_to_its_budget(old_simulations, file, tmp_path):
     study = tomllib.loads((old_simulations / file).read_text())
     plan = current.json("plan", old_simulations / file, cwd=tmp_path)

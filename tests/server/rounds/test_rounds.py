@@ -92,6 +92,7 @@ def test_every_coordinate_has_the_planned_noise_however_many_answer(answering):
     assert len(strategy.run().record.history[0].absent) == 4 - answering
 
 
+@pytest.mark.long(after=2)
 @pytest.mark.parametrize(
     "spoil",
     [

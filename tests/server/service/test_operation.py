@@ -111,6 +111,7 @@ def test_a_stopped_coordinator_exits_cleanly_and_its_moved_state_serves_the_same
     assert [r["number"] for r in cluster.record(run)["history"]] == list(range(1, ROUNDS + 1))
 
 
+@pytest.mark.long
 def test_a_dead_site_is_noticed_and_the_run_spends_nothing_until_it_rejoins(cluster):
     cluster.start("north", "south")
     sites = identities(cluster.overview())

@@ -16,6 +16,7 @@ def encoding(rows=20_000, model="linear", **columns):
     return hushfed.simulate(table, label="y", model=model, rounds=1, seed=0).result.facts.encoding
 
 
+@pytest.mark.long(after=2)
 @pytest.mark.parametrize(
     ("centre", "spread"), [(0, 1), (-122, 2), (2015, 3), (3e-6, 1e-6), (1.7e9, 1e6), (0, 1e12)]
 )

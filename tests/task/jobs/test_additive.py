@@ -67,6 +67,7 @@ def test_it_finds_a_curve_and_predicts_the_same_once_saved(label, columns, tmp_p
     assert (hushfed.load(tmp_path / "run").predict(table) == run.predict(table)).all()
 
 
+@pytest.mark.long(after=1)
 @pytest.mark.parametrize("columns", [LEARNED, DECLARED], ids=["learned", "declared"])
 @pytest.mark.parametrize("name", ["x", "ward"])
 def test_one_column_is_enough(name, columns):

@@ -17,6 +17,7 @@ def near_copies(seed, rows):
     return table | {"own": own, "y": 1.5 * shared + own + 0.5 * random.normal(size=rows)}
 
 
+@pytest.mark.long
 def test_eighty_near_copies_of_a_column_do_not_make_the_steps_overshoot():
     run = hushfed.simulate(
         near_copies(0, 5000), label="y", test=near_copies(1, 2000), epsilon=3, sites=1, seed=1

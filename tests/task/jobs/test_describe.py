@@ -36,7 +36,7 @@ def figures(run):
     return {(r["column"], r["level"], r["group"], r["statistic"]): r for r in rows}
 
 
-@pytest.mark.long(after=1)
+@pytest.mark.long
 @pytest.mark.parametrize("kind", ["usual", "awkward", "tiny group", "repeated, skewed"])
 def test_intervals_cover_the_truth(kind):
     rows = twenty_runs(kind)
@@ -44,6 +44,7 @@ def test_intervals_cover_the_truth(kind):
     assert rows["width"].map(np.isfinite).mean() > 0.7
 
 
+@pytest.mark.long
 def test_5000_people_are_described_closely():
     rows = twenty_runs("usual")
     errors = rows.groupby(["statistic", "column", "group"])["error"].median()
@@ -194,6 +195,7 @@ def test_a_study_that_does_not_fit_is_told_why(keys, cause):
         hushfed.simulate(cohort("usual", 200, 0)[0][["age", "days"]], job="describe", **keys)
 
 
+@pytest.mark.long(after=1)
 @pytest.mark.parametrize("trust", TRUSTS)
 def test_at_the_command_line_under_every_trust_mode(tmp_path, trust):
     frame, out = cohort("usual", 8000, 0)[0].drop(columns="id"), tmp_path / "run"

@@ -132,6 +132,7 @@ def test_what_the_data_cannot_tell_is_left_open_and_spoils_nothing_else(trouble,
     assert run.probabilities(table)[:, 1].mean() == pytest.approx(table["y"].mean(), abs=0.02)
 
 
+@pytest.mark.long(after=2)
 @pytest.mark.parametrize("family", FAMILIES)
 def test_it_predicts_means_and_its_folder_verifies(family, tmp_path):
     table, settings, _ = cohort(family, 20_000, 2)

@@ -93,7 +93,7 @@ def test_it_scores_each_kind_of_model_by_one_of_its_own_columns(kind, changes, t
     assert found["sensitivity"]["value"] == pytest.approx(flagged.mean(), abs=0.005)
 
 
-@pytest.mark.long(after=1)
+@pytest.mark.long
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_intervals_cover_the_truth(kind):
     run, covered = saved_run(kind), defaultdict(list)
@@ -118,6 +118,7 @@ def with_frequent_attenders(count, seed):
     return table | {"y": outcome, "id": seed * 10**7 + person}
 
 
+@pytest.mark.long
 def test_the_intervals_allow_for_people_with_many_rows():
     run = saved_run("repeated")
     sites = {name: with_frequent_attenders(3000, n) for n, name in enumerate("ab")}
@@ -158,6 +159,7 @@ def test_one_table_is_one_site_unless_a_split_is_asked_for():
     assert scored(run, data, sites=2).record.sites == ("site-1", "site-2")
 
 
+@pytest.mark.long(after=1)
 @pytest.mark.parametrize("changes", [{}, {"model": "linear"}, {"job": "estimate"}])
 def test_a_column_that_a_site_codes_differently_is_named(changes):
     study = settings("common") | changes | {"epsilon": 8, "rounds": 10}
@@ -191,6 +193,7 @@ def test_a_group_that_falls_in_one_bin_is_not_said_to_be_guesswork():
     assert auc["high"] > 0.99
 
 
+@pytest.mark.long(after=1)
 @pytest.mark.parametrize("kind", ["common", "three classes", "skewed", "counts"])
 def test_no_row_passes_the_bound_and_padding_adds_nothing(kind):
     run, random = saved_run(kind), np.random.default_rng(0)
@@ -254,6 +257,7 @@ def without_south(lost, trust, checkpoint=None):
     return strategy.run(), run, sites
 
 
+@pytest.mark.long(after=1)
 @pytest.mark.parametrize("trust", ["central", "distributed", "local"])
 def test_attempts_that_lack_a_site_do_not_bend_the_figures(trust, tmp_path):
     found, run, sites = without_south(lambda _, n: n == 1, trust, tmp_path / "checkpoint")

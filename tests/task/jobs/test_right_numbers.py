@@ -46,6 +46,7 @@ def test_a_rare_outcome_s_risks_are_rates(runs, name, model):
     check_coverage(found)
 
 
+@pytest.mark.long(after=1)
 @pytest.mark.parametrize("epsilon", [3, 50])
 def test_many_rare_categories_do_not_flatten_a_linear_model_s_risks(epsilon):
     random = np.random.default_rng(0)
@@ -110,6 +111,7 @@ def test_naming_a_unit_does_not_change_what_is_estimated(runs):
     assert 0.9 <= median(run.ratio for run in runs("person-years, 5k", 3, epsilon=1000)) <= 1.1
 
 
+@pytest.mark.long
 def test_class_weights_move_the_decision_and_not_the_probabilities(tables, tmp_path):
     table = tables.case("patients, 5k", 0)
     plain, balanced = (

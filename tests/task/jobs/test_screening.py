@@ -32,6 +32,7 @@ def test_another_coding_is_found(fault, sites):
         assert all({*f.sites, *f.others} == {"site-1", "site-2"} for f in found)
 
 
+@pytest.mark.long(after=2)
 @pytest.mark.parametrize("epsilon", [1, 1000])
 @pytest.mark.parametrize(
     "tables",

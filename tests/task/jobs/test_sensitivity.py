@@ -155,6 +155,7 @@ def test_whatever_rows_per_unit_is_a_unit_brings_at_most_one_row(rows_per_unit):
     assert seen.mean(axis=0)[:3] == pytest.approx(1 / max(rows_per_unit, 3), abs=0.05)
 
 
+@pytest.mark.long
 @given(st.lists(st.integers(0, 3), min_size=1, max_size=30), st.integers(0, 29), st.integers(0, 4))
 def test_a_new_row_changes_no_other_rows_draw(values, position, new):
     def draws(xs):

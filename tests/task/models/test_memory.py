@@ -47,6 +47,7 @@ def stages_of(shape):
     return data, asked
 
 
+@pytest.mark.long(after=2)
 @pytest.mark.usefixtures("small_chunks")
 @pytest.mark.parametrize("fixed", [False, True])
 @pytest.mark.parametrize("shape", SHAPES)

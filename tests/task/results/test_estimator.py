@@ -28,6 +28,7 @@ def fitted(labels, **settings):
     return hushfed.simulate(ROWS.assign(y=labels), label="y", epsilon=5, seed=0, **settings)
 
 
+@pytest.mark.long(after=2)
 @pytest.mark.parametrize("job", ["train", "estimate"])
 @pytest.mark.parametrize("classes", [("survived", "died"), (0, 1), (10, 9), (False, True)])
 def test_scorers_are_right_in_whatever_order_the_study_lists_its_classes(classes, job):

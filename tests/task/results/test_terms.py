@@ -281,6 +281,7 @@ def test_importance_is_in_the_json_the_folder_and_the_terminal(tmp_path, capsys)
     assert re.search(r"Most important columns \(.*\): age 1\.\d\d, ", capsys.readouterr().out)
 
 
+@pytest.mark.long(after=1)
 @pytest.mark.parametrize("kind", ["two", "many", "number"])
 def test_the_manuals_code_predicts_from_the_stored_files(kind, tmp_path, request):
     page = (request.config.rootpath / "docs/additive.md").read_text()
