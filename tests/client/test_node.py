@@ -173,6 +173,7 @@ def run_snippet(number, home):
     return hushfed.load(saved)
 
 
+@pytest.mark.long
 def test_the_manual_s_app_for_tables_runs(tmp_path):
     for number in range(2):
         rows = (f"{age},no,{'yes' if age > 50 else 'no'}\n" for age in [*range(20, 80)] * 50)
@@ -181,6 +182,7 @@ def test_the_manual_s_app_for_tables_runs(tmp_path):
     assert list(run.predict({"age": [22, 78], "smoker": ["no", "no"]})) == ["no", "yes"]
 
 
+@pytest.mark.long
 def test_the_manual_s_app_for_arrays_runs(tmp_path, monkeypatch):
     own = SimpleNamespace(load_arrays=lambda _: ARRAYS, make_model=LeastSquares)
     monkeypatch.setitem(sys.modules, "task", own)

@@ -21,7 +21,7 @@ def site_labels(data, **settings):
 
 def test_a_saved_run_predicts_the_same_and_is_never_overwritten(tmp_path):
     frame = pd.DataFrame(people(4000))
-    run = hushfed.simulate(frame, label="y", rounds=30)
+    run = hushfed.simulate(frame, label="y", rounds=30, seed=0)
     assert 0.98 <= independent_epsilon(run.releases, run.delta) <= run.epsilon <= 1
     run.save(tmp_path / "run")
     loaded = hushfed.load(tmp_path / "run")
@@ -50,6 +50,7 @@ def test_a_damaged_run_folder_is_refused(tmp_path, name, content, cause):
         hushfed.load(tmp_path)
 
 
+@pytest.mark.long(after=3)
 @pytest.mark.parametrize("model", ["linear", "mlp"])
 @pytest.mark.parametrize("classes", [2, 3, None])
 def test_arrays_train_every_model(model, classes):

@@ -40,7 +40,7 @@ def write_files(folder):
 def test_simulate_and_predict(tmp_path):
     write_files(tmp_path)
     data = "--data", "a.npz", "--data", "mine:dataset", "--test", "c.npz", "--out", "run"
-    result = hushfed_json("simulate", "study.toml", *data, cwd=tmp_path)
+    result = hushfed_json("simulate", "study.toml", *data, "--seed", 0, cwd=tmp_path)
     assert result["metrics"]["test"]["accuracy"] > 0.85
     assert "--allow-model" in hushfed("predict", "run", "c.npz", cwd=tmp_path, expect=2).stderr
     done = hushfed("predict", "run", "c.npz", "--allow-model", "mine:make", cwd=tmp_path)
@@ -50,10 +50,12 @@ def test_simulate_and_predict(tmp_path):
 
     evaluate = "simulate", "--job", "evaluate", "--run", "run", "--data", "c.npz", "--epsilon", 100
     assert "--model mine:make" in hushfed(*evaluate, cwd=tmp_path, expect=2).stderr
-    scores = hushfed_json(*evaluate, "--model", "mine:make", cwd=tmp_path)["metrics"]["private"]
+    evaluate += "--model", "mine:make", "--seed", 0
+    scores = hushfed_json(*evaluate, cwd=tmp_path)["metrics"]["private"]
     assert scores["accuracy"]["value"] == pytest.approx(right, abs=0.005)
 
 
+@pytest.mark.long
 def test_a_deployment_loads_it_only_where_it_is_allowed(cluster):
     write_files(cluster.root)
     allow = "--allow-model", "mine:make"
@@ -113,6 +115,7 @@ age = { shape = [], type = "float32" }
 """
 
 
+@pytest.mark.long
 def test_several_inputs_are_checked_deployed_and_predicted_from(cluster):
     pytest.importorskip("torch")
     root, allow = cluster.root, ("--allow-model", "mine:make")

@@ -2,6 +2,7 @@
 
 import json
 import os
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -25,20 +26,27 @@ SHARES = "share", "missing", "survival"
 EXACT = {"job": "describe", "epsilon": 1000, "seed": 0}
 
 
+@cache
+def twenty_runs(kind):
+    return trials(kind, 5000, 20, population=100_000)
+
+
 def figures(run):
     rows = run.statistics
     return {(r["column"], r["level"], r["group"], r["statistic"]): r for r in rows}
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("kind", ["usual", "awkward", "tiny group", "repeated, skewed"])
 def test_intervals_cover_the_truth(kind):
-    rows = trials(kind, 5000, 20, population=100_000)
+    rows = twenty_runs(kind)
     assert rows.groupby("statistic")["covers"].mean().min() >= 0.88
     assert rows["width"].map(np.isfinite).mean() > 0.7
 
 
+@pytest.mark.long
 def test_5000_people_are_described_closely():
-    rows = trials("usual", 5000, 20, population=100_000)
+    rows = twenty_runs("usual")
     errors = rows.groupby(["statistic", "column", "group"])["error"].median()
     assert errors[list(SHARES)].max() < 0.03
     assert errors["mean"].max() < 0.1
@@ -82,6 +90,7 @@ def test_with_a_huge_budget_it_agrees_with_kaplan_and_meier():
     assert [r["value"] for r in curve] == pytest.approx([exact(r) for r in curve], abs=0.04)
 
 
+@pytest.mark.long
 def test_a_curve_does_not_go_on_past_the_end_of_follow_up():
     for seed in range(15):
         rows = described(*cohort("usual", 5000, seed), seed).result().facts.statistics
@@ -186,6 +195,7 @@ def test_a_study_that_does_not_fit_is_told_why(keys, cause):
         hushfed.simulate(cohort("usual", 200, 0)[0][["age", "days"]], job="describe", **keys)
 
 
+@pytest.mark.long(after=1)
 @pytest.mark.parametrize("trust", TRUSTS)
 def test_at_the_command_line_under_every_trust_mode(tmp_path, trust):
     frame, out = cohort("usual", 8000, 0)[0].drop(columns="id"), tmp_path / "run"
@@ -237,6 +247,7 @@ def test_over_sockets_and_through_a_crash(cluster):
     assert found["age", None, None, "mean"]["value"] == pytest.approx(64, abs=3)
 
 
+@pytest.mark.long
 def test_a_declared_range_bounds_far_values_that_the_noise_hides():
     frame, settings = cohort("usual", 5000, 0)
     frame.loc[:14, "stay"] = 1000
@@ -272,6 +283,7 @@ def padded(people, **columns):
     return pd.DataFrame(columns | {f"x{n}": values for n, values in enumerate(others)})
 
 
+@pytest.mark.long
 def test_a_count_that_the_noise_blurs_is_not_passed_off_as_a_flag():
     vessels = np.repeat([0, 1, 2, 3, np.nan], [180, 70, 40, 20, 600])
     frame = padded(910, vessels=vessels, unmeasured=np.append(np.zeros(200), np.arange(100, 810)))
@@ -283,6 +295,7 @@ def test_a_count_that_the_noise_blurs_is_not_passed_off_as_a_flag():
                 assert found[name, "mean", None]["value"] is None
 
 
+@pytest.mark.long
 def test_a_mean_allows_for_rare_values_beside_0_and_1():
     events, sign = np.repeat([0, 1, 2], [3800, 1080, 120]), np.repeat([-1, 0, 1], [150, 2500, 2350])
     frame = padded(5000, events=events, sign=sign, flag=np.arange(5000) % 2)
@@ -293,6 +306,7 @@ def test_a_mean_allows_for_rare_values_beside_0_and_1():
     assert not any(("flag", "share", "(not 0 or 1)") in run for run in runs)
 
 
+@pytest.mark.long
 def test_a_hint_of_far_values_opens_the_interval():
     frame, settings = cohort("usual", 5000, 0)
     frame.loc[frame.query("arm == 'b'").index[:140], "stay"] = 5000

@@ -19,6 +19,7 @@ from hushfed.task.protocol.plan import Plan, make_plan
 from hushfed.task.tables import read_table
 
 
+@pytest.mark.long(after=4)
 @pytest.mark.parametrize("sites", [2, 3])
 @pytest.mark.parametrize("fault", FAULTS)
 def test_another_coding_is_found(fault, sites):
@@ -31,6 +32,7 @@ def test_another_coding_is_found(fault, sites):
         assert all({*f.sites, *f.others} == {"site-1", "site-2"} for f in found)
 
 
+@pytest.mark.long(after=2)
 @pytest.mark.parametrize("epsilon", [1, 1000])
 @pytest.mark.parametrize(
     "tables",

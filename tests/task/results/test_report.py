@@ -3,6 +3,8 @@ import json
 import re
 from dataclasses import replace
 from datetime import date
+from random import Random
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -35,7 +37,9 @@ SHADES = """async url => {
 
 @pytest.fixture(scope="module")
 def run():
-    return hushfed.simulate([columns(1013, 1), columns(3167, 2)], study())
+    """With a guarantee, so with no seed. Its figures shape the page, so they must not vary."""
+    with patch("secrets.randbits", Random(0).getrandbits):
+        return hushfed.simulate([columns(1013, 1), columns(3167, 2)], study())
 
 
 def columns(rows, seed):
@@ -269,6 +273,7 @@ def test_a_deployment_shows_attendance_and_receipts(run, show):
     assert "simulat" not in page.inner_text("body").lower()
 
 
+@pytest.mark.long(after=1)
 @pytest.mark.parametrize(
     ("trust", "sites", "colluders", "trusted"),
     [
@@ -328,6 +333,7 @@ def test_declarations_read_as_typed_and_names_stay_whole(run, page, show, width)
     assert page.locator("table bdi").evaluate_all(f"{broken}.map(e => e.innerText)") == []
 
 
+@pytest.mark.long
 def test_it_follows_dark_mode_on_a_screen_and_not_on_paper(run, page, show):
     def shades(selector):
         """Of the darkest, the middle and the lightest pixel, from 0 to 255."""
