@@ -3,14 +3,13 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from hushfed.client.clock import Clock, reading_tick
 from hushfed.client.data import SiteData
-from hushfed.client.guard import Guard
 from hushfed.client.masking import Masker
 from hushfed.client.schedule import Schedule
 from hushfed.client.source import Source, is_small
-from hushfed.client.state.policy import Policy
 from hushfed.dp.mechanisms.randomness import SecureRandom
 from hushfed.protos.keys import Key, derived_key
 from hushfed.protos.messages import Failure, Refusal
@@ -22,6 +21,10 @@ from hushfed.task.plugins import allowed_model
 from hushfed.task.protocol.plan import Plan
 from hushfed.task.protocol.roster import SiteTerms
 from hushfed.task.study import Study
+
+if TYPE_CHECKING:  # a simulation has neither, and they are slow to load
+    from hushfed.client.guard import Guard
+    from hushfed.client.state.policy import Policy
 
 _SIMULATED_ROWS = 10**8  # more than a simulated site can hold, so that no masked total wraps
 
@@ -48,7 +51,7 @@ class Site:
     def __init__(
         self,
         source: Source | Callable[[Study], Records],
-        guard: Guard | None,
+        guard: "Guard | None",
         *,
         model: Model | None = None,
         key: bytes | None = None,
@@ -67,7 +70,7 @@ class Site:
         self._masker: Masker | None = None
 
     @cached_property
-    def policy(self) -> Policy | None:
+    def policy(self) -> "Policy | None":
         """As it stood when the site started. Only the cap can change since."""
         return self.guard.folder.policy() if self.guard else None
 

@@ -33,6 +33,7 @@ def blocks(page, language):
     + [("train.md", "python")]
     + [(page, "python") for page in ("python.md", "accounting.md", "optimizer.md", "pytorch.md")],
 )
+@pytest.mark.long
 def test_a_page_runs(tmp_path, page, language):
     if page == "pytorch.md":
         pytest.importorskip("torch")

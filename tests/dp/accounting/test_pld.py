@@ -273,6 +273,7 @@ def test_mixed_events_agree_with_dp_accounting(events):
         (10, 0.1, 200),
     ],
 )
+@pytest.mark.long(after=2)
 def test_dp_accounting_finds_no_more_in_a_calibrated_plan(epsilon, rate, rounds):
     bracket = dp.LowerEndpointAndGuess(0.1, 1)
     sigma = dp.calibrate_dp_mechanism(

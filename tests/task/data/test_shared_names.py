@@ -51,6 +51,7 @@ def wording(folder):
         {"x": "Atlantis"},
     ],
 )
+@pytest.mark.long(after=3)
 def test_one_odd_person_leaves_no_trace_in_a_run_folder(tmp_path, odd, unit, rows):
     for name, table in {"without": patients(), "with": patients(odd, rows)}.items():
         settings = {"unit": unit, "site_column": "hospital", "rounds": 2, "epsilon": 8, "seed": 0}
