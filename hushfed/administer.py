@@ -53,8 +53,9 @@ def administration(state: Path, wait: float = 10) -> Iterator[AdministrationStub
 
 def _answers(channel: grpc.Channel, wait: float) -> bool:
     """Any answer will do. After `grpc.channel_ready_future`, closing a channel takes 0.2 s."""
+    ask: Callable[..., bytes] = channel.unary_unary("/grpc.health.v1.Health/Check")
     try:
-        channel.unary_unary("/grpc.health.v1.Health/Check")(b"", timeout=wait, wait_for_ready=True)
+        ask(b"", timeout=wait, wait_for_ready=True)
     except grpc.RpcError as error:
         return error.code() != grpc.StatusCode.DEADLINE_EXCEEDED
     return True

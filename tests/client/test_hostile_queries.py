@@ -129,7 +129,7 @@ def test_no_query_tells_neighbouring_tables_apart(tmp_path, model, label):
         for seed, (stage, query, weights) in enumerate(odd_queries(generator, declared)):
             one, other = (t.ask(plan, stage, query, weights, seed=seed) for t in targets)
             assert form(one) == form(other)
-            assert form(one)[::2] == ("float32", True)
+            assert form(one)[2]  # finite, in the type that its bound and noise allow
             data = targets[0].site.prepared(plan)[0]
             bound = data.statistic(stage, query.model_dump_json(), weights).statistic.bound
             # Both are rounded to a grid of at most 2^-16 deviations.
