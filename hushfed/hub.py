@@ -10,6 +10,7 @@ from typing import Any
 from hushfed import administer
 from hushfed.progress import notebook_progress
 from hushfed.protos.admin_pb2 import RunStatus
+from hushfed.server.service.registry import MAX_SITES
 from hushfed.task.data.memory import check_memory
 from hushfed.task.errors import InputError, Refused
 from hushfed.task.jobs.table import job_for, overridden
@@ -107,7 +108,10 @@ class Hub:
         declared = overridden(declared.without(ignored) if study else declared, **overrides)
         if saved := run_to_score(declared, self._known(run, declared), ignored):
             declared = scoring(declared, saved)
-        least = declared.min_sites or len(declared.only_sites)
+        if (least := declared.min_sites or len(declared.only_sites)) > MAX_SITES:
+            raise InputError(
+                f"min_sites is {least:,}, and a coordinator takes at most {MAX_SITES:,} sites"
+            )
         check_memory(job_for(declared))  # the coordinator runs on this machine
         plan = make_plan(declared.replace(min_sites=least or administer.sites_to_await(self.state)))
         for advice in administer.submit(self.state, plan.text, saved.parameters if saved else None):

@@ -13,7 +13,6 @@ from hushfed.protos import admin_pb2 as admin
 from hushfed.protos.admin_pb2_grpc import AdministrationServicer
 from hushfed.server.service.gateway import Gateway
 from hushfed.server.service.queue import RunQueue
-from hushfed.server.service.registry import MAX_SITES
 from hushfed.server.service.terms import budget_advice
 from hushfed.task.errors import InputError
 from hushfed.task.protocol.plan import Plan
@@ -102,11 +101,6 @@ class Administration(AdministrationServicer):
             plan = Plan.model_validate_json(request.plan)
             refusals = []
             if plan.run not in self._queue.runs:
-                if (least := plan.study.min_sites or 0) > MAX_SITES:
-                    raise InputError(
-                        f"min_sites is {least:,}, and a coordinator takes at most {MAX_SITES:,} "
-                        "sites"
-                    )
                 self._check_named(plan.study)
                 # Before the run can begin, or it would be counted against itself.
                 refusals = budget_advice(self._sites(plan))

@@ -5,7 +5,6 @@ import time
 from pathlib import Path
 from typing import Literal
 
-from hushfed.protos.flower import FIRST_SITE_NODE
 from hushfed.server.service.open_files import shortage
 from hushfed.task.errors import InputError, Refused
 from hushfed.task.state import read_document, write_document
@@ -73,6 +72,8 @@ class Registry:
             self._write(invitations, self.sites.members)
 
     def enrol(self, guest: str, fingerprint: str) -> Member:
+        from hushfed.protos.flower import FIRST_SITE_NODE  # `train` needs only `MAX_SITES`
+
         with self._lock:
             members, invitations = self.sites.members, dict(self.sites.invitations)
             if any((m.guest, m.fingerprint) == (guest, fingerprint) for m in members):
