@@ -27,7 +27,7 @@ _LEAST_DELAY, _DELAY_SHARE = 15e-6, 0.002
 _SAMPLING_PER_UNIT, _BRANCHING_PER_NUMBER = 2e-8, 4e-9
 _FETCHING_PER_SLOT, _FETCHING_PER_BYTE = 2e-7, 3e-10
 _READING_PER_CELL, _READING_PER_CHARACTER = 1e-6, 1e-5
-_LEAST_READING, _STARTING_A_READER = 0.25, 1.25  # the first is for the texts left to each study
+_LEAST_READING, _STARTING_A_READER = 0.25, 1.25  # with the texts that are left to each study
 _READING_PER_TEXT = 1e-5  # each distinct text is parsed apart, and a column of times has no repeats
 
 
@@ -99,7 +99,7 @@ def reading_tick(plan: Plan, rows: int, columns: int, held: bool = False) -> flo
     It is a power of two, so that no study can set it just short of the work. Dates and an array's
     targets count apart. The site did the other slow readings when it started (`slow_readings`).
     It allows for a cohort of every row, so the size of the real one does not show. A table that
-    is `held` in memory needs no process to read it.
+    is `held` in memory needs no process to read it, and no parsing.
     """
     study = plan.study
     cells = 2 + columns + len(study.where) + study.input_size / 50

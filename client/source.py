@@ -103,7 +103,9 @@ def _from_memory(data: Any, policy: Policy, custom: bool) -> Source:
         return _from_arrays(data, policy, custom)
     table = _table_file(policy).table(data)
     outline = outline_of(table, policy.unit, policy.rows_are_people)
-    table.kept = slow_readings(table, policy.columns, policy.unit)
+    # A small table's tick for reading is too short to hide any parsing.
+    small = is_small(len(table), len(table.columns))
+    table.kept = slow_readings(table, policy.columns, policy.unit, every=small)
     column = table.identifiers(policy.unit or table.columns[0])
     digest = hashlib.sha256(repr(column.keys).encode() + column.codes.tobytes()).hexdigest()
     return Source(lambda study: _logged(*site_reading(table, study)), outline, digest)
@@ -124,16 +126,23 @@ def _from_file(policy: Policy, path: Path) -> Source:
     holds = outline.slow or is_small(outline.rows, len(outline.columns))
     held = _from_memory(file.data, policy, custom=False) if holds else None
 
+    def touched() -> bool:
+        return _stamp(path) != stamp
+
     def check_unchanged() -> None:
+        nonlocal stamp
+        now = _stamp(path)
         # Any change gets the same answer, so the answer says nothing of what the change was.
         if _digest(path) != checked:
             raise Refusal(
                 Failure.DATA_CHANGED,
                 f"{file.data} has changed since it was checked, or cannot be read; restart `join`",
             )
+        stamp = now
 
     def read(study: Study) -> Records:
-        check_unchanged()
+        if touched() or not held:  # a table with few cells may still have many bytes to hash
+            check_unchanged()
         if held:
             return held.read(study)
         needed = kept_for(kept, filter(None, [*study.columns_used, study.unit]))
@@ -150,7 +159,7 @@ def _from_file(policy: Policy, path: Path) -> Source:
         else hashlib.sha256(f"{checked}{file.data}".encode()).hexdigest()
     )
     outline = held.outline if held else outline
-    return Source(read, outline, digest, lambda: _stamp(path) != stamp, check_unchanged)
+    return Source(read, outline, digest, touched, check_unchanged)
 
 
 def _digest(path: Path) -> str:

@@ -29,16 +29,21 @@ def repeatable(content: RecordDict) -> Parts:
     """Its long texts, and each small array that is alone in its record. Both ends keep these."""
     parts: dict[Name, str | _ArrayFields] = {}
     for name, record in content.items():
+        alone = len(record) == 1
         for key, value in record.items():
             if isinstance(value, str) and len(value) >= _SHORTEST:
                 parts[name, key] = value
-            elif (isinstance(value, Array) and len(record) == 1) and len(
-                value.data
-            ) <= SMALL_BODY_BYTES:
+            elif alone and isinstance(value, Array) and len(value.data) <= SMALL_BODY_BYTES:
                 parts[name, key] = _ArrayFields(value.dtype, value.shape, value.stype, value.data)
     # Or each request could add to all that the one before had.
-    size = sum(len(part if isinstance(part, str) else part.data) for part in parts.values())
-    return parts if size <= MAX_QUERY_FRAME else {}
+    return parts if sum(map(_size, parts, parts.values())) <= MAX_QUERY_FRAME else {}
+
+
+def _size(name: Name, part: str | _ArrayFields) -> int:
+    """In bytes, roughly. The sender chooses every field's length."""
+    if isinstance(part, str):
+        return sum(map(len, (*name, part)))
+    return sum(map(len, (*name, part.dtype, part.stype, part.data))) + 8 * len(part.shape)
 
 
 def without_repeats(content: RecordDict, earlier: Parts) -> tuple[RecordDict, list[Name]]:

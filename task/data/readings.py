@@ -22,18 +22,24 @@ MISSING = 0  # in place of a key's digest
 _FEW_TEXTS, _ROWS_PER_TEXT = 20_000, 32
 
 
-def slow_readings(table: Table, columns: Sequence[str] | None, unit: str | None) -> Kept:
-    """What to keep as `Table.kept`, for studies of these `columns`, or else of any."""
+def slow_readings(
+    table: Table, columns: Sequence[str] | None, unit: str | None, *, every: bool = False
+) -> Kept:
+    """What to keep as `Table.kept`, for studies of these `columns`, or else of any.
+
+    With `every` reading kept, a study parses nothing.
+    """
     columns = [name for name in columns or table.columns if name in table]
     few = max(_FEW_TEXTS // max(len(columns), 1), len(table) // _ROWS_PER_TEXT)
     kept = {_entry(unit, "unit"): _joined(*read_units(table, unit))} if unit else {}
     for name in columns:
         digests, codes = read_keys(table, name)
-        if (recoded := table.is_recoded(name)) or len(digests) > few:
+        # The tick allows for parsing dates, but not for mapping them first.
+        if (all_ways := every or table.is_recoded(name)) or len(digests) > few:
             kept[_entry(name, "category")] = digests[codes]
-            if recoded or table.parsed_as_numbers(name) > few:
+            if all_ways or table.parsed_as_numbers(name) > few:
                 kept[_entry(name, "number")] = _joined(*read_numbers(table, name))
-            if recoded:  # the tick allows for parsing dates, but not for mapping them first
+            if all_ways:
                 kept[_entry(name, "date")] = _joined(*read_numbers(table, name, "date"))
     return kept
 

@@ -78,7 +78,14 @@ def odd_query(generator, declared, stage):
     weights = odd_weights(generator, Predictor(declared, encoding).size)
     if stage.name == "training":
         if declared.model == "additive":
-            weights = odd_coefficients(generator, declared, encoding)
+            weights, size = (
+                odd_coefficients(generator, declared, encoding),
+                basis_for(encoding).size,
+            )
+            if used := one_of(generator, 0, 0, 1, size // 2 + 1, size):
+                places = np.sort(generator.choice(size, used, replace=False))
+                weights = np.vstack([weights.reshape(-1, size)[:, places], places]).ravel()
+                common["used"] = int(used)
         clip, share = one_of(generator, 1e-6, 1, 1e6), one_of(generator, None, 0.3, 1 - 1e-16)
         return TrainingQuery(clip=clip, count_share=share, **common), weights
 

@@ -54,6 +54,28 @@ def test_a_table_that_was_saved_again_as_it_was_has_not_changed(tmp_path):
     assert not ledger_is_empty(target)
 
 
+def test_a_small_table_is_neither_parsed_nor_hashed_in_its_short_tick(tmp_path, monkeypatch):
+    """Either would take longer for one person's long notes."""
+    target = Target(tmp_path / "site", people(100))
+    path = tmp_path / "site.csv"
+    path.write_bytes(path.read_bytes())
+    assert not isinstance(target.offer(plan_with(study(trust="local"), 50)), Failure)
+    for slow in ("tables.Table.reading", "tables.Table.keys"):
+        monkeypatch.setattr(f"hushfed.task.{slow}", Mock(side_effect=AssertionError))
+    monkeypatch.setattr("hushfed.client.source._digest", Mock(side_effect=AssertionError))
+    for kind in ("number", "date", "category"):
+        columns = {name: {"kind": kind, "missing": ["?"]} for name in ("x", "colour")}
+        plan = plan_with(
+            study(
+                trust="local",
+                columns=columns,
+                where={"x": {"at_least": 0}} if kind == "number" else {},
+            ),
+            50,
+        )
+        assert len(target.site.prepared(plan)[0].records) > 30
+
+
 def test_no_row_decides_the_tick_for_reading_or_how_the_others_are_read(tmp_path, monkeypatch):
     """One row more, and the site no longer holds its table in memory."""
     monkeypatch.setattr("hushfed.client.source._MOST_HELD_CELLS", 100 * len(rows := people(101)))

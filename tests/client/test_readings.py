@@ -44,6 +44,7 @@ def assert_same(records, expected):
 @pytest.mark.usefixtures("quick_reading")
 @pytest.mark.parametrize("in_memory", [False, True])
 def test_no_study_makes_a_site_parse_many_texts(tmp_path, monkeypatch, in_memory):
+    monkeypatch.setattr("hushfed.client.source._MOST_HELD_CELLS", 0)  # as if it were large
     expected = [site_records(read_table(COLUMNS), study) for study in STUDIES]
     policy = Target(tmp_path / "site", COLUMNS, unit="who").site.policy
     source = open_source(policy, COLUMNS if in_memory else None)

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from flwr.app import ArrayRecord, ConfigRecord, RecordDict
+from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 
 from hushfed.protos.channel import MAX_QUERY_FRAME
 from hushfed.protos.flower import received
@@ -50,6 +50,21 @@ def test_naming_a_part_that_was_never_sent_is_a_frame_error():
         to_message(frame.header, [], 1, 2)
 
 
-def test_requests_cannot_add_up_to_more_than_a_frame_at_a_site():
-    texts = ConfigRecord(dict.fromkeys("abc", "x" * (MAX_QUERY_FRAME // 2)))
-    assert not repeatable(RecordDict({"texts": texts}))
+@pytest.mark.parametrize(
+    "part",
+    [
+        lambda name, long: {name: ConfigRecord({"text": long})},
+        lambda name, long: {name: ConfigRecord({long: PLAN})},
+        lambda name, long: {name + long: ConfigRecord({"text": PLAN})},
+        lambda name, long: {name: ArrayRecord({"array": Array(long, (), "", b"")})},
+        lambda name, long: {name: ArrayRecord({"array": Array("", (), long, b"")})},
+        lambda name, long: {
+            name: ArrayRecord({"array": Array("", (1,) * (len(long) // 8), "", b"")})
+        },
+    ],
+    ids=["text", "key", "record", "dtype", "stype", "shape"],
+)
+def test_requests_cannot_add_up_to_more_than_a_frame_at_a_site(part):
+    long = "x" * (MAX_QUERY_FRAME // 2)
+    assert repeatable(RecordDict(part("a", long)))
+    assert not repeatable(RecordDict(part("a", long) | part("b", long)))
