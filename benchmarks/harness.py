@@ -8,10 +8,14 @@ import subprocess
 import sys
 import sysconfig
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
+from multiprocessing import get_context
 from pathlib import Path
 from statistics import median
+from unittest.mock import patch
 
 SCRIPTS = Path(__file__).parent / "scripts"
 HUSHFED = Path(sysconfig.get_path("scripts")) / "hushfed"
@@ -115,6 +119,16 @@ def run_process(*command: str | float | Path) -> Finished:
     if done.returncode:
         raise RuntimeError(f"{' '.join(words)} failed:\n{done.stderr}")
     return Finished(**json.loads(done.stdout))
+
+
+@contextmanager
+def workers() -> Iterator[ProcessPoolExecutor]:
+    """A process for each core. They fill every core, so each has one thread."""
+    with (
+        patch.dict(os.environ, OPENBLAS_NUM_THREADS="1"),
+        ProcessPoolExecutor(mp_context=get_context("spawn")) as pool,
+    ):
+        yield pool
 
 
 def machine() -> str:

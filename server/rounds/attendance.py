@@ -87,9 +87,7 @@ class Attendance:
             reasons = {known[node]: why for node, why in refused.items() if node in known}
             patient = bool(unheard) and time.monotonic() < began + _GRACE_SECONDS
             if reasons and len(known) - len(reasons) < needed and not patient:
-                raise Refused(
-                    f"the run needs {needed} sites (min_sites), and too many refused:", reasons
-                )
+                raise Refused(f"{_needs(needed)} (min_sites), and too many refused:", reasons)
             self.offers.ready = set(accepted)
             if len(accepted) >= needed and not patient and not self.offers.agreed():
                 refused |= self.offers.agree(grid, timeout)
@@ -156,7 +154,7 @@ class Attendance:
         members = standing - self._troubles.caused_by(Failure.ENDED.reason)
         if len(members) < needed:
             raise Refused(
-                f"the run needs {needed} sites, and only {len(members)} are left:",
+                f"{_needs(needed)}, and has {len(members)} left:",
                 {
                     name: Failure.ENDED.reason if node in standing else "revoked"
                     for node, name in self.names.items()
@@ -198,6 +196,10 @@ class Attendance:
             log.warning("%s", reason)
             self._logged = reason
         self._pause(reason)
+
+
+def _needs(sites: int) -> str:
+    return f"the run needs {sites} site{'s' * (sites != 1)}"
 
 
 def _whereabouts(grid: Grid, nodes: Collection[int]) -> dict[int, str]:

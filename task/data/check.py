@@ -97,6 +97,8 @@ def unreadable_notes(
                 f"{share} values are unrecognised ({unknown.sum():,} of {filled.sum():,}), such as "
                 f"{_commonest(table, name, unknown)}. Code them as the study's other tables do"
             )
+            if not column.categories:
+                found[name] += ". If they already are, list them as the column's `categories`"
     return [f"In {name!r} of {table.name}: {text}." for name, text in found.items() if text]
 
 

@@ -154,9 +154,13 @@ def _check_columns(study: Study, old: Study) -> None:
             names_groups = groups and key == "categories" and not theirs
             if given and not names_groups and _plain(given) != _plain(theirs):
                 raise InputError(
-                    f"the study and the saved run differ in the {key} of {name!r}: {given!r:.200} "
-                    f"and {theirs or 'not set'!r:.200}. Leave it out, to use the saved run's"
+                    f"the study and the saved run differ in the {key} of {name!r}: {_shown(given)} "
+                    f"and {_shown(theirs)}. Leave `{key}` out of that column, to use the saved run's"
                 )
+
+
+def _shown(value: Any) -> str:
+    return f"{list(value) if isinstance(value, tuple) else value!r:.200}" if value else "not set"
 
 
 def _plain(value: Any) -> Any:

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any, TextIO
 
 import numpy as np
@@ -26,7 +27,8 @@ def as_text(cell: str) -> str:
 
 def write_csv(file: TextIO, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Pass any text in `rows` through `as_text` first."""
-    writer = csv.writer(file, lineterminator="\n")
+    # Some Pythons quote a carriage return only if lines end with one, as they do by default.
+    writer = csv.writer(SimpleNamespace(write=lambda line: file.write(line[:-2] + "\n")))
     writer.writerow(map(as_text, header))
     writer.writerows(rows)
 
