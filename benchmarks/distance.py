@@ -8,11 +8,14 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from runpy import run_path
 
 from benchmarks.harness import Row, Timing
 from benchmarks.scripts.deployment import Hub, adult_at, start_hub
 from benchmarks.scripts.processes import processes
-from tests.harness.slow_link import SlowLink
+
+# By its path, as one of the peers installs a package called `tests`.
+SlowLink = run_path(str(Path(__file__).parents[1] / "tests/harness/slow_link.py"))["SlowLink"]
 
 SITES, ROUND_TRIP, BITS_A_SECOND = 4, 0.08, 20e6
 MOST_SECONDS = {"train": 8, "describe": 3, "estimate": 3}

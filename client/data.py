@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache, partial
 from hashlib import sha256
@@ -91,11 +92,11 @@ class SiteData:
         if self._latest and self._latest[0] == asked.identity:
             return self._latest[1].copy()
         if len(sample) >= _PREPARED_FROM_SHARE * len(records):
-            records = statistic.prepared(records)
+            with suppress(Exception), np.errstate(all="ignore"):  # the sum will find the cause
+                records = statistic.prepared(records)
         total = plain_total(statistic, records, sample, control, threads=not self.study.custom)
-        if (
-            asked.identity and asked.rate == 1 and records.units is None
-        ):  # nothing was left to chance
+        # If nothing was left to chance, the same query would get the same sum.
+        if asked.identity and asked.rate == 1 and records.units is None:
             self._latest = asked.identity, total.copy()
         return total
 

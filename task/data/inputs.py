@@ -21,9 +21,8 @@ log = logging.getLogger("hushfed")
 
 NUMBER_KINDS = "biuf"
 _EXAMPLES = 1000  # enough to tell a majority
-_NUMBER = re.compile(
-    r"-?([0-9]+(\.[0-9]+)?(e[+-][0-9]+)?|inf)|nan|True|False"
-)  # as NumPy spells them
+# As NumPy spells them.
+_NUMBER = re.compile(r"-?([0-9]+(\.[0-9]+)?(e[+-][0-9]+)?|inf)|nan|True|False")
 
 
 def joined(parts: Mapping[Any, Any]) -> Array:

@@ -155,7 +155,7 @@ def _check_columns(study: Study, old: Study) -> None:
             if given and not names_groups and _plain(given) != _plain(theirs):
                 raise InputError(
                     f"the study and the saved run differ in the {key} of {name!r}: {_shown(given)} "
-                    f"and {_shown(theirs)}. Leave `{key}` out of that column, to use the saved run's"
+                    f"and {_shown(theirs)}. Leave out `{key}`, to use the saved run's"
                 )
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from hushfed.simulation.local_engine import in_process
 from hushfed.simulation.simulate import prepare
 from hushfed.task.data import sums
 from hushfed.task.encoding import kept
+from hushfed.task.models.predictor import Predictor
 
 ROWS = 2400
 
@@ -55,6 +57,13 @@ def test_a_seeded_run_is_the_same_without_them(settings, monkeypatch):
 
     monkeypatch.setattr(SiteData, "total", plainly)
     np.testing.assert_allclose(quick, released(settings, pooled=False), rtol=1e-6, atol=1e-9)
+
+
+def test_work_done_ahead_cannot_make_a_run_fail(monkeypatch):
+    expected = released({"rounds": 10}, pooled=True)
+    for ahead in ("with_inputs", "with_outputs"):
+        monkeypatch.setattr(Predictor, ahead, Mock(side_effect=FloatingPointError))
+    np.testing.assert_allclose(released({"rounds": 10}, pooled=True), expected, atol=1e-9)
 
 
 def test_all_sites_together_keep_no_more_than_the_limit(monkeypatch):

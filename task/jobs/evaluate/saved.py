@@ -62,6 +62,9 @@ class _RegressionPredictor(Predictor):
     def batch_rows(self, like: Records) -> int:
         return self.chunk_rows
 
+    def with_outputs(self, parameters: Vector, records: Records) -> Records:
+        return records  # the network is not what predicts here
+
     def values(self, parameters: Vector, records: Records) -> Floats:
         return self._regression(parameters).values(self._own(records))
 
