@@ -113,6 +113,7 @@ def run_process(*command: str | float | Path) -> Finished:
     launcher = [sys.executable, str(SCRIPTS / "measure.py")]
     # An installed package has its bytecode.
     environment = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
+    environment["OPENBLAS_THREAD_TIMEOUT"] = "20"  # as `hushfed` sets, so that peers gain too
     done = subprocess.run(
         [*launcher, *words], capture_output=True, text=True, check=False, env=environment
     )

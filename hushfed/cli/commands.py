@@ -81,6 +81,8 @@ def run() -> None:
     # Collecting among the libraries' long-lived objects, while they load and again at exit,
     # would take a tenth of a small run.
     gc.set_threshold(50_000)
+    # Idle BLAS threads would spin for 2^28 cycles, on cores that the work needs. This is 2^20.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
     try:
         app(prog_name="hushfed")
     finally:
