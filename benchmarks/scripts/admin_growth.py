@@ -63,10 +63,9 @@ class Deployment:
         group = self.hub.group
         with self.serving() as started, ThreadPoolExecutor(1) as pool:
             (token, table), *others = self.hub.invite(sites, ROWS)
+            self.hub.start_in_threads(others, "central")
             terms = "--max-epsilon", 1000, "--trust", "central", "--state", self.site.path
             group.start("hushfed", "join", token, "--data", table, *terms)
-            words = [word for site in others for word in site]
-            group.start(sys.executable, "-m", "benchmarks.scripts.many_sites", *words)
             self.hub.wait_for(sites)
             pool.submit(started.runs.work)
             try:
