@@ -79,6 +79,8 @@ def read_toml(path: Path, kind: str, hint: str = "") -> dict[str, Any]:
             content = file.read(MAX_TOML_BYTES + 1)
     except OSError as error:
         raise InputError(f"cannot read the {kind} {path}: {error.strerror}") from None
+    except ValueError:  # such as a null character
+        raise InputError(f"no {kind} can be at the path {str(path)!r:.200}") from None
     if len(content) > MAX_TOML_BYTES:
         raise InputError(f"{path} is over {MAX_TOML_BYTES >> 20} MiB, too large for a {kind}")
     if _DEEP_KEY.search(content):

@@ -21,6 +21,7 @@ from hushfed.task.validation import Document
 
 MAX_ROWS = 10**9
 MAX_ROSTER = 10_000
+_MOST_CHARACTERS = 600 * MAX_ROSTER  # a signed key and its share take under 500
 MaxRows = Annotated[int, Field(gt=0, le=MAX_ROWS)]
 Fingerprint = Annotated[
     str,
@@ -145,4 +146,6 @@ class Roster(Document):
 
 @lru_cache(maxsize=2)
 def parse_roster(text: str) -> Roster:
+    if len(text) > _MOST_CHARACTERS:
+        raise ValueError("the roster is too long")
     return Roster.model_validate_json(text)

@@ -14,7 +14,7 @@ from hushfed.client.masking import Masker
 from hushfed.client.state.peers import Peers
 from hushfed.protos.keys import derived_key, fingerprint
 from hushfed.task.errors import InputError, Refused
-from hushfed.task.protocol.roster import Roster, SiteTerms, honest_counts, parse_roster
+from hushfed.task.protocol.roster import MAX_ROSTER, Roster, SiteTerms, honest_counts, parse_roster
 
 SECRETS = b"a", b"b", b"c", b"d"
 PINS = [fingerprint(derived_key(secret).public_key()) for secret in SECRETS]
@@ -66,6 +66,14 @@ def test_a_site_enters_only_a_roster_whose_honest_sites_add_the_noise(text, nois
         assert shares.pop(ROSTER.keys[0].public) == 1 / used.honest
         assert 1 / used.honest + sum(sorted(shares.values())[:-1]) > 1 - 1e-9
         assert math.isfinite(roster.ring(noise, bound).step)
+
+
+def test_the_largest_roster_is_read_and_a_longer_text_is_not():
+    key = ROSTER.keys[0].model_copy(update={"max_rows": 10**9})
+    largest = Roster(keys=[key] * MAX_ROSTER, honest=[MAX_ROSTER] * MAX_ROSTER)
+    assert parse_roster(largest.text).keys == largest.keys
+    with pytest.raises(ValueError, match="too long"):
+        parse_roster(largest.text + " " * len(largest.text))
 
 
 @fuzzed

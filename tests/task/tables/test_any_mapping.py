@@ -3,6 +3,7 @@
 from fractions import Fraction
 
 import numpy as np
+import pytest
 import tomli_w
 from harness.fuzzing import clear_or_fine, edited, fuzzed, mutated, python_values
 from hypothesis import given
@@ -75,3 +76,8 @@ def test_from_toml_it_is_usable_or_refused(tmp_path):
             check_usable(tmp_path / "m.toml")
 
     check()
+
+
+def test_a_path_that_no_file_can_have_is_named():
+    with pytest.raises(InputError, match="no mapping can be at the path"):
+        as_mapping("\0")
