@@ -19,7 +19,16 @@ EPSILONS = 0.3, 1, 8
 MODEL = os.environ.get("HUSHFED_MODEL")  # by default, the study's own
 LEAST_COVERAGE = 0.9
 WIDEST_AUC = {"adult": 0.04, "patients, 5k": 0.12}
-CALIBRATED = "patients, 3k", "wide, 4k", "999 for missing, 3k", "rare, 100k"  # 300 in each class
+# Each has 300 people or more in every class.
+CALIBRATED = (
+    "patients, 3k",
+    "wide, 4k",
+    "999 for missing, 3k",
+    "rare, 100k",
+    "clear outcome, 5k",
+    "barely overlapping, 5k",
+    "clear grades, 6k",
+)
 
 
 def run() -> Iterator[Row]:

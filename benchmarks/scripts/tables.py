@@ -96,12 +96,17 @@ def patients(random: np.random.Generator, rows: int, offset: float = -2.85) -> d
 
 
 def wide(
-    random: np.random.Generator, rows: int, effect: float = 0.45, columns: int = 30, used: int = 8
+    random: np.random.Generator,
+    rows: int,
+    effect: float = 0.45,
+    columns: int = 30,
+    used: int = 8,
+    offset: float = -2.4,
 ) -> dict[str, Any]:
     """Many columns, of which a few matter."""
     z = random.normal(size=(columns, rows)).round(1)
     return {f"x{n}": z[n] for n in range(columns)} | {
-        LABEL: _outcome(random, effect * z[:used].sum(0) - 2.4)
+        LABEL: _outcome(random, effect * z[:used].sum(0) + offset)
     }
 
 
@@ -121,11 +126,11 @@ def sentinel(random: np.random.Generator, rows: int) -> dict[str, Any]:
     return {"bmi": bmi, LABEL: _outcome(random, 2.5 * z)}
 
 
-def grades(random: np.random.Generator, rows: int) -> dict[str, Any]:
+def grades(random: np.random.Generator, rows: int, effect: float = 1) -> dict[str, Any]:
     z = random.normal(size=(4, rows))
-    scores = np.array([np.zeros(rows), z[0] - 0.7, z[1] + 0.5 * z[2] - 1.7]) + random.gumbel(
-        size=(3, rows)
-    )
+    scores = effect * np.array(
+        [np.zeros(rows), z[0] - 0.7, z[1] + 0.5 * z[2] - 1.7]
+    ) + random.gumbel(size=(3, rows))
     return {f"x{n}": z[n].round(2) for n in range(4)} | {LABEL: scores.argmax(axis=0)}
 
 
@@ -168,6 +173,9 @@ MADE_UP: dict[str, tuple[Maker, int, dict[str, Any]]] = {
     "no signal, 3k": (partial(wide, effect=0), 3500, {}),
     "999 for missing, 3k": (sentinel, 3000, {}),
     "three grades, 6k": (grades, 6000, {}),
+    "clear outcome, 5k": (partial(wide, effect=2.5, columns=8, used=4, offset=-6.5), 5000, {}),
+    "barely overlapping, 5k": (partial(wide, effect=5, columns=8, used=4), 5000, {}),
+    "clear grades, 6k": (partial(grades, effect=16), 6000, {}),
     "person-years, 5k": (person_years, 5000, {"unit": "mrn"}),
     "pressure, 3k": (pressure, 3000, {"task": NUMBER}),
     "visits, 6k": (visits, 6000, {"task": NUMBER}),

@@ -17,7 +17,6 @@ from hushfed.task.jobs.result import Arrays, Display, JobResult
 from hushfed.task.jobs.screening.stage import screened_encoding_stages, screened_encoding_trials
 from hushfed.task.jobs.train.additive.gradients import WeightedGradients
 from hushfed.task.jobs.train.additive.stored import check_format, stored_parameters
-from hushfed.task.jobs.train.additive.trainer import SETTLED_AFTER
 from hushfed.task.jobs.train.additive.trial import trial_encoding, trial_parameters
 from hushfed.task.jobs.train.calibration import (
     CALIBRATION,
@@ -102,7 +101,7 @@ class TrainJob(Job):
         )
         after: dict[Stage[Any], bool] = {
             spread: built_in or (scored and len(study.classes or ()) == 2),
-            calibration: built_in and not _calibrates_itself(study),
+            calibration: built_in,
             evaluation: scored,
         }
         self.stages = [
@@ -200,15 +199,6 @@ class TrainJob(Job):
             raise InputError(f"the model has {size} parameters, not {len(parameters)}")
         if not np.isfinite(parameters).all():
             raise InputError("the initial parameters must be finite")
-
-
-def _calibrates_itself(study: Study) -> bool:
-    """Whether training alone gives right probabilities, so that a correction would only add noise.
-
-    With a unit it starts from the share of people and not of rows, which may be far off.
-    """
-    simple = len(study.classes or ()) == 2 and not study.unit
-    return study.model == "additive" and simple and study.rounds >= SETTLED_AFTER
 
 
 def _check_complete(study: Study) -> None:

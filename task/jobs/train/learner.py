@@ -1,6 +1,7 @@
 """The training job at the coordinator: from noised totals to a model and its metrics."""
 
 import math
+from collections.abc import Collection
 from functools import cached_property
 from typing import Any
 
@@ -16,13 +17,8 @@ from hushfed.task.jobs.result import Arrays
 from hushfed.task.jobs.screening.stage import ScreeningLearner
 from hushfed.task.jobs.train.additive.signal import Signal
 from hushfed.task.jobs.train.additive.trainer import SETTLED_AFTER, AdditiveTrainer
-from hushfed.task.jobs.train.calibration import (
-    CALIBRATION,
-    SCORES,
-    CalibrationQuery,
-    ScoresQuery,
-    correction,
-)
+from hushfed.task.jobs.train.calibration import CALIBRATION, SCORES, CalibrationQuery, ScoresQuery
+from hushfed.task.jobs.train.correction import Correction, MeansCorrection, RisksCorrection
 from hushfed.task.jobs.train.gradients import TRAINING
 from hushfed.task.jobs.train.metrics.errors import ErrorHistograms
 from hushfed.task.jobs.train.metrics.estimate import Assessment, Estimate, Overfit
@@ -47,6 +43,7 @@ class TrainLearner(ScreeningLearner):
         self._predictors, self._custom = predictors, job.model
         self._trainer: Trainer | AdditiveTrainer | None = None
         self._classes = len(self.study.classes or ())
+        self._lacked_a_site = False  # in the latest release
 
     @property
     def trainer(self) -> Trainer | AdditiveTrainer:
@@ -63,10 +60,18 @@ class TrainLearner(ScreeningLearner):
             spread = ScoresQuery(knots=self._scores.knots, **self._common)
             return Question(spread, self.trainer.average)
         if stage == CALIBRATION:
-            return Question(self._calibration_query(), self.trainer.average)
+            correction = self._correction()
+            if correction.done and not self._lacked_a_site:
+                return None
+            so_far, settings = correction.next_attempt()
+            query = CalibrationQuery.model_validate(self._common | settings)
+            return Question(query, self._rescaled(*so_far))
         if stage == EVALUATION:
             return Question(self._evaluation_query(), self._calibrated())
         return super().ask(stage)
+
+    def note_sites(self, stage: str, sites: Collection[str]) -> None:
+        self._lacked_a_site = len(sites) < len(self.outlook.sites)
 
     def absorb(self, stage: str, release: Noised) -> None:
         if stage == TRAINING:  # too many to keep, so the checkpoint has the trainer's state
@@ -142,9 +147,7 @@ class TrainLearner(ScreeningLearner):
 
     @property
     def _uncalibrated(self) -> bool:
-        if CALIBRATION in self.outlook.noise:
-            return not self.releases[CALIBRATION]
-        return not self.study.custom and self.trainer.steps < SETTLED_AFTER
+        return CALIBRATION in self.outlook.noise and not self.releases[CALIBRATION]
 
     @property
     def _base(self) -> Floats:
@@ -169,25 +172,11 @@ class TrainLearner(ScreeningLearner):
         """Of the scores before calibration. Most lie near the base, so the knots start there."""
         edges = self._base[0] + np.array([-1, -0.3, 0.3, 1]) * _SCORE_REACH
         if self._classes > 2:
-            edges = np.array([0, 0.5, 1.5, 4])
+            edges = np.array([0, 1, 4, 2 * _SCORE_REACH])
         noise = self.outlook.noise.get(SCORES, 0)
         return Distribution(
             edges[:-1], edges[1:], np.array([1.0, 4, 1]), self._trained_units, noise
         )
-
-    def _calibration_query(self) -> CalibrationQuery:
-        if self._classes > 2:
-            return CalibrationQuery(**self._common)
-        found = self._scores.quantiles()
-        # Where a wrong score shows most in the residuals.
-        weights = expit(found) * expit(-found) + 1e-12 if self._classes else None
-        centre = float(np.average(found, weights=weights))
-        reach = 1.5 * math.sqrt(np.average((found - centre) ** 2, weights=weights)) + 1e-6
-        noise = math.sqrt(2 / SHORT_STAGE_ATTEMPTS) * self.outlook.noise[CALIBRATION]
-        # A higher cap on a residual means less bias from a long tail, and more noise.
-        caps = np.clip(0.5 * math.sqrt(self._trained_units / noise), 2, 4 + 60 * self._skew)
-        cap = 1 if self._classes else caps * math.sqrt(max(1 - found.var(), 0.1))
-        return CalibrationQuery(centre=centre, reach=reach, cap=cap, **self._common)
 
     @property
     def _skew(self) -> float:
@@ -197,26 +186,38 @@ class TrainLearner(ScreeningLearner):
         centre, spread = label.centre_and_spread()
         return abs(centre - float(np.median(label.quantiles()))) / spread
 
-    def _correction(self) -> tuple[Floats, float]:
+    @cached_property
+    def _fitting(self) -> Correction:
+        known = self._scores.quantiles(), self._trained_units, self.trainer.fitted
+        if not self._classes:
+            return MeansCorrection(*known, self._skew, self.outlook.noise[CALIBRATION])
+        # With a unit, training starts from the share of people and not of rows.
+        simple = self.study.model == "additive" and self._classes == 2 and not self.study.unit
+        settled = simple and self.trainer.steps >= SETTLED_AFTER
+        return RisksCorrection(*known, self.fit.class_shares, settled=settled)
+
+    def _correction(self) -> Correction:
+        """It catches up on first use, as a restart brings back the releases before the trainer."""
+        for release in self.releases[CALIBRATION][len(self._fitting.releases) :]:
+            self._fitting.absorb(release)
+        return self._fitting
+
+    def _levels_and_slope(self) -> tuple[Floats, float]:
         if not self.releases[CALIBRATION]:
             return np.zeros_like(self._base), 1.0
-        return correction(
-            self._calibration_query(),
-            average(self.releases[CALIBRATION]),
-            self._scores.quantiles(),
-            self._trained_units,
-            fitted=self.trainer.fitted,
-            skew=None if self._classes else self._skew,
-        )
+        return self._correction().best
 
-    def _calibrated(self) -> Vector:
+    def _rescaled(self, levels: Floats, slope: float) -> Vector:
         network, parameters = self._predictors.of(self.trainer.encoding).model, self.trainer.average
         if isinstance(network, Network) and self.releases[CALIBRATION]:
-            return network.rescaled(parameters, *self._correction())
+            return network.rescaled(parameters, levels, slope)
         return parameters
 
+    def _calibrated(self) -> Vector:
+        return self._rescaled(*self._levels_and_slope())
+
     def _calibrated_scores(self) -> Floats:
-        level, slope = self._correction()
+        level, slope = self._levels_and_slope()
         return np.asarray(level[0] + slope * self._scores.quantiles())
 
     def _decision_weights(self) -> tuple[float, ...] | None:

@@ -47,6 +47,19 @@ def test_a_rare_outcome_s_risks_are_rates(runs, name, model):
 
 
 @pytest.mark.long(after=1)
+@pytest.mark.parametrize("model", ["additive", "linear", "mlp"])
+@pytest.mark.parametrize(
+    "name", ["clear outcome, 5k", "barely overlapping, 5k", "clear grades, 6k"]
+)
+def test_risks_are_not_timid_where_classes_barely_overlap(runs, name, model):
+    found = runs(name, 8, model=model)
+    assert min(run.score for run in found) > 0.95
+    assert 0.9 <= median(run.ratio for run in found) <= 1.1
+    assert 0.8 <= median(run.slope for run in found) <= 1.25
+    assert all(0.6 < run.slope < 1.7 for run in found)
+
+
+@pytest.mark.long(after=1)
 @pytest.mark.parametrize("epsilon", [3, 50])
 def test_many_rare_categories_do_not_flatten_a_linear_model_s_risks(epsilon):
     random = np.random.default_rng(0)
