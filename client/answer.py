@@ -20,6 +20,7 @@ from hushfed.task.model import Vector
 from hushfed.task.protocol.plan import Plan, parse_plan
 from hushfed.task.protocol.receipt import TermsUsed
 from hushfed.task.protocol.roster import parse_roster
+from hushfed.task.validation import explained
 
 
 def answer(site: Site, message: Message) -> Message:
@@ -130,6 +131,7 @@ def _receipt(site: Site, plan: Plan, request: Request) -> str:
 @contextmanager
 def _refused_as(failure: Failure) -> Iterator[None]:
     try:
-        yield
+        with explained("the request"):  # in a few lines, however much is wrong with it
+            yield
     except ValueError as error:
         raise Refusal(failure, error) from None

@@ -42,7 +42,7 @@ def repeatable(content: RecordDict) -> Parts:
 def _size(name: Name, part: str | _ArrayFields) -> int:
     """In bytes, roughly. The sender chooses every field's length."""
     if isinstance(part, str):
-        return sum(map(len, (*name, part)))
+        return sum(map(len, name)) + len(part) * (1 if part.isascii() else 4)
     return sum(map(len, (*name, part.dtype, part.stype, part.data))) + 8 * len(part.shape)
 
 

@@ -50,7 +50,7 @@ def predict(
         chances = run.probabilities(rows)
         chosen = decided(chances, run.result.decision_weights)
         columns["prediction"] = Texts(chosen.astype(np.int32), list(classes))
-        for name, column in zip(classes, chances.round(8).T, strict=True):
+        for name, column in zip(classes, chances.clip(1e-8, 1 - 1e-8).round(8).T, strict=True):
             columns[f"probability_{name}"] = column
     elif (outputs := run.predict(rows)).ndim == 1:
         columns["prediction"] = outputs

@@ -39,7 +39,9 @@ class Plan(Document):
 
     run: RunId
     study: StoredStudy
-    releases: Annotated[tuple[Release, ...], Field(min_length=1, max_length=MAX_STAGES)]
+    releases: Annotated[
+        tuple[Release, ...], Field(min_length=1, max_length=MAX_STAGES, fail_fast=True)
+    ]
 
     @model_validator(mode="after")
     def _in_range(self) -> Self:

@@ -7,9 +7,9 @@ from unittest.mock import Mock
 import numpy as np
 import pytest
 from harness.hostile import Target, plan_with, write_table
-from support import people, study
+from support import deliver, people, study
 
-from hushfed.protos.messages import Failure
+from hushfed.protos.messages import Failure, Request
 from hushfed.task.data import memory
 from hushfed.task.jobs.table import job_for
 
@@ -129,3 +129,13 @@ def test_a_container_s_limit_counts(tmp_path, monkeypatch, own, files):
     monkeypatch.setattr(memory, "_OWN_GROUPS", tmp_path / "own")
     monkeypatch.setattr(memory, "_GROUPS", tmp_path)
     assert memory.memory_limit() == 123456
+
+
+def test_an_offer_with_countless_faults_is_logged_in_a_few_lines(tmp_path, caplog):
+    target, plan = Target(tmp_path / "site", people(100)), plan_with(study(trust="distributed"), 50)
+    target.offer(plan)
+    assert target.offer(plan, '{"keys":[],"honest":[' + "0," * 100_000 + "0]}") is not None
+    query = '{"encoding":{},"knots":[' + '"",' * 100_000 + "0]}"
+    assert Failure.of(deliver(target.site, Request(plan.text, "scores", query, 1))) is not None
+    assert caplog.text.count("refused a request") == 2
+    assert len(caplog.text) < 5000

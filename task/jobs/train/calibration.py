@@ -22,8 +22,6 @@ from hushfed.task.models.predictor import Predictor
 
 SCORES, CALIBRATION = "scores", "calibration"
 
-MANY_CLASSES_REACH = 4.0  # logits; a rarer surprise counts as this large
-
 
 class ScoresQuery(Query):
     """The model's parameters travel beside it. `class_shares` are for more than two classes."""
@@ -44,7 +42,7 @@ class CalibrationQuery(Query):
 
 
 class ScoreHistogram(Scores):
-    """Of a logit or a standardised prediction; for many classes, of the `distances`."""
+    """Of a logit or a standardised prediction; for many classes, of the `leads`."""
 
     bound = 1.0
 
@@ -56,7 +54,7 @@ class ScoreHistogram(Scores):
     def _of_chunk(self, sample: Records) -> Floats:
         scores = self._predictor.scores(self._parameters, sample)
         if scores.shape[1] > 1:
-            scores = distances(scores - self._base)
+            scores = leads(scores - self._base)
         return knot_histogram(scores[:, 0], self._query.knots, sample.weights)
 
 
@@ -74,11 +72,13 @@ class Residuals(Scores):
             chances, gaps = chances_and_gaps(scores, self._base)
             member = sample.labels[:, None] == np.arange(scores.shape[1])
             residuals = member - chances
-            slopes = (member * gaps).sum(axis=1)
+            slopes = levers((member * gaps).sum(axis=1), 0, query.reach)
         else:
             targets = self._predictor.encoder.targets(sample)[:, None]
             predicted = (
-                expit(np.maximum(scores, -LOGIT_REACH)) if self._predictor.study.classes else scores
+                expit(scores.clip(-LOGIT_REACH, LOGIT_REACH))
+                if self._predictor.study.classes
+                else scores
             )
             residuals = np.clip((targets - predicted) / query.cap, -1, 1)
             slopes = residuals[:, 0] * levers(scores[:, 0], query.centre, query.reach)
@@ -90,19 +90,18 @@ def levers(scores: Floats, centre: float, reach: float) -> Floats:
     return np.clip((scores - centre) / reach, -1, 1)
 
 
-def distances(logits: Floats) -> Floats:
-    """The root mean square of the difference between two of a row's logits."""
-    return np.asarray(math.sqrt(2) * logits.std(axis=1, ddof=1, keepdims=True))
+def leads(logits: Floats) -> Floats:
+    """By how much each row's largest logit leads the others: 0 if they are all alike."""
+    chances = chances_of(logits)
+    first = chances.argmax(axis=1, keepdims=True) == np.arange(logits.shape[1])
+    others = (chances * ~first).sum(axis=1, keepdims=True) / (logits.shape[1] - 1)
+    return np.asarray(np.log(chances.max(axis=1, keepdims=True) / others))
 
 
 def chances_and_gaps(scores: Floats, base: Floats) -> tuple[Floats, Floats]:
-    """Each class's probability, and by how much its score over `base` exceeds the expected one.
-
-    A gap is given as a share of the reach, from −1 to 1.
-    """
+    """Each class's probability, and by how much its score over `base` exceeds the expected one."""
     chances, over = chances_of(scores), scores - base
-    gaps = over - (chances * over).sum(axis=1, keepdims=True)
-    return chances, np.clip(gaps / MANY_CLASSES_REACH, -1, 1)
+    return chances, over - (chances * over).sum(axis=1, keepdims=True)
 
 
 def _base_logits(predictor: Predictor, shares: tuple[float, ...]) -> Floats:

@@ -9,16 +9,12 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import logsumexp
 
 from hushfed.dp.mechanisms.noise import Noised, average
 from hushfed.task.data.steady import chances_of
 from hushfed.task.jobs.job import SHORT_STAGE_ATTEMPTS
-from hushfed.task.jobs.train.calibration import (
-    MANY_CLASSES_REACH,
-    chances_and_gaps,
-    distances,
-    levers,
-)
+from hushfed.task.jobs.train.calibration import chances_and_gaps, leads, levers
 from hushfed.task.model import Floats
 
 # What is expected before a release: the deviation of a level, in logits, and of the slope. The
@@ -28,10 +24,16 @@ _LEVEL, _SLOPE, _SETTLED = 0.25, 0.35, 0.4
 # slope's deviation grows by this much for each logit that the scores spread beyond the usual.
 _USUAL_SPREAD, _TIMID_BY, _MOST_TIMID = 1.3, 0.4, 0.6
 _LOST_SLOPE = 0.6  # as found on made-up counts and costs, for each spread of skew
-_LEAST_SLOPE, _MOST_SLOPE = 0.05, 20  # beyond them, the scores' order could be reversed or lost
+_LEAST_SLOPE = 0.05  # any lower could reverse or lose the scores' order
 _STEPS, _LONGEST_STEP = 12, 0.5
-# No more is asked once the correction is known to this deviation, from an attempt so near to it.
-_KNOWN_TO, _NEAR = 0.03, 0.15
+_MANY_CLASSES_REACH = 4.0  # logits, at the least
+_SCATTER = 0.5  # of the logits that do not lead, as a share of the lead
+_SLOPE_NOISE = 0.12  # the reach grows while the noise leaves no more than this in the slope
+# Made-up people are only roughly like the real ones. So an attempt's residuals are taken to be
+# off by this share, and it raises the slope by at most this factor.
+_ROUGH, _FARTHEST = 0.15, 2.5
+# No more is asked once the correction is known to these deviations, from an attempt so near to it.
+_LEVEL_KNOWN, _SLOPE_KNOWN, _NEAR = 0.03, 0.05, 0.15
 
 
 class Correction(ABC):
@@ -47,14 +49,21 @@ class Correction(ABC):
 
     def __init__(self, units: float, fitted: float, levels: int) -> None:
         self._units, self._fitted = units, fitted
+        self._sites: list[int] = []
         self.releases: list[Noised] = []
         self.best: tuple[Floats, float] = np.zeros(levels), 1.0
         self.done = False
 
-    def absorb(self, release: Noised) -> None:
-        """Take in the residuals that `next_attempt` asked for."""
+    def absorb(self, release: Noised, sites: int) -> None:
+        """Take in the residuals that `next_attempt` asked for, from that many sites."""
         self.releases.append(release)
+        self._sites.append(sites)
         self.best = self._likeliest()
+
+    @property
+    def _counted(self) -> list[int]:
+        """The releases with the most sites. Any other would flatter the model."""
+        return [place for place, sites in enumerate(self._sites) if sites == max(self._sites)]
 
     @abstractmethod
     def next_attempt(self) -> tuple[tuple[Floats, float], dict[str, float]]:
@@ -83,7 +92,8 @@ class MeansCorrection(Correction):
         return (np.zeros(1), 1.0), {"centre": self._centre, "reach": self._reach, "cap": self._cap}
 
     def _likeliest(self) -> tuple[Floats, float]:
-        released, scores, ones = average(self.releases), self._scores, np.ones_like(self._scores)
+        released = average([self.releases[place] for place in self._counted])
+        scores, ones = self._scores, np.ones_like(self._scores)
         terms = np.array([ones, levers(scores, self._centre, self._reach)]) / self._cap
         slopes = self._units * terms @ np.array([ones, scores - self._centre]).T / len(scores)
         noise = released.deviation**2 + self._units * self._variance * np.square(terms).mean(axis=1)
@@ -116,12 +126,20 @@ class RisksCorrection(Correction):
     """
 
     def __init__(
-        self, scores: Floats, units: float, fitted: float, shares: Floats, *, settled: bool
+        self,
+        scores: Floats,
+        units: float,
+        fitted: float,
+        shares: Floats,
+        noise_multiplier: float,
+        *,
+        settled: bool,
     ) -> None:
         self._many, self._base = len(shares) > 2, np.log(shares)
         super().__init__(units, fitted, len(shares) if self._many else 1)
         if self._many:
-            self._logits, spread = _logits_like(scores, shares), math.sqrt(np.square(scores).mean())
+            self._logits = _logits_like(scores, shares)
+            spread = math.sqrt(np.square(scores).mean())
         else:
             self._logits, spread = np.outer(scores, [0, 1]), float(scores.std())
         self._scored = slice(0 if self._many else 1, None)
@@ -134,15 +152,24 @@ class RisksCorrection(Correction):
         self._change = np.zeros(len(self.best[0]) + 1)  # shifts, and then the slope's logarithm
         self._deviations = np.append(np.full_like(self.best[0], _LEVEL), _SLOPE)
         self._deviations *= _SETTLED if settled else 1
+        self._noise = noise_multiplier * math.sqrt((2 + self._many) / SHORT_STAGE_ATTEMPTS)
         self._asked: list[_Asked] = []
 
     def next_attempt(self) -> tuple[tuple[Floats, float], dict[str, float]]:
-        if self._many:
-            return self.best, {}
+        """Only a long reach shows that sure predictions are too sure, but it costs precision."""
         logits = self._corrected()
-        # Where a wrong score shows most in the residuals.
-        centre, reach = _centre_and_reach(logits[:, 1], chances_of(logits).prod(axis=1) + 1e-12)
-        return self.best, {"centre": centre, "reach": reach}
+        if self._many:
+            chances, gaps = chances_and_gaps(logits, self._base)
+            centre, least, distances = 0.0, _MANY_CLASSES_REACH, leads(logits - self._base)
+        else:
+            chances = chances_of(logits)
+            # Where a wrong score shows most in the residuals.
+            centre, least = _centre_and_reach(logits[:, 1], chances.prod(axis=1) + 1e-12)
+            gaps = chances_and_gaps(logits, np.array([0, centre]))[1]
+            distances = logits[:, 1] - centre
+        affordable = _SLOPE_NOISE * self._units * _mean_sum(chances * gaps**2) / self._noise
+        enough = 1.5 * math.sqrt(np.square(distances).mean())
+        return self.best, {"centre": centre, "reach": max(least, min(affordable, enough))}
 
     def _corrected(self) -> Floats:
         logits = self._logits - self._centre
@@ -152,26 +179,28 @@ class RisksCorrection(Correction):
     def _likeliest(self) -> tuple[Floats, float]:
         self._asked.append(self._latest_attempt())
         before = self._change.copy()
+        limits = math.log(_LEAST_SLOPE), before[-1] + math.log(_FARTHEST)
         for _ in range(_STEPS):  # Gauss-Newton
             curvature, pull = self._normal_equations()
             step = np.linalg.solve(curvature, pull)
             self._change += step / max(np.abs(step).max() / _LONGEST_STEP, 1)
-            self._change[-1] = np.clip(self._change[-1], *np.log([_LEAST_SLOPE, _MOST_SLOPE]))
+            self._change[-1] = np.clip(self._change[-1], *limits)
             if np.abs(step).max() < 1e-3:
                 break
-        known = curvature.diagonal().min() > _KNOWN_TO**-2
+        deviations = curvature.diagonal() ** -0.5
+        known = deviations[:-1].max() < _LEVEL_KNOWN and deviations[-1] < _SLOPE_KNOWN
         self.done = bool(known and np.abs(self._change - before).max() < _NEAR)
         slope = math.exp(self._change[-1])
         return slope * self._change[:-1] + (1 - slope) * self._centre[self._scored], slope
 
     def _latest_attempt(self) -> _Asked:
+        logits, (_, settings) = self._corrected(), self.next_attempt()
+        chances, gaps = chances_and_gaps(logits, self._base)
         if self._many:
-            chances, terms = chances_and_gaps(self._corrected(), self._base)
-            fitted, reach = self._fitted * (len(self._base) - 1), MANY_CLASSES_REACH
+            terms = levers(gaps, **settings)
         else:
-            logits, (_, settings) = self._corrected(), self.next_attempt()
-            chances, fitted, reach = chances_of(logits), self._fitted, settings["reach"]
             terms = (np.arange(2) - chances[:, 1:]) * levers(logits[:, 1:], **settings)
+        fitted, reach = self._fitted * (len(self._base) - 1), settings["reach"]
         # Flatter scores keep less of what was fitted. Timid ones had fitted less than it says.
         return _Asked(chances.mean(axis=0), terms, fitted * min(self.best[1], 1) / reach)
 
@@ -183,18 +212,19 @@ class RisksCorrection(Correction):
         deviations = self._deviations.copy()
         deviations[-1] += self._timid * (self._change[-1] >= 0)
         curvature, pull = np.diag(deviations**-2), -self._change / deviations**2
-        for asked, release in zip(self._asked, self.releases, strict=True):
+        for place in self._counted:
+            asked, release = self._asked[place], self.releases[place]
             moved = chances * _centred(asked.terms, chances)
             of_last = np.append(slope * moved.mean(axis=0)[scored], _mean_sum(moved * stretched))
             slopes = self._units * np.vstack([of_levels, of_last])
             residuals = (chances.mean(axis=0) - asked.predicted)[scored]
-            misfit = release.total - self._units * np.append(
-                residuals, _mean_sum(chances * asked.terms)
-            )
+            expected = self._units * np.append(residuals, _mean_sum(chances * asked.terms))
+            misfit = release.total - expected
             misfit[-1] -= asked.flattery
             sampling = np.append(by_level.diagonal()[scored], _mean_sum(moved * asked.terms))
             # Every attempt has the same people, so their sampling error does not average out.
-            noise = release.deviation**2 + len(self.releases) * self._units * sampling
+            noise = release.deviation**2 + len(self._counted) * self._units * sampling
+            noise += np.square(_ROUGH * release.total)
             curvature += slopes.T / noise @ slopes
             pull += slopes.T @ (misfit / noise)
         return curvature, pull
@@ -219,11 +249,14 @@ def _sensitivities(chances: Floats, logits: Floats) -> tuple[Floats, Floats]:
     return by_level, (chances * _centred(logits, chances)).mean(axis=0)
 
 
-def _logits_like(lengths: Floats, shares: Floats) -> Floats:
-    """Made-up people's logits, with these `distances`, whose mean probabilities are `shares`."""
-    lengths = np.tile(lengths, 3)[:, None]
-    directions = np.random.default_rng(0).standard_normal((len(lengths), len(shares)))
+def _logits_like(leading: Floats, shares: Floats) -> Floats:
+    """Made-up people's logits, whose leads are `leading` and whose mean chances are `shares`."""
+    leading = np.repeat(leading, 3)[:, None]
+    draws = np.random.default_rng(0).standard_normal((len(leading), len(shares)))
     for _ in range(20):
-        logits = np.log(shares) + lengths * directions / distances(directions)
-        directions += 0.5 * np.log(shares / chances_of(logits).mean(axis=0)).clip(-1, 1)
+        first = draws.argmax(axis=1, keepdims=True) == np.arange(len(shares))
+        others = np.where(first, -np.inf, _SCATTER * leading * draws)
+        top = logsumexp(others, axis=1, keepdims=True) - math.log(len(shares) - 1) + leading
+        logits = np.log(shares) + np.where(first, top, others)
+        draws += 0.3 * np.log(shares / chances_of(logits).mean(axis=0)).clip(-1, 1)
     return np.asarray(logits)

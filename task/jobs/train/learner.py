@@ -43,7 +43,7 @@ class TrainLearner(ScreeningLearner):
         self._predictors, self._custom = predictors, job.model
         self._trainer: Trainer | AdditiveTrainer | None = None
         self._classes = len(self.study.classes or ())
-        self._lacked_a_site = False  # in the latest release
+        self._calibrated_at: list[int] = []  # how many sites each of that stage's releases has
 
     @property
     def trainer(self) -> Trainer | AdditiveTrainer:
@@ -61,7 +61,7 @@ class TrainLearner(ScreeningLearner):
             return Question(spread, self.trainer.average)
         if stage == CALIBRATION:
             correction = self._correction()
-            if correction.done and not self._lacked_a_site:
+            if correction.done and self._calibrated_at[-1] == len(self.outlook.sites):
                 return None
             so_far, settings = correction.next_attempt()
             query = CalibrationQuery.model_validate(self._common | settings)
@@ -71,13 +71,16 @@ class TrainLearner(ScreeningLearner):
         return super().ask(stage)
 
     def note_sites(self, stage: str, sites: Collection[str]) -> None:
-        self._lacked_a_site = len(sites) < len(self.outlook.sites)
+        if stage == CALIBRATION:
+            self._calibrated_at.append(len(sites))
 
     def absorb(self, stage: str, release: Noised) -> None:
         if stage == TRAINING:  # too many to keep, so the checkpoint has the trainer's state
             self.trainer.step(release)
             return
         super().absorb(stage, release)
+        if len(self._calibrated_at) < len(self.releases[CALIBRATION]):
+            self.note_sites(stage, self.outlook.sites)
         if stage == SCORES:
             self._scores.absorb(release, last=len(self.releases[SCORES]) == SHORT_STAGE_ATTEMPTS)
 
@@ -109,15 +112,18 @@ class TrainLearner(ScreeningLearner):
     def state(self) -> Arrays:
         if self._trainer is None:
             return super().state()
-        return (
-            super().state() | self._trainer.state() | {"as_declared": np.array([self._as_declared])}
-        )
+        own = {
+            "as_declared": np.array([self._as_declared]),
+            "calibrated_at": np.array(self._calibrated_at, np.int64),
+        }
+        return super().state() | self._trainer.state() | own
 
     def restore(self, arrays: Arrays) -> None:
         super().restore(arrays)
         if "position" in arrays:
             self._trainer = self._made_trainer(as_declared=bool(arrays["as_declared"][0]))
             self._trainer.restore(arrays)
+            self._calibrated_at = arrays["calibrated_at"].tolist()
 
     def _made_trainer(self, *, as_declared: bool) -> Trainer | AdditiveTrainer:
         """Given parameters mean something only under the encoding that the study declares."""
@@ -189,17 +195,18 @@ class TrainLearner(ScreeningLearner):
     @cached_property
     def _fitting(self) -> Correction:
         known = self._scores.quantiles(), self._trained_units, self.trainer.fitted
+        noise = self.outlook.noise[CALIBRATION]
         if not self._classes:
-            return MeansCorrection(*known, self._skew, self.outlook.noise[CALIBRATION])
+            return MeansCorrection(*known, self._skew, noise)
         # With a unit, training starts from the share of people and not of rows.
         simple = self.study.model == "additive" and self._classes == 2 and not self.study.unit
         settled = simple and self.trainer.steps >= SETTLED_AFTER
-        return RisksCorrection(*known, self.fit.class_shares, settled=settled)
+        return RisksCorrection(*known, self.fit.class_shares, noise, settled=settled)
 
     def _correction(self) -> Correction:
         """It catches up on first use, as a restart brings back the releases before the trainer."""
-        for release in self.releases[CALIBRATION][len(self._fitting.releases) :]:
-            self._fitting.absorb(release)
+        for place in range(len(self._fitting.releases), len(self.releases[CALIBRATION])):
+            self._fitting.absorb(self.releases[CALIBRATION][place], self._calibrated_at[place])
         return self._fitting
 
     def _levels_and_slope(self) -> tuple[Floats, float]:
