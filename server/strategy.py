@@ -127,6 +127,11 @@ class PrivateStrategy(Strategy):
         if saved and self._checkpoint:
             self._restore(self._checkpoint, *saved)
 
+    @property
+    def upgraded(self) -> bool:
+        """Whether an earlier release began the run, which then ends with its result so far."""
+        return self._earlier is not None or not self.plan.is_current
+
     def summary(self) -> None:
         """Log the run's id and budget."""
         study = self.plan.study
@@ -431,7 +436,7 @@ class PrivateStrategy(Strategy):
         self._history.catch_up(self.job.stages, self.gate, self.epsilon, sites)
 
     def _collect_last_receipts(self, grid: Grid) -> None:
-        if self._key and self.gate.attempt and self.plan.is_current:
+        if self._key and self.gate.attempt and not self.upgraded:
             result = self._result_hash()
             self.attendance.await_all(grid)
             self._collect_receipts(grid, self.attendance.names, result)
@@ -474,12 +479,12 @@ class PrivateStrategy(Strategy):
         self._catch_up()
         self._fewest, self._receipts = progress.fewest, dict(progress.receipts)
         self._noise_factor = progress.noise_factor
-        if self.plan.is_current:
+        if self.plan.is_current and not progress.begun_by_earlier_release:
             try:
                 self._learner.restore(arrays)
             except (ValueError, LookupError):
                 raise checkpoint.unusable("damaged") from None
-        else:  # no site would answer the rest of it
+        else:  # its stages, or what they ask, have changed
             self._earlier, self._checkpoint = self.job.earlier_result(arrays), None
             self.stopped = "Hushfed was upgraded while it was under way"
             self._ahead.clear()

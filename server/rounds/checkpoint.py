@@ -36,6 +36,10 @@ class SavedProgress(Document):
     left_out: dict[str, str] = {}
     counts: tuple[Count, ...] = ()
 
+    @property
+    def begun_by_earlier_release(self) -> bool:
+        return self.format == 1 and self.attempts > 0
+
 
 class Checkpoint:
     def __init__(self, path: Path) -> None:

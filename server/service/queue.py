@@ -194,7 +194,7 @@ class RunQueue:
             show_standing()
             if entry.status.state == "queued":
                 entry.show(state="running", detail="")
-            ending: Ending = "finished" if entry.plan.is_current else "cancelled"
+            ending: Ending = "cancelled" if strategy.upgraded else "finished"
             reason, reasons = "", {}
             try:
                 finish()

@@ -220,7 +220,7 @@ class Job(ABC):
         raise InputError(f"the job {self.study.job} cannot say what precision to expect")
 
     def earlier_result(self, arrays: Arrays) -> JobResult:
-        """The result so far in a checkpoint whose plan had an earlier release's stages."""
+        """The result so far in a checkpoint that an earlier release wrote."""
         raise InputError("an earlier version of Hushfed began the run, and it had no result yet")
 
     def check_given(self, parameters: Vector | None) -> None:
