@@ -11,8 +11,10 @@ from hushfed.client.site import Site
 from hushfed.dp.ledger import LedgerError
 from hushfed.protos.messages import Failure, Refusal
 from hushfed.task.errors import InputError
+from hushfed.task.given import on_one_line
 
 log = logging.getLogger("hushfed.site")
+_LONGEST_REASON = 2000  # it may quote the coordinator
 
 
 def client_app(site_of: Callable[[Context], Site], *, local: bool = False) -> ClientApp:
@@ -36,7 +38,7 @@ def client_app(site_of: Callable[[Context], Site], *, local: bool = False) -> Cl
             if local:
                 raise InputError(str(refusal)) from None
             if refusal.failure is not Failure.WAITING:  # asked again and again, and logged once
-                log.warning("refused a request: %s", refusal)
+                log.warning("refused a request: %s", on_one_line(str(refusal)[:_LONGEST_REASON]))
             return refusal.failure.reply_to(message)
         except LedgerError as error:
             log.error("%s", error)

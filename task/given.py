@@ -29,6 +29,11 @@ def shown(value: object) -> str:
         return f"a very large {type(value).__name__}"
 
 
+def on_one_line(text: str) -> str:
+    """With line breaks and a terminal's control codes spelled out."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
 def as_utf8(text: str) -> str:
     """With a mark for each byte of an argument or a file's name that was not UTF-8."""
     return "".join("\ufffd" if "\ud800" <= letter <= "\udfff" else letter for letter in text)

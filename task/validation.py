@@ -8,13 +8,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, GetCoreSchemaHandler, ValidationError, model_validator
+from pydantic_core import CoreSchema
 
 from hushfed.task.errors import InputError
 from hushfed.task.given import LONG_NUMBER, shown
 
 MAX_TOML_BYTES = 4 << 20
 _MOST_PROBLEMS = 5
+_MOST_READ = 20_000  # pydantic lists all of its errors or none, at 1 kB each
 _NEAR = 0.75  # the share of two names' letters that match: one slip in four
 _BRANCHES = "literal[", "dict[", "function-", "[key]"  # pydantic's names for parts of a type
 _SHOULD = re.compile(r"^\w+ should")
@@ -30,6 +32,11 @@ _PLAIN_WORDS = {
 
 class Document(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
+        _stop_at_first_fault(schema := handler(source))
+        return schema
 
     @model_validator(mode="before")
     @classmethod
@@ -47,6 +54,16 @@ class Document(BaseModel):
             other: The document to compare with.
         """
         return self is other or self.model_dump_json() == other.model_dump_json()
+
+
+def _stop_at_first_fault(schema: object) -> None:
+    """In every list. Each error has a copy of the keys above it, so 50 kB could take 400 MB."""
+    if isinstance(schema, dict):
+        if schema.get("type") in ("list", "tuple", "set", "frozenset"):
+            schema["fail_fast"] = True
+        schema = list(schema.values())
+    for part in schema if isinstance(schema, list) else ():
+        _stop_at_first_fault(part)
 
 
 def near_names(word: str, choices: Iterable[str]) -> list[str]:
@@ -99,6 +116,8 @@ def explained(source: str) -> Iterator[None]:
     try:
         yield
     except ValidationError as error:
+        if (count := error.error_count()) > _MOST_READ:
+            raise InputError(f"{source}: it has {count:,} faults, too many to list") from None
         problems = []
         for problem in error.errors()[:_MOST_PROBLEMS]:
             key = ".".join(

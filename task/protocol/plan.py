@@ -39,16 +39,14 @@ class Plan(Document):
 
     run: RunId
     study: StoredStudy
-    releases: Annotated[
-        tuple[Release, ...], Field(min_length=1, max_length=MAX_STAGES, fail_fast=True)
-    ]
+    releases: Annotated[tuple[Release, ...], Field(min_length=1, max_length=MAX_STAGES)]
 
     @model_validator(mode="after")
     def _in_range(self) -> Self:
         for release in self.releases:
             noised = 0 < release.noise_multiplier < math.inf
             if not (noised and 0 < release.sampling_rate <= 1 and 0 < release.count <= MAX_ROUNDS):
-                raise ValueError(f"the {release.purpose} release has a setting out of range")
+                raise ValueError(f"the {release.purpose:.60} release has a setting out of range")
         return self
 
     @property

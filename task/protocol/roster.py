@@ -111,10 +111,8 @@ class MaskingKey(Document):
 class Roster(Document):
     """`honest` has the m of each key's site."""
 
-    keys: Annotated[
-        tuple[MaskingKey, ...], Field(min_length=1, max_length=MAX_ROSTER, fail_fast=True)
-    ]
-    honest: Annotated[tuple[Annotated[int, Field(ge=1, le=MAX_ROSTER)], ...], Field(fail_fast=True)]
+    keys: Annotated[tuple[MaskingKey, ...], Field(min_length=1, max_length=MAX_ROSTER)]
+    honest: tuple[Annotated[int, Field(ge=1, le=MAX_ROSTER)], ...]
 
     @model_validator(mode="after")
     def _one_each(self) -> Self:

@@ -1,5 +1,6 @@
 """A site refuses what it cannot do before anything is charged, even the count of its size."""
 
+import json
 import os
 import tracemalloc
 from unittest.mock import Mock
@@ -139,3 +140,46 @@ def test_an_offer_with_countless_faults_is_logged_in_a_few_lines(tmp_path, caplo
     assert Failure.of(deliver(target.site, Request(plan.text, "scores", query, 1))) is not None
     assert caplog.text.count("refused a request") == 2
     assert len(caplog.text) < 5000
+
+
+def changed(plan, **study):
+    fields = json.loads(plan.text)
+    return json.dumps(fields | {"study": fields["study"] | study})
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda _: {"encoding": {"categories": {"k" * 20_000: [""] * 10_000}}},
+        lambda _: {"encoding": {}, "knots": [""] * 100_000},
+        lambda _: {"encoding": {"categories": dict.fromkeys(map(str, range(40_000)), 0)}},
+        lambda plan: changed(plan, columns={"k" * 20_000: {"categories": [[]] * 5000}}),
+        lambda plan: changed(plan, read_from_data=[0] * 100_000),
+    ],
+)
+def test_a_small_request_with_countless_faults_takes_little_memory(tmp_path, make):
+    target, plan = Target(tmp_path / "site", people(100)), plan_with(study(trust="local"), 50)
+    target.offer(plan)
+    text = make(plan)
+    query = isinstance(text, dict)
+    request = Request(plan.text, "scores", json.dumps(text), 1) if query else Request(text)
+    tracemalloc.start()
+    try:
+        assert Failure.of(deliver(target.site, request)) is Failure.BAD_QUERY
+        assert tracemalloc.get_traced_memory()[1] < 15e6
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_refused_request_cannot_write_a_line_of_its_own_in_the_log(tmp_path, caplog):
+    target, plan = Target(tmp_path / "site", people(100)), plan_with(study(trust="local"), 50)
+    forged = "x\nINFO accepted run \x1b[2K"
+    long_name = json.loads(plan.text)
+    long_name["releases"][0] |= {"purpose": forged * 10_000, "count": 0}
+    for text in changed(plan, columns={forged: {"kind": "?"}}), json.dumps(long_name):
+        caplog.clear()
+        assert Failure.of(deliver(target.site, Request(text))) is Failure.BAD_QUERY
+        (line,) = caplog.messages
+        assert "accepted run" in line
+        assert line.isprintable()
+        assert len(line) < 500
