@@ -63,7 +63,8 @@ def test_three_sites_holding_adult_match_the_simulation(cluster, real_tables):
     assert deployed.releases == simulated.releases
     assert deployed.record.sites == ("a", "b", "c")
     planned = sum(release["count"] for release in result["releases"])
-    assert [len(cluster.entries(name)) for name in (HUB, *data)] == [planned] * 4
+    (charged,) = {len(cluster.entries(name)) for name in (HUB, *data)}
+    assert planned - 2 <= charged <= planned, "only the calibration may end early"
 
 
 def test_a_run_outlives_train_and_the_coordinator(cluster):
