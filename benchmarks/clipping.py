@@ -9,6 +9,7 @@ from functools import partial
 from itertools import pairwise
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from benchmarks.harness import THREAD_COUNTS, Row, Timing, require, side_by_side, speedup, time_call
 from hushfed.task.model import Array, Vector
@@ -23,7 +24,6 @@ Trials = dict[str, Callable[[], float]]
 
 def run() -> Iterator[Row]:
     require("opacus")
-    require("threadpoolctl")
     with warnings.catch_warnings():
         # PyTorch warns about Opacus's hooks on every first layer.
         warnings.filterwarnings("ignore", "Full backward hook is firing")
@@ -35,7 +35,6 @@ def run() -> Iterator[Row]:
 def compare(name: str, network: Network, target: float | None) -> Row:
     """Opacus always computes in float32."""
     import torch
-    from threadpoolctl import threadpool_limits
 
     # Records of many lengths, so that the check covers clipped and unclipped ones.
     generator = np.random.default_rng(0)
