@@ -18,6 +18,7 @@ from benchmarks.scripts.processes import processes
 SlowLink = run_path(str(Path(__file__).parents[1] / "tests/harness/slow_link.py"))["SlowLink"]
 
 SITES, ROUND_TRIP, BITS_A_SECOND = 4, 0.08, 20e6
+TURNS = 3
 MOST_SECONDS = {"train": 9, "describe": 4, "estimate": 6}  # the goals were 8, 3 and 3
 
 
@@ -53,8 +54,9 @@ def far_sites() -> Iterator[FarSites]:
 
 def whole_run(far: FarSites, job: str, trust: str) -> Row:
     carried = sum(far.link.carried)
-    seconds, result = far.hub.whole_run(far.studies[job], SITES, trust)
-    attempts, megabytes = result.record.attempts, (sum(far.link.carried) - carried) / 1e6
+    runs = [far.hub.whole_run(far.studies[job], SITES, trust) for _ in range(TURNS)]
+    seconds, attempts = sorted((seconds, run.record.attempts) for seconds, run in runs)[TURNS // 2]
+    megabytes = (sum(far.link.carried) - carried) / TURNS / 1e6
     return Row(
         f"`{job}` on Adult, {SITES} sites at {1000 * ROUND_TRIP:g} ms and "
         f"{BITS_A_SECOND / 1e6:g} Mbit/s, `{trust}`",

@@ -107,12 +107,16 @@ def side_by_side(trials: Mapping[str, Callable[[], float]], turns: int = 5) -> d
     return {name: median(turn[name] for turn in results) for name in trials}
 
 
+def as_installed() -> dict[str, str]:
+    """The environment for a timed process. An installed package has its bytecode."""
+    return {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
+
+
 def run_process(*command: str | float | Path) -> Finished:
     """Run a command to its end. Raises RuntimeError, with its error output, if it fails."""
     words = [str(word) for word in command]
     launcher = [sys.executable, str(SCRIPTS / "measure.py")]
-    # An installed package has its bytecode.
-    environment = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
+    environment = as_installed()
     environment["OPENBLAS_THREAD_TIMEOUT"] = "20"  # as `hushfed` sets, so that peers gain too
     done = subprocess.run(
         [*launcher, *words], capture_output=True, text=True, check=False, env=environment

@@ -12,6 +12,8 @@ from tempfile import TemporaryDirectory
 
 import psutil
 
+from benchmarks.harness import as_installed
+
 HOST = "127.0.0.1"
 _ROOT = Path(__file__).parents[2]
 
@@ -22,7 +24,7 @@ class Processes:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.logs: dict[subprocess.Popen[str], Path] = {}
-        self.environment = os.environ | {
+        self.environment = as_installed() | {
             "PATH": sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"],
             "FLWR_HOME": str(folder / "flwr"),
             "FLWR_TELEMETRY_ENABLED": "0",
