@@ -4,9 +4,9 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import copy_context
-from functools import cache
+from functools import cache, partial
 from typing import TypeVar
 
 from threadpoolctl import ThreadpoolController
@@ -23,12 +23,13 @@ def even_blocks(rows: int, most: int) -> list[range]:
     return [range(rows * n // count, rows * (n + 1) // count) for n in range(count)]
 
 
-def in_threads(compute: Callable[[Block], Computed], blocks: Sequence[Block]) -> Iterator[Computed]:
+@contextmanager
+def in_threads(
+    compute: Callable[[Block], Computed], blocks: Sequence[Block]
+) -> Iterator[Iterator[Computed]]:
     """Like `map`, with only a few results held at once. Each keeps the caller's `np.errstate`."""
-    if len(blocks) < 2:
-        yield from map(compute, blocks)
-        return
-    with _blas_shared_by(min(THREADS, len(blocks))), ThreadPoolExecutor(THREADS) as pool:
+
+    def results(pool: ThreadPoolExecutor) -> Iterator[Computed]:
         ahead: list[Future[Computed]] = []
         for block in blocks:
             ahead.append(pool.submit(copy_context().run, compute, block))
@@ -36,22 +37,28 @@ def in_threads(compute: Callable[[Block], Computed], blocks: Sequence[Block]) ->
                 yield ahead.pop(0).result()
         yield from (future.result() for future in ahead)
 
+    if len(blocks) < 2:
+        yield map(compute, blocks)
+        return
+    with _workers(min(THREADS, len(blocks))) as pool:
+        yield results(pool)
+
 
 @contextmanager
-def _blas_shared_by(workers: int) -> Iterator[None]:
-    """Workers that each take all of BLAS's threads wait on one another, most on a busy machine.
+def _workers(count: int) -> Iterator[ThreadPoolExecutor]:
+    """They share out BLAS's threads. If each took them all, they would wait on one another.
 
-    The limit holds for the whole process, so of calls that overlap only the first sets it.
+    Some builds of BLAS have a limit for each thread, so each worker sets it too. The others have
+    one for the process, so of calls that overlap only the first sets it.
     """
-    if not _SHARING.acquire(blocking=False):
-        yield
-        return
-    try:
-        fewest = min((library["num_threads"] or 1 for library in _blas().info()), default=1)
-        with _blas().limit(limits=max(fewest // workers, 1)):
-            yield
-    finally:
-        _SHARING.release()
+    with ExitStack() as stack:
+        limit = None
+        if _SHARING.acquire(blocking=False):
+            stack.callback(_SHARING.release)
+            fewest = min((library["num_threads"] or 1 for library in _blas().info()), default=1)
+            limit = partial(_blas().limit, limits=max(fewest // count, 1))
+            stack.enter_context(limit())
+        yield stack.enter_context(ThreadPoolExecutor(count, initializer=limit))
 
 
 @cache

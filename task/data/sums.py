@@ -99,8 +99,9 @@ def plain_total(
     blocks = even_blocks(len(sample), rows)
     with np.errstate(all="ignore"):
         if len(blocks) > 1:
-            with suppress(Exception):  # `surviving` will find the cause
-                return _added(in_threads(some, blocks), statistic.size)
+            # `surviving` will find the cause of a failure.
+            with suppress(Exception), in_threads(some, blocks) as parts:
+                return _added(parts, statistic.size)
         return _added(surviving(some, blocks or [range(0)], control), statistic.size)
 
 

@@ -151,13 +151,13 @@ class Encoder:
         if not (rows and slow and may_keep(self, size)):
             return records
         starts = range(0, rows, step)
-        parts = in_threads(lambda n: self.inputs(records.between(n, n + step)), starts)
-        if lookups:
-            self._kept = lookups.stacked(parts, rows)
-        else:
-            self._kept = np.empty((rows, self.width))
-            for start, part in zip(starts, parts, strict=True):
-                self._kept[start : start + step] = part
+        with in_threads(lambda n: self.inputs(records.between(n, n + step)), starts) as parts:
+            if lookups:
+                self._kept = lookups.stacked(parts, rows)
+            else:
+                self._kept = np.empty((rows, self.width))
+                for start, part in zip(starts, parts, strict=True):
+                    self._kept[start : start + step] = part
         labels = Records(records.numbers[:, :0], records.codes[:, :0], records.labels)
         return replace(labels, kept_at=np.arange(rows))
 

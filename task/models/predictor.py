@@ -61,7 +61,8 @@ class Predictor:
         latest = self._latest
         if not (latest and latest[0] is records and np.array_equal(latest[1], parameters)):
             parts = [*self.chunks(self.encoder.kept(records))]
-            outputs = np.concatenate([*in_threads(partial(self.outputs, parameters), parts)])
+            with in_threads(partial(self.outputs, parameters), parts) as computed:
+                outputs = np.concatenate([*computed])
             latest = self._latest = records, parameters.copy(), replace(records, outputs=outputs)
         return latest[2]
 
@@ -123,9 +124,12 @@ class Predictor:
         def predicted(part: Records) -> Array:
             return np.asarray(self.model.predict(parameters, self.encoder.inputs(part)))
 
-        # A custom model need not be safe to call from two threads.
-        each = map if self.study.custom else in_threads
-        parts = list(each(predicted, list(self.chunks(records))))
+        chunks = list(self.chunks(records))
+        if self.study.custom:  # it need not be safe to call from two threads
+            parts = [*map(predicted, chunks)]
+        else:
+            with in_threads(predicted, chunks) as computed:
+                parts = [*computed]
         return np.concatenate(parts) if parts else np.empty((0, 1))
 
     def values(self, parameters: Vector, records: Records) -> NDArray[np.float64]:

@@ -38,9 +38,10 @@ def write_columns(file: TextIO, columns: Mapping[str, Texts | NDArray[Any]]) -> 
     write_csv(file, list(columns), [])
     arrays = [_cells(c) if isinstance(c, Texts) else _numbers(c) for c in columns.values()]
     blocks = even_blocks(len(arrays[0]), max(_CELLS_AT_ONCE // len(arrays), 2_000))
-    file.writelines(
-        in_threads(lambda rows: Store().lines([a[rows.start : rows.stop] for a in arrays]), blocks)
-    )
+    with in_threads(
+        lambda rows: Store().lines([a[rows.start : rows.stop] for a in arrays]), blocks
+    ) as lines:
+        file.writelines(lines)
 
 
 def _numbers(values: NDArray[Any]) -> NDArray[Any]:

@@ -31,7 +31,8 @@ def stored_columns(columns: Sequence[Packed]) -> list[Cells]:
     # Columns are read one after another. To keep each one's texts would double a table's memory.
     decode, step = lru_cache(maxsize=2)(Packed.texts), max(_CELLS_AT_ONCE // rows, 1)
     groups = [columns[start : start + step] for start in range(0, len(columns), step)]
-    return [cells for group in in_threads(partial(_in_forms, decode), groups) for cells in group]
+    with in_threads(partial(_in_forms, decode), groups) as decoded:
+        return [cells for group in decoded for cells in group]
 
 
 def _in_forms(decode: Decode, columns: Sequence[Packed]) -> list[Cells]:

@@ -1,5 +1,7 @@
 """Workers share out BLAS's threads, and the caller gets them back."""
 
+from contextlib import ExitStack
+
 import numpy  # noqa: F401  (it loads BLAS)
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
@@ -24,21 +26,24 @@ def four_workers(monkeypatch):
 )
 def test_each_worker_gets_its_share_of_what_the_caller_allows(allowed, blocks, each):
     with threadpool_limits(allowed, "blas"):
-        assert [*in_threads(blas_threads, range(blocks))] == [each] * blocks
+        with in_threads(blas_threads, range(blocks)) as seen:
+            assert [*seen] == [each] * blocks
         assert blas_threads() == allowed
 
 
 def test_calls_that_overlap_restore_the_limit_in_any_order():
     with threadpool_limits(8, "blas"):
-        first, second = in_threads(abs, range(3)), in_threads(abs, range(3))
-        assert (next(first), next(second)) == (0, 0)
-        assert [*first, *second] == [1, 2, 1, 2]
+        with ExitStack() as first, ExitStack() as second:
+            for stack in (first, second):
+                assert [*stack.enter_context(in_threads(abs, range(3)))] == [0, 1, 2]
+            first.close()
         assert blas_threads() == 8
 
 
-def test_a_block_that_fails_restores_the_limit():
+def test_a_failure_restores_the_limit_though_results_are_left():
     with threadpool_limits(8, "blas"):
-        with pytest.raises(ZeroDivisionError):
-            [*in_threads(lambda n: 1 / n, range(4))]
+        with pytest.raises(ZeroDivisionError), in_threads(abs, range(20)) as left:
+            [1 / n for n in left]
         assert blas_threads() == 8
-        assert [*in_threads(blas_threads, range(4))] == [2] * 4
+        with in_threads(blas_threads, range(4)) as seen:
+            assert [*seen] == [2] * 4
