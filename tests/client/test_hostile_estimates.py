@@ -30,6 +30,7 @@ def odd_question(random, study):
     query = FittingQuery(
         centres=random.choice([0, 0, 0, 0.5, -1e30], 8).tolist(),
         spreads=random.choice([1, 1, 1, 1e-30, 1e30], 8).tolist(),
+        limits=random.choice([1e15] * 10 + [1e-12, 1], 7 * random.integers(2)).tolist(),
         follow_up=random.choice([1, 1, 1e-30, 1e30]),
         reach=size(),
         clip=size(),
@@ -89,6 +90,7 @@ def test_a_guarded_site_answers_alike_or_refuses_alike(tmp_path):
         {"pieces": None},
         {"pieces": query.pieces.model_copy(update={"edges": (0,)})},
         {"centres": (0,)},
+        {"limits": (1,)},
         {"clip": 0},
     ):
         bad = query.model_copy(update=change)

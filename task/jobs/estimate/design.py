@@ -11,7 +11,7 @@ from hushfed.task.model import Floats
 from hushfed.task.study import Study
 
 INTERCEPT = "intercept"
-_FURTHEST = 1e6  # spreads from the centre
+FURTHEST = 1e6  # spreads from the centre
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,6 @@ class Design:
         ), complete
 
 
-def tame(values: Floats, furthest: float = _FURTHEST) -> Floats:
+def tame(values: Floats, furthest: float = FURTHEST) -> Floats:
     """Without NaN, huge values, or tiny ones, whose products would slow down that row alone."""
     return np.asarray((np.fmax(values, 0) + np.fmin(values, 0)).clip(-furthest, furthest) + 1 - 1)

@@ -9,6 +9,7 @@ from scipy.special import expit
 from hushfed.task.jobs.estimate.design import INTERCEPT, Regressor
 from hushfed.task.jobs.estimate.families import Family
 from hushfed.task.jobs.estimate.pooling import Pooled
+from hushfed.task.jobs.estimate.start import Start
 from hushfed.task.jobs.estimate.sums import Scaling
 from hushfed.task.model import Floats
 from hushfed.task.validation import Document
@@ -34,23 +35,24 @@ def coefficients(
     found: Pooled,
     turn: Floats,
     family: Family,
-    scaling: Scaling,
+    start: Start,
     terms: Sequence[Regressor],
-    flags: Sequence[bool],
     bias: float,
 ) -> list[Coefficient]:
-    """The intercept's, and then the `terms`'. `flags` are those that are only ever 0 or 1.
+    """The intercept's, and then the `terms`'.
 
     `bias` is the most that clipping clearly took from the gradient.
     """
     names = [INTERCEPT, *(term.name for term in terms)]
     if bias == math.inf:
         return [Coefficient(term=name) for name in names]
+    scaling = start.scaling
     centres, spreads = np.array(scaling.centres), np.array(scaling.spreads)
     to_own = np.diag(np.append(1, 1 / spreads[:-1]))
     to_own[0, 1:] = -centres[:-1] / spreads[:-1]
     to_own = spreads[-1] * to_own @ turn
-    values = to_own @ (found.at + found.step(found.moves))[: len(turn)]
+    steps = to_own @ found.step(found.moves)[: len(turn)]
+    values = to_own @ found.at[: len(turn)] + steps
     values[0] += centres[-1] - math.log(scaling.follow_up)
 
     sampling, noise, by_model = (
@@ -58,6 +60,8 @@ def coefficients(
     )
     if family.effect:  # where a level has no events, its residuals are all near zero
         sampling = np.maximum(sampling, by_model / 4)
+        # A step may be short for most rows and long for one group, and so not have arrived.
+        sampling[1:] += np.minimum(2 * np.abs(steps[1:] * start.jumps), 1) ** 2 * steps[1:] ** 2
     noise = noise * (
         (1 if family.bounded else _CLIPPING) + (bias / Z / found.gradient.deviation) ** 2
     )
@@ -75,11 +79,17 @@ def coefficients(
             rows.append(Coefficient(term=name))
             continue
         shifts = [Z * math.sqrt(noise[n])] * 2
-        if n and family.effect and flags[n - 1]:
+        if n and family.effect and start.flags[n - 1]:
             own = np.array([term.column == terms[n - 1].column for term in terms])
             base = values[0] + values[1:] @ np.where(own, 0, means)
             chances = expit([base + values[n], base]) * (not family.log_link)
-            shifts = _stretched(shifts[0], np.array([means[n - 1], 1 - means[own].sum()]), chances)
+            shares = np.array([means[n - 1], 1 - means[own].sum()])
+            shifts = _stretched(shifts[0], steps[n], shares, chances)
+        elif n and family.effect and (jump := start.jumps[n - 1]):
+            # The rarer value may be on either side, so both ends get the worse stretch.
+            rare = np.array([0.0, 1.0])
+            worst = _stretched(jump * shifts[0], -jump * abs(steps[n]), rare, np.zeros(2))
+            shifts = [max(worst) / jump] * 2
         below, above = (math.hypot(Z * math.sqrt(sampling[n]), shift) for shift in shifts)
         bounded = math.isfinite(below + above)
         rows.append(
@@ -95,25 +105,25 @@ def coefficients(
 
 
 def term_means(found: Pooled, turn: Floats, scaling: Scaling) -> Floats:
-    """Each term's mean among the rows, as weighted by their curvature."""
-    curvature = found.curvature.total[0, : len(turn)]
-    means = np.linalg.solve(turn.T, curvature / max(curvature[0], found.curvature.deviation))[1:]
-    return np.asarray(means * scaling.spreads[:-1] + scaling.centres[:-1])
+    """`Pooled.means`, in each column's own units."""
+    return np.asarray(found.means(turn) * scaling.spreads[:-1] + scaling.centres[:-1])
 
 
-def _stretched(shift: float, shares: Floats, chances: Floats) -> list[float]:
+def _stretched(shift: float, step: float, shares: Floats, chances: Floats) -> list[float]:
     """How far down and up the noise may have moved a ratio between a level and its reference.
 
     Noise adds to a level's events, and not to their logarithm. If it could account for all of them,
-    that end is open. `shares` and `chances` are of the level and of the reference.
+    that end is open. The same goes for the last `step`, which no round has checked.
+    `shares` and `chances` are of the level and of the reference.
     """
     faint = shares.clip(1e-3) ** -2.0
-    parts = shift * faint / faint.sum() * [1, -1]  # the rarer of the two takes most of the noise
+    split = faint / faint.sum() * [1, -1]  # the rarer of the two takes most of the noise
 
     def moved(sign: int) -> float:
-        events, others = 1 + sign * parts * (1 - chances), 1 - sign * parts * chances
+        parts = (step + sign * shift) * split
+        events, others = 1 + parts * (1 - chances), 1 - parts * chances
         if min(*events, *others) <= 0:
             return math.inf
-        return max(abs(float(np.log(events / others) @ [1, -1])), shift)
+        return max(sign * float(np.log(events / others) @ [1, -1] - step), shift)
 
     return [moved(-1), moved(1)]

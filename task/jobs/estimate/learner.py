@@ -19,7 +19,9 @@ from hushfed.task.jobs.job import Job, Outlook, Question
 from hushfed.task.jobs.screening.stage import ScreeningLearner
 
 _PRIOR = 0.5  # a coefficient's usual size, per spread, for predictions alone
-_MOST_SCORE_NOISE = 0.35  # in a typical row's score; beyond it, a rate could be off by half
+_UNKNOWN_LIMIT = 3.0  # in spreads: how far an unknown coefficient is extrapolated
+# In a typical row's score, by whether the family is bounded. Beyond it, a mean may be off by half.
+_MOST_SCORE_NOISE = {True: 0.35, False: 0.2}
 
 
 class EstimateLearner(ScreeningLearner):
@@ -47,8 +49,7 @@ class EstimateLearner(ScreeningLearner):
             raise InputError("too few rounds were answered to give any coefficient")
         newton, scaling, terms = self._newton, self._start.scaling, self._design.terms
         found = newton.pooled()
-        flags = self._start.flags
-        rows = coefficients(found, newton.turn, self._family, scaling, terms, flags, newton.bias)
+        rows = coefficients(found, newton.turn, self._family, self._start, terms, newton.bias)
         # Predictions leave out what the noise hides, which could be anything.
         whole = found.at + found.step(newton.tempered(found, found.moves, _PRIOR))
         clear = found.directions[:, found.clear]
@@ -59,25 +60,33 @@ class EstimateLearner(ScreeningLearner):
             parameters[0] += math.log(baseline.pieces.up_to(by, np.diff(baseline.cumulative)))
         # A missing level then counts as the mix of levels that the rows have.
         means = term_means(found, newton.turn, scaling).clip(0, 1)
-        centres = np.where(flags, means, scaling.centres[:-1])
+        centres = np.where(self._start.flags, means, scaling.centres[:-1])
         parameters[0] += (centres - scaling.centres[:-1]) / scaling.spreads[:-1] @ parameters[1:]
+        limits = scaling.term_limits()
         if self._family.effect:  # one that is unknown could multiply a few rows' rates by anything
             unknown = np.array([False, *(row.estimate is None for row in rows[1:])])
             parameters[unknown] = parameters[unknown].clip(-1, 1)
-        scaling = scaling.model_copy(update={"centres": (*centres.tolist(), scaling.centres[-1])})
+            limits[unknown] = limits[unknown].clip(max=_UNKNOWN_LIMIT)
+        scaling = scaling.model_copy(
+            update={
+                "centres": (*centres.tolist(), scaling.centres[-1]),
+                "limits": tuple(limits[1:].tolist()),
+            }
+        )
         count, scale = newton.count, self.fit.rows_per_unit
         used, margin = scale * float(count.total[0]), scale * Z * count.deviation
         all_rows, deviation = scale * self.fit.count, scale * self.fit.units[1]
         score_noise = found.gradient.deviation * np.linalg.norm(
             found.directions[0] / found.strengths
         )
+        most_noise = _MOST_SCORE_NOISE[self._family.bounded]
         facts = RegressionFacts(
             coefficients=tuple(rows[bool(self.study.time) :]),
             scaling=scaling,
             horizon=horizon,
             rows=(max(round(used), 0), max(round(used - margin), 0), max(round(used + margin), 0)),
             incomplete=used + margin + Z * deviation < 0.9 * all_rows,
-            can_predict=not self._family.effect or float(score_noise) < _MOST_SCORE_NOISE,
+            can_predict=not self._family.effect or float(score_noise) < most_noise,
             cut_short=newton.bias == math.inf,
             screening=self.screened,
         )

@@ -210,8 +210,23 @@ class Newton:
             moves, level = (moves - own * found.directions[0]) / max(ratio, 1), math.log(ratio)
         if len(self.views) < 2:  # the weakest directions seem weaker than they are, and overshoot
             moves = moves / (1 + _DAMPING * found.curvature.deviation / found.strengths)
-        self.coefficients = found.at + found.step(self.tempered(found, moves, _USUAL_EFFECT))
+        step = found.step(self.tempered(found, moves, _USUAL_EFFECT))
+        if self._family.effect:
+            step[: self._terms] -= self._overshoot(found, step[: self._terms])
+        self.coefficients = found.at + step
         self.coefficients[0] += level
+
+    def _overshoot(self, found: Pooled, step: Floats) -> Floats:
+        """The part of a step that would take a group's score too far.
+
+        For a group with r times its expected events, Newton's step is r − 1 and the right one is
+        log r. Steps back are at most 1 each, so the rounds would end before they undid that.
+        """
+        jumps = np.divide(self._start.jumps, self._start.scaling.spreads[:-1])
+        changes = (self.turn @ step)[1:] * jumps
+        excess = (changes - np.arcsinh(changes)) / np.where(jumps, jumps, 1)
+        centred = np.append(-excess @ found.means(self.turn), excess)
+        return np.asarray(np.linalg.solve(self.turn, centred))
 
     def _turn(self, sums: Sums) -> None:
         """Centre and whiten the terms, weighted by their curvature, as far as the noise allows."""

@@ -75,6 +75,12 @@ class Pooled:
         own[0] -= self._level @ shape
         return np.append(own, shape)
 
+    def means(self, turn: Floats) -> Floats:
+        """Each standardised term's mean among the rows, as weighted by their curvature."""
+        curvature = self.curvature.total[0, : len(turn)]
+        turned = curvature / max(curvature[0], self.curvature.deviation)
+        return np.asarray(np.linalg.solve(turn.T, turned)[1:])
+
     def covariances(self, *, curved: bool) -> tuple[Floats, Floats, Floats]:
         """Along the clear directions: from sampling (Huber, 1967), from noise, and by the model.
 

@@ -45,6 +45,7 @@ class Regression(JobResult):
         sizes = len(facts.scaling.centres), len(facts.scaling.spreads), *parameters.shape
         if sizes != (len(self._design.terms) + 1,) * 3 or not np.isfinite(parameters).all():
             raise ValueError("its coefficients do not fit its study")
+        self._limits = facts.scaling.term_limits()
 
     @property
     def facts(self) -> RegressionFacts:
@@ -87,6 +88,7 @@ class Regression(JobResult):
         self.check_can_predict()
         scaling, position = self._facts.scaling, self._design.follow_up
         terms = self._design.standardised(records, scaling.centres[:-1], scaling.spreads[:-1])[0]
+        terms = terms.clip(-self._limits, self._limits)
         exposure = np.ones(len(records))
         if position is not None:  # where it is missing, the mean one
             exposure = np.nan_to_num(records.numbers[:, position] / scaling.follow_up, nan=1).clip(
@@ -111,7 +113,8 @@ class Regression(JobResult):
         elif unknown:
             found["cannot_tell"] = (
                 f"The data cannot bound {', '.join(unknown):.500}. That takes more people or a "
-                "larger ε, merging rare levels, or leaving out a column that repeats others."
+                "larger ε, merging rare levels, listing a rare flag's values as categories, or "
+                "leaving out a column that repeats others."
             )
         if not facts.can_predict:
             found["no_predictions"] = f"It gives no predictions: {_NO_PREDICTIONS}."

@@ -11,6 +11,12 @@ from hushfed.task.encoding.survey import LABEL
 from hushfed.task.errors import InputError
 from hushfed.task.jobs.estimate.design import Design, Regressor
 from hushfed.task.jobs.estimate.families import PIECES, Family, Pieces
+from hushfed.task.jobs.estimate.scales import (
+    TermScale,
+    centre_and_spread,
+    level_scale,
+    number_scale,
+)
 from hushfed.task.jobs.estimate.sums import Scaling
 from hushfed.task.model import Floats
 from hushfed.task.study import Study
@@ -24,6 +30,7 @@ class Start:
 
     Attributes:
         flags: For each term, whether it is only ever 0 or 1.
+        jumps: For each term, how far its rarer value is from its usual one; or 0 if it has many.
         furthest: If most outcomes are one value, how far off the rest may be, in its spreads.
         rest_unseen: Whether the noise hid all of that rest, so that `furthest` is a guess.
         pieces, horizon: A hazard's pieces of follow-up, and the time that it predicts for.
@@ -35,6 +42,7 @@ class Start:
     rows: float
     noise: float
     flags: tuple[bool, ...]
+    jumps: tuple[float, ...]
     furthest: float = 0
     rest_unseen: bool = False
     pieces: Pieces | None = None
@@ -51,11 +59,10 @@ def start_of(study: Study, family: Family, fit: EncodingFit, noise: float) -> St
             )
         return fit.distributions[position]
 
-    def scale(term: Regressor) -> tuple[float, float]:
+    def scale(term: Regressor) -> TermScale:
         if term.level is None:
-            return _scale(learned(term.position))
-        share = 1 / len(study.columns[term.column].categories or ())
-        return share, math.sqrt(share * (1 - share))
+            return number_scale(learned(term.position))
+        return level_scale(len(study.columns[term.column].categories or ()))
 
     design, label, follow_up = Design(study), (0.0, 1.0), 1.0
     furthest, pieces, horizon = 0.0, None, None
@@ -67,7 +74,7 @@ def start_of(study: Study, family: Family, fit: EncodingFit, noise: float) -> St
         mean = max(float(learned(LABEL).quantiles().mean()), 0.01)
         score, follow_up = math.log(mean), float(times.quantiles().clip(0).mean()) if times else 1
     else:
-        label, mean, score = _scale(outcome := learned(LABEL)), 1, 0
+        label, mean, score = centre_and_spread(outcome := learned(LABEL)), 1, 0
         if _is_mostly_one_value(outcome):
             furthest = float(np.abs(np.subtract(outcome.ends, label[0])).max()) / label[1]
     if study.time and times:
@@ -77,11 +84,13 @@ def start_of(study: Study, family: Family, fit: EncodingFit, noise: float) -> St
         each = (times.quantiles((np.arange(_GRID) + 0.5) / _GRID) / follow_up).clip(0, 1)
         pieces, horizon = _pieces(each, mean), _round_below(late)
         score = math.log(mean / max(float(pieces.up_to(each, pieces.masses).mean()), 1e-3))
-    centres, spreads = zip(*map(scale, design.terms), label, strict=True)
+    centres, spreads, jumps, limits = zip(*map(scale, design.terms), strict=True)
+    flags = tuple(t.level is not None or learned(t.position).ends == (0, 1) for t in design.terms)
     return Start(
         Scaling(
-            centres=centres,
-            spreads=spreads,
+            centres=(*centres, label[0]),
+            spreads=(*spreads, label[1]),
+            limits=limits if family.effect else (),
             follow_up=follow_up or 1,
             rows_per_unit=fit.rows_per_unit,
         ),
@@ -89,7 +98,8 @@ def start_of(study: Study, family: Family, fit: EncodingFit, noise: float) -> St
         mean,
         fit.count,
         noise,
-        tuple(t.level is not None or learned(t.position).ends == (0, 1) for t in design.terms),
+        flags,
+        jumps,
         furthest,
         bool(furthest) and LABEL in fit.only_zero_seen,
         pieces,
@@ -100,14 +110,6 @@ def start_of(study: Study, family: Family, fit: EncodingFit, noise: float) -> St
 def _is_mostly_one_value(found: Distribution) -> bool:
     low, high = found.quantiles(np.array([0.2, 0.8]))
     return bool(high - low < 0.01 * (found.ends[1] - found.ends[0]) and low <= 0 <= high)
-
-
-def _scale(found: Distribution) -> tuple[float, float]:
-    """A rare flag's own spread is mostly noise, and a step of one spread would be huge."""
-    centre, spread = found.centre_and_spread()
-    return centre, 0.5 if found.ends == (0, 1) and not 0 < np.median(
-        found.quantiles()
-    ) < 1 else spread
 
 
 def _pieces(times: Floats, events: float) -> Pieces:

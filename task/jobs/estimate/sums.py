@@ -15,7 +15,7 @@ from hushfed.dp.mechanisms.noise import Noised
 from hushfed.task.data.records import Records
 from hushfed.task.data.steady import edges_below
 from hushfed.task.data.sums import Statistic
-from hushfed.task.jobs.estimate.design import Design, tame
+from hushfed.task.jobs.estimate.design import FURTHEST, Design, tame
 from hushfed.task.jobs.estimate.families import PIECES, Baseline, Family, Pieces, risk_of
 from hushfed.task.jobs.job import Query
 from hushfed.task.model import Floats, Vector
@@ -33,11 +33,21 @@ Share = Annotated[float, Field(ge=1e-6, le=1)]
 
 
 class Scaling(Query):
-    """Each term's centre and spread, and then the label's; and the unit of any follow-up."""
+    """Each term's centre and spread, and then the label's; and the unit of any follow-up.
+
+    A term further than its limit, in spreads, has no weight in a fit, and predicts as at the limit.
+    """
 
     centres: tuple[Centre, ...]
     spreads: tuple[Spread, ...]
+    limits: tuple[Size, ...] = ()
     follow_up: Spread = 1
+
+    def term_limits(self) -> Floats:
+        """The limits, with the intercept's first. Raises if there are some, but not one a term."""
+        if len(self.limits) not in (0, len(self.centres) - 1):
+            raise ValueError("the limits do not fit the terms")
+        return np.array([FURTHEST, *(self.limits or [FURTHEST] * (len(self.centres) - 1))])
 
 
 class FittingQuery(Scaling):
@@ -91,6 +101,7 @@ class NewtonSums(Statistic):
             raise ValueError("the query does not fit the study's terms")
         if bool(query.pieces) != bool(study.time) or (query.degree and not study.time):
             raise ValueError("a baseline is for a hazard, and a hazard needs one")
+        self._limits = query.term_limits()
         given = tame(np.asarray(parameters, np.float64), _LARGEST)
         self._coefficients, self._turn = given[:terms], given[width:].reshape(terms, terms)
         self._baseline = query.pieces and Baseline(query.pieces, given[terms:width], query.longest)
@@ -144,7 +155,8 @@ class NewtonSums(Statistic):
         steepest = np.maximum(
             rows.steepest * square + of_shape, rows.curvature * square + pieces @ basis_square
         )
-        weights = used / np.maximum(
+        within = (np.abs(terms) <= self._limits).all(axis=1)
+        weights = (used * within) / np.maximum(
             np.maximum(longest / query.reach, steepest / query.curvature), 1
         )
 

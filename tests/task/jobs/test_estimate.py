@@ -162,8 +162,33 @@ def test_predictions_are_near_the_overall_rate_or_withheld(kind):
             with pytest.raises(hushfed.InputError, match="cannot predict"):
                 run.predict(table)
         else:
-            assert 0.5 < run.predict(table).mean() / table["y"].mean() < 2
-    assert 0 < withheld < 9
+            assert 0.5 < run.predict(table).mean() / table["y"].mean() < 1.6
+    assert 0 < withheld < 12
+
+
+@pytest.mark.long(after=1)
+@pytest.mark.parametrize(
+    ("family", "usual", "rare", "seeds", "least_given"),
+    [
+        ("poisson", 1, 2, range(2), 1),
+        ("poisson", 1, 2, range(2, 12), 6),
+        ("poisson", 0, 1, [12, 25, 38, 93], 3),
+        ("poisson", 0, 20, range(10), 5),
+        ("poisson", 1, 999, range(10), 0),
+        ("hazard", 0, 1, range(12), 12),
+    ],
+)
+def test_a_rare_strong_flag_is_covered_however_it_is_coded(family, usual, rare, seeds, least_given):
+    given = 0
+    for seed in seeds:
+        table, settings, truth = cohort(f"{family}, strong rare flag", 15_000, seed)
+        table["smoker"] = np.where(table["smoker"], rare, usual)
+        run, rows = fitted(table, settings, seed)
+        assert covers(rows["smoker"], truth["smoker"] / (rare - usual)), seed
+        given += rows["smoker"]["estimate"] is not None
+        if family == "poisson" and run.result.facts.can_predict:
+            assert 0.5 < run.predict(table).mean() / table["y"].mean() < 1.5, seed
+    assert given >= least_given
 
 
 @pytest.mark.long

@@ -1,0 +1,59 @@
+"""How each term is standardised, from its column's noised histogram."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from hushfed.task.encoding.knots import Distribution
+from hushfed.task.jobs.estimate.design import FURTHEST
+
+_NEARLY_ALL = 0.85  # of the rows, at two neighbouring knots
+_CONSTANT = 1e-3  # a width, as a share of the value
+_MARGIN = 2.0  # times the furthest value that was seen
+
+
+class TermScale(NamedTuple):
+    """`jump` is how far a rarer value is from the usual one, or 0 if there are many values.
+
+    `limit` is how many spreads from the centre the scale can be trusted.
+    """
+
+    centre: float
+    spread: float
+    jump: float = 0
+    limit: float = FURTHEST
+
+
+def level_scale(levels: int) -> TermScale:
+    share = 1 / levels
+    return TermScale(share, math.sqrt(share * (1 - share)), jump=1)
+
+
+def number_scale(found: Distribution) -> TermScale:
+    """Where nearly all rows have one value, the knots close in on it and may lose the rest.
+
+    The jump is then a guess. If it were far too small, one step would give those rows a huge score.
+    """
+    centre, spread = centre_and_spread(found)
+    if found.ends == (0, 1):
+        return TermScale(centre, spread, 1, min(_MARGIN / spread, FURTHEST))
+    masses = found.at_knots()[0]
+    if (masses[:-1] + masses[1:]).max() < _NEARLY_ALL * masses.sum():
+        return TermScale(centre, spread)
+    low, usual, high = found.quantiles(np.array([0.2, 0.5, 0.8]))
+    gaps = np.abs(found.quantiles() - usual)
+    rest = gaps[gaps > 2 * (high - low)]
+    seen = float(np.median(rest)) if len(rest) else 0
+    hidden = abs(usual) if high - low < _CONSTANT * abs(usual) else 0
+    codes = 1 if found.ends[1] - found.ends[0] >= 1 else 0  # whole numbers are at least 1 apart
+    jump = max(seen, hidden, codes, 2 * spread)
+    limit = _MARGIN * max(jump, float(gaps.max())) / (jump / 2)
+    return TermScale(centre, jump / 2, jump, min(limit, FURTHEST))
+
+
+def centre_and_spread(found: Distribution) -> tuple[float, float]:
+    """A rare flag's own spread is mostly noise, and a step of one spread would be huge."""
+    centre, spread = found.centre_and_spread()
+    flag = found.ends == (0, 1) and not 0 < np.median(found.quantiles()) < 1
+    return centre, 0.5 if flag else spread
