@@ -17,7 +17,7 @@ from hushfed import Study
 from hushfed.protos.messages import Failure
 from hushfed.task.data.records import table_records
 from hushfed.task.encoding.encoder import Encoding
-from hushfed.task.jobs.estimate.job import MAX_TERMS
+from hushfed.task.jobs.estimate.design import MAX_TERMS
 from hushfed.task.jobs.estimate.sums import Scaling
 from hushfed.task.jobs.evaluate.saved import SavedModel
 from hushfed.task.jobs.evaluate.sums import FiguresQuery, SpreadQuery
@@ -176,14 +176,17 @@ UNFIT = {
     "three classes": lambda: regression(classes=[0, 1, 2]),
     "a hazard": lambda: regression(family="hazard"),
     "a network that is not counted in its memory": lambda: regression(model="mlp"),
-    "more terms than estimate fits": lambda: regression(
-        MAX_TERMS + 2, columns={"ward": {"categories": list(range(MAX_TERMS + 2))}}
-    ),
     "a weight too many": lambda: trained(weights=[1, 1, 1]),
     "groups without names": lambda: trained(columns=COLUMNS, by="ward"),
     "a column outside the study": lambda: trained(Encoding(categories={"who": [0]})),
     "other inputs than a custom model's": lambda: trained(Encoding(), model="custom"),
 }
+
+
+@pytest.mark.parametrize("key", ["centres", "spreads", "limits"])
+def test_a_regression_with_more_terms_than_estimate_fits_is_not_even_read(key):
+    with pytest.raises(ValueError, match=f"at most {MAX_TERMS + 1} items"):
+        Scaling(**{"centres": [0], "spreads": [1], key: [1] * (MAX_TERMS + 2)})
 
 
 def test_a_model_that_does_not_fit_its_study_is_refused_and_the_site_goes_on(tmp_path):

@@ -11,6 +11,7 @@ from hushfed.task.model import Floats
 from hushfed.task.study import Study
 
 INTERCEPT = "intercept"
+MAX_TERMS = 200
 FURTHEST = 1e6  # spreads from the centre
 
 

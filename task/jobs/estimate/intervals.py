@@ -84,7 +84,10 @@ def coefficients(
             base = values[0] + values[1:] @ np.where(own, 0, means)
             chances = expit([base + values[n], base]) * (not family.log_link)
             shares = np.array([means[n - 1], 1 - means[own].sum()])
-            shifts = _stretched(shifts[0], steps[n], shares, chances)
+            # A hazard's curvature may be its observed events, and then the stretch is upwards.
+            ways = [chances, np.ones(2)] if start.pieces else [chances]
+            each = [_stretched(shifts[0], steps[n], shares, way) for way in ways]
+            shifts = np.max(each, axis=0).tolist()
         elif n and family.effect and (jump := start.jumps[n - 1]):
             # The rarer value may be on either side, so both ends get the worse stretch.
             rare = np.array([0.0, 1.0])

@@ -7,7 +7,7 @@ import numpy as np
 
 from hushfed.task.data.declare import Needs
 from hushfed.task.errors import InputError
-from hushfed.task.jobs.estimate.design import INTERCEPT, Design
+from hushfed.task.jobs.estimate.design import INTERCEPT, MAX_TERMS, Design
 from hushfed.task.jobs.estimate.families import PIECES, Pieces, family_of
 from hushfed.task.jobs.estimate.learner import EstimateLearner
 from hushfed.task.jobs.estimate.newton import ROUNDS
@@ -18,8 +18,6 @@ from hushfed.task.jobs.result import Arrays
 from hushfed.task.jobs.screening.stage import screened_encoding_stages, screened_encoding_trials
 from hushfed.task.model import Model, Vector
 from hushfed.task.study import Study
-
-MAX_TERMS = 200
 
 
 class EstimateJob(Job):

@@ -8,7 +8,7 @@ import numpy as np
 
 from hushfed.dp.mechanisms.noise import Noised
 from hushfed.task.errors import InputError
-from hushfed.task.jobs.estimate.design import Design
+from hushfed.task.jobs.estimate.design import FURTHEST, Design
 from hushfed.task.jobs.estimate.families import Family
 from hushfed.task.jobs.estimate.intervals import Z, coefficients, term_means
 from hushfed.task.jobs.estimate.newton import Newton
@@ -58,19 +58,22 @@ class EstimateLearner(ScreeningLearner):
         if horizon := self._start.horizon:
             baseline, by = newton.baseline(whole), np.array(horizon / scaling.follow_up)
             parameters[0] += math.log(baseline.pieces.up_to(by, np.diff(baseline.cumulative)))
+        limits = np.empty(0)
+        if self._family.effect:  # one that is unknown could multiply a few rows' rates by anything
+            unknown = np.array([row.estimate is None for row in rows[1:]])
+            guessed = np.logical_and(self._start.jumps, np.logical_not(self._start.flags))
+            kept = np.where(guessed, 0, parameters[1:].clip(-1, 1))  # even its scale may be wrong
+            cut = unknown * (parameters[1:] - kept)
+            parameters += np.append(cut @ found.means(newton.turn), -cut)  # the mean score stays
+            limits = np.where(unknown, _UNKNOWN_LIMIT, FURTHEST)
         # A missing level then counts as the mix of levels that the rows have.
         means = term_means(found, newton.turn, scaling).clip(0, 1)
         centres = np.where(self._start.flags, means, scaling.centres[:-1])
         parameters[0] += (centres - scaling.centres[:-1]) / scaling.spreads[:-1] @ parameters[1:]
-        limits = scaling.term_limits()
-        if self._family.effect:  # one that is unknown could multiply a few rows' rates by anything
-            unknown = np.array([False, *(row.estimate is None for row in rows[1:])])
-            parameters[unknown] = parameters[unknown].clip(-1, 1)
-            limits[unknown] = limits[unknown].clip(max=_UNKNOWN_LIMIT)
         scaling = scaling.model_copy(
             update={
                 "centres": (*centres.tolist(), scaling.centres[-1]),
-                "limits": tuple(limits[1:].tolist()),
+                "limits": tuple(limits.tolist()),
             }
         )
         count, scale = newton.count, self.fit.rows_per_unit

@@ -8,7 +8,7 @@ import numpy as np
 from hushfed.task.data.records import Records
 from hushfed.task.errors import InputError
 from hushfed.task.figures import figure
-from hushfed.task.jobs.estimate.design import INTERCEPT, Design
+from hushfed.task.jobs.estimate.design import INTERCEPT, Design, tame
 from hushfed.task.jobs.estimate.families import family_of
 from hushfed.task.jobs.estimate.intervals import Coefficient
 from hushfed.task.jobs.estimate.sums import FITTING, Scaling
@@ -91,9 +91,8 @@ class Regression(JobResult):
         terms = terms.clip(-self._limits, self._limits)
         exposure = np.ones(len(records))
         if position is not None:  # where it is missing, the mean one
-            exposure = np.nan_to_num(records.numbers[:, position] / scaling.follow_up, nan=1).clip(
-                0
-            )
+            exposure = np.nan_to_num(records.numbers[:, position] / scaling.follow_up, nan=1)
+            exposure = tame(exposure.clip(0))
         means = self._family.mean(terms @ self._parameters, exposure)
         return means * scaling.spreads[-1] + scaling.centres[-1]
 
@@ -120,8 +119,9 @@ class Regression(JobResult):
             found["no_predictions"] = f"It gives no predictions: {_NO_PREDICTIONS}."
         if facts.incomplete:
             found["incomplete_rows"] = (
-                "Over a tenth of the rows were left out, as they miss a value or have a category "
-                "that the study does not list. `hushfed check` shows a site which columns."
+                "Over a tenth of the rows were left out, as they miss a value, have a category "
+                "that the study does not list, or lie far from a column's one usual value. "
+                "`hushfed check` shows a site which columns miss values."
             )
         return found
 

@@ -9,7 +9,6 @@ from hushfed.task.encoding.knots import Distribution
 from hushfed.task.jobs.estimate.design import FURTHEST
 
 _NEARLY_ALL = 0.85  # of the rows, at two neighbouring knots
-_CONSTANT = 1e-3  # a width, as a share of the value
 _MARGIN = 2.0  # times the furthest value that was seen
 
 
@@ -45,10 +44,11 @@ def number_scale(found: Distribution) -> TermScale:
     gaps = np.abs(found.quantiles() - usual)
     rest = gaps[gaps > 2 * (high - low)]
     seen = float(np.median(rest)) if len(rest) else 0
-    hidden = abs(usual) if high - low < _CONSTANT * abs(usual) else 0
     codes = 1 if found.ends[1] - found.ends[0] >= 1 else 0  # whole numbers are at least 1 apart
-    jump = max(seen, hidden, codes, 2 * spread)
-    limit = _MARGIN * max(jump, float(gaps.max())) / (jump / 2)
+    jump = max(seen, codes, 2 * spread)
+    # The survey counts values by their size, which is their gap only if the usual one is zero.
+    surveyed = float(np.abs(found.ends).max()) * (usual == 0)
+    limit = _MARGIN * max(jump, float(gaps.max()), surveyed) / (jump / 2)
     return TermScale(centre, jump / 2, jump, min(limit, FURTHEST))
 
 

@@ -15,7 +15,7 @@ from hushfed.dp.mechanisms.noise import Noised
 from hushfed.task.data.records import Records
 from hushfed.task.data.steady import edges_below
 from hushfed.task.data.sums import Statistic
-from hushfed.task.jobs.estimate.design import FURTHEST, Design, tame
+from hushfed.task.jobs.estimate.design import FURTHEST, MAX_TERMS, Design, tame
 from hushfed.task.jobs.estimate.families import PIECES, Baseline, Family, Pieces, risk_of
 from hushfed.task.jobs.job import Query
 from hushfed.task.model import Floats, Vector
@@ -25,6 +25,7 @@ FITTING = "fitting"
 MAX_DEGREE = 6  # of a baseline hazard
 LENGTH_EDGES: Floats = np.exp2(np.arange(-6, 3))  # of the gradients' lengths, over the clip
 _LARGEST = 1e6
+_LENGTH = Field(max_length=MAX_TERMS + 1)
 
 Size = Annotated[float, Field(ge=1e-12, le=1e15)]
 Centre = Annotated[float, Field(ge=-1e30, le=1e30)]
@@ -35,12 +36,13 @@ Share = Annotated[float, Field(ge=1e-6, le=1)]
 class Scaling(Query):
     """Each term's centre and spread, and then the label's; and the unit of any follow-up.
 
-    A term further than its limit, in spreads, has no weight in a fit, and predicts as at the limit.
+    A term further than its limit, in spreads, leaves its row out of a fit, and predicts as at the
+    limit.
     """
 
-    centres: tuple[Centre, ...]
-    spreads: tuple[Spread, ...]
-    limits: tuple[Size, ...] = ()
+    centres: Annotated[tuple[Centre, ...], _LENGTH]
+    spreads: Annotated[tuple[Spread, ...], _LENGTH]
+    limits: Annotated[tuple[Size, ...], _LENGTH] = ()
     follow_up: Spread = 1
 
     def term_limits(self) -> Floats:
@@ -149,14 +151,14 @@ class NewtonSums(Statistic):
             of_shape = baseline.curving(basis_square.max(), most @ basis_square, whole)
         rows = self._family.rows(score, outcome, follow_up)
 
-        used = sample.weights * complete * rows.usable
+        within = (np.abs(terms) <= self._limits).all(axis=1)
+        used = sample.weights * complete * rows.usable * within
         longest = rows.worst * np.sqrt(square + 2 * basis_square.sum() / max(len(basis), 1))
         # A row's curvature is no longer than its trace. The first of these is never the smaller.
         steepest = np.maximum(
             rows.steepest * square + of_shape, rows.curvature * square + pieces @ basis_square
         )
-        within = (np.abs(terms) <= self._limits).all(axis=1)
-        weights = (used * within) / np.maximum(
+        weights = used / np.maximum(
             np.maximum(longest / query.reach, steepest / query.curvature), 1
         )
 

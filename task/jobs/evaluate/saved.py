@@ -9,7 +9,6 @@ from hushfed.task.data.records import Records
 from hushfed.task.encoding.encoder import Encoding
 from hushfed.task.errors import InputError
 from hushfed.task.jobs.estimate.design import tame
-from hushfed.task.jobs.estimate.job import MAX_TERMS
 from hushfed.task.jobs.estimate.result import Regression, RegressionFacts
 from hushfed.task.jobs.estimate.sums import Scaling
 from hushfed.task.jobs.train.metrics.query import ByClass
@@ -51,7 +50,7 @@ class _RegressionPredictor(Predictor):
     """Predicts as a run of the job `estimate` does."""
 
     def __init__(self, study: Study, encoding: Encoding, scaling: Scaling) -> None:
-        if study.model != "linear" or len(scaling.centres) > 1 + MAX_TERMS:
+        if study.model != "linear":
             raise InputError("the saved run's model is no regression that the job estimate fits")
         super().__init__(study, encoding)
         own = dict(list(study.columns.items())[: scored_run(study).inputs])

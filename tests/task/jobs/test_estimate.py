@@ -174,6 +174,8 @@ def test_predictions_are_near_the_overall_rate_or_withheld(kind):
         ("poisson", 1, 2, range(2, 12), 6),
         ("poisson", 0, 1, [12, 25, 38, 93], 3),
         ("poisson", 0, 20, range(10), 5),
+        ("poisson", 2020, 2021, range(10), 5),
+        ("poisson", 1, 20, range(100, 120), 0),
         ("poisson", 1, 999, range(10), 0),
         ("hazard", 0, 1, range(12), 12),
     ],
@@ -189,6 +191,16 @@ def test_a_rare_strong_flag_is_covered_however_it_is_coded(family, usual, rare, 
         if family == "poisson" and run.result.facts.can_predict:
             assert 0.5 < run.predict(table).mean() / table["y"].mean() < 1.5, seed
     assert given >= least_given
+
+
+def test_predictions_follow_the_coefficient_of_a_dose_that_is_mostly_zero():
+    random = np.random.default_rng(0)
+    dose = np.where(random.random(20_000) < 0.9, 0, random.lognormal(3, 0.8, 20_000))
+    table = {"dose": dose, "y": random.poisson(np.exp(0.015 * dose.clip(max=250) - 1))}
+    run, rows = fitted(table, {"job": "estimate", "label": "y", "family": "poisson"})
+    low, high = run.predict({"dose": np.array([0.0, 150.0])})
+    assert covers(rows["dose"], 0.015)
+    assert np.log(high / low) / 150 == pytest.approx(rows["dose"]["estimate"], rel=0.2)
 
 
 @pytest.mark.long
