@@ -146,7 +146,7 @@ def test_a_guarded_site_s_replies_differ_by_one_bound(tmp_path, odd_model, setti
 
 def regression(terms=TERMS, **changes):
     settings = {"label": "y", "classes": [0, 1], "columns": LISTED, "model": "linear"} | changes
-    scaling = Scaling(centres=[0] * terms, spreads=[1] * terms)
+    scaling = Scaling.model_construct(centres=(0.0,) * terms, spreads=(1.0,) * terms)
     saved = SavedModel(encoding=Encoding(), scaling=scaling)
     return scoring(Study(**settings, trust="local"), saved, np.ones(terms))
 
@@ -176,6 +176,9 @@ UNFIT = {
     "three classes": lambda: regression(classes=[0, 1, 2]),
     "a hazard": lambda: regression(family="hazard"),
     "a network that is not counted in its memory": lambda: regression(model="mlp"),
+    "more terms than estimate fits": lambda: regression(
+        MAX_TERMS + 2, columns={"ward": {"categories": list(range(MAX_TERMS + 2))}}
+    ),
     "a weight too many": lambda: trained(weights=[1, 1, 1]),
     "groups without names": lambda: trained(columns=COLUMNS, by="ward"),
     "a column outside the study": lambda: trained(Encoding(categories={"who": [0]})),

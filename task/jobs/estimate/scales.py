@@ -15,18 +15,19 @@ _MARGIN = 2.0  # times the furthest value that was seen
 class TermScale(NamedTuple):
     """`jump` is how far a rarer value is from the usual one, or 0 if there are many values.
 
-    `limit` is how many spreads from the centre the scale can be trusted.
+    `limit` is how many spreads from the centre the scale can be trusted. A `flag` is 0 or 1.
     """
 
     centre: float
     spread: float
     jump: float = 0
     limit: float = FURTHEST
+    flag: bool = False
 
 
 def level_scale(levels: int) -> TermScale:
     share = 1 / levels
-    return TermScale(share, math.sqrt(share * (1 - share)), jump=1)
+    return TermScale(share, math.sqrt(share * (1 - share)), jump=1, flag=True)
 
 
 def number_scale(found: Distribution) -> TermScale:
@@ -36,7 +37,7 @@ def number_scale(found: Distribution) -> TermScale:
     """
     centre, spread = centre_and_spread(found)
     if found.ends == (0, 1):
-        return TermScale(centre, spread, 1, min(_MARGIN / spread, FURTHEST))
+        return TermScale(centre, spread, 1, min(_MARGIN / spread, FURTHEST), flag=True)
     masses = found.at_knots()[0]
     if (masses[:-1] + masses[1:]).max() < _NEARLY_ALL * masses.sum():
         return TermScale(centre, spread)

@@ -84,8 +84,7 @@ def start_of(study: Study, family: Family, fit: EncodingFit, noise: float) -> St
         each = (times.quantiles((np.arange(_GRID) + 0.5) / _GRID) / follow_up).clip(0, 1)
         pieces, horizon = _pieces(each, mean), _round_below(late)
         score = math.log(mean / max(float(pieces.up_to(each, pieces.masses).mean()), 1e-3))
-    centres, spreads, jumps, limits = zip(*map(scale, design.terms), strict=True)
-    flags = tuple(t.level is not None or learned(t.position).ends == (0, 1) for t in design.terms)
+    centres, spreads, jumps, limits, flags = zip(*map(scale, design.terms), strict=True)
     return Start(
         Scaling(
             centres=(*centres, label[0]),

@@ -151,8 +151,10 @@ def test_it_predicts_means_and_its_folder_verifies(family, tmp_path):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("kind", ["poisson, strong rare flag", "poisson, rare outcome"])
-def test_predictions_are_near_the_overall_rate_or_withheld(kind):
+@pytest.mark.parametrize(
+    ("kind", "most_withheld"), [("poisson, strong rare flag", 8), ("poisson, rare outcome", 9)]
+)
+def test_predictions_are_near_the_overall_rate_or_withheld(kind, most_withheld):
     withheld = 0
     for seed in range(12):
         table, settings, _ = cohort(kind, 5000, seed)
@@ -163,7 +165,7 @@ def test_predictions_are_near_the_overall_rate_or_withheld(kind):
                 run.predict(table)
         else:
             assert 0.5 < run.predict(table).mean() / table["y"].mean() < 1.6
-    assert 0 < withheld < 12
+    assert 0 < withheld <= most_withheld
 
 
 @pytest.mark.long(after=1)
