@@ -93,6 +93,8 @@ def coefficients(
             rare = np.array([0.0, 1.0])
             worst = _stretched(jump * shifts[0], -jump * abs(steps[n]), rare, np.zeros(2))
             shifts = [max(worst) / jump] * 2
+        elif n and not start.flags[n - 1] and shifts[0] * start.jumps[n - 1] > spreads[-1]:
+            shifts = [math.inf] * 2  # the noise may have made a constant column seem to vary
         below, above = (math.hypot(Z * math.sqrt(sampling[n]), shift) for shift in shifts)
         bounded = math.isfinite(below + above)
         rows.append(

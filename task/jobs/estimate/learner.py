@@ -58,14 +58,13 @@ class EstimateLearner(ScreeningLearner):
         if horizon := self._start.horizon:
             baseline, by = newton.baseline(whole), np.array(horizon / scaling.follow_up)
             parameters[0] += math.log(baseline.pieces.up_to(by, np.diff(baseline.cumulative)))
-        limits = np.empty(0)
-        if self._family.effect:  # one that is unknown could multiply a few rows' rates by anything
-            unknown = np.array([row.estimate is None for row in rows[1:]])
-            guessed = np.logical_and(self._start.jumps, np.logical_not(self._start.flags))
-            kept = np.where(guessed, 0, parameters[1:].clip(-1, 1))  # even its scale may be wrong
-            cut = unknown * (parameters[1:] - kept)
-            parameters += np.append(cut @ found.means(newton.turn), -cut)  # the mean score stays
-            limits = np.where(unknown, _UNKNOWN_LIMIT, FURTHEST)
+        # One that is unknown could multiply a few rows' rates by anything, or be on a wrong scale.
+        guessed = np.logical_and(self._start.jumps, np.logical_not(self._start.flags))
+        unknown = np.array([row.estimate is None for row in rows[1:]])
+        unknown &= guessed | bool(self._family.effect)
+        cut = unknown * (parameters[1:] - np.where(guessed, 0, parameters[1:].clip(-1, 1)))
+        parameters += np.append(cut @ found.means(newton.turn), -cut)  # the mean score stays
+        limits = np.where(unknown, _UNKNOWN_LIMIT, FURTHEST)
         # A missing level then counts as the mix of levels that the rows have.
         means = term_means(found, newton.turn, scaling).clip(0, 1)
         centres = np.where(self._start.flags, means, scaling.centres[:-1])

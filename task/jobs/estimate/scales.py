@@ -36,19 +36,22 @@ def number_scale(found: Distribution) -> TermScale:
     The jump is then a guess. If it were far too small, one step would give those rows a huge score.
     """
     centre, spread = centre_and_spread(found)
-    if found.ends == (0, 1):
-        return TermScale(centre, spread, 1, min(_MARGIN / spread, FURTHEST), flag=True)
     masses = found.at_knots()[0]
-    if (masses[:-1] + masses[1:]).max() < _NEARLY_ALL * masses.sum():
+    crowded = (masses[:-1] + masses[1:]).max() >= _NEARLY_ALL * masses.sum()
+    if found.ends == (0, 1):
+        spread = 0.5 if crowded else spread
+        return TermScale(centre, spread, 1, min(_MARGIN / spread, FURTHEST), flag=True)
+    if not crowded:
         return TermScale(centre, spread)
     low, usual, high = found.quantiles(np.array([0.2, 0.5, 0.8]))
     gaps = np.abs(found.quantiles() - usual)
     rest = gaps[gaps > 2 * (high - low)]
     seen = float(np.median(rest)) if len(rest) else 0
-    codes = 1 if found.ends[1] - found.ends[0] >= 1 else 0  # whole numbers are at least 1 apart
+    largest = float(np.abs(found.ends).max())
+    codes = 1 if largest >= 1 else 0  # whole numbers are at least 1 apart
     jump = max(seen, codes, 2 * spread)
     # The survey counts values by their size, which is their gap only if the usual one is zero.
-    surveyed = float(np.abs(found.ends).max()) * (usual == 0)
+    surveyed = largest * (usual == 0)
     limit = _MARGIN * max(jump, float(gaps.max()), surveyed) / (jump / 2)
     return TermScale(centre, jump / 2, jump, min(limit, FURTHEST))
 

@@ -22,6 +22,7 @@ from hushfed.task.model import Floats
 from hushfed.task.study import Study
 
 _GRID = 2000
+_LOST = 0.01  # a spread, over the jump, so small that the histogram holds only the usual value
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,10 @@ def start_of(study: Study, family: Family, fit: EncodingFit, noise: float) -> St
         score, follow_up = math.log(mean), float(times.quantiles().clip(0).mean()) if times else 1
     else:
         label, mean, score = centre_and_spread(outcome := learned(LABEL)), 1, 0
-        if _is_mostly_one_value(outcome):
+        as_term = number_scale(outcome)
+        if lost := label[1] < _LOST * as_term.jump:
+            label = as_term.centre, as_term.spread
+        if lost or _is_mostly_one_value(outcome):
             furthest = float(np.abs(np.subtract(outcome.ends, label[0])).max()) / label[1]
     if study.time and times:
         follow_up, late = times.quantiles(np.array([1 - min(noise / fit.count, 0.05), 0.9]))
@@ -89,7 +93,7 @@ def start_of(study: Study, family: Family, fit: EncodingFit, noise: float) -> St
         Scaling(
             centres=(*centres, label[0]),
             spreads=(*spreads, label[1]),
-            limits=limits if family.effect else (),
+            limits=limits,
             follow_up=follow_up or 1,
             rows_per_unit=fit.rows_per_unit,
         ),

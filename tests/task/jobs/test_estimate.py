@@ -195,6 +195,27 @@ def test_a_rare_strong_flag_is_covered_however_it_is_coded(family, usual, rare, 
     assert given >= least_given
 
 
+@pytest.mark.parametrize("rare", [0, 2, 5, 999])
+def test_a_linear_model_is_not_misled_by_a_term_that_is_nearly_always_1(rare):
+    for seed in range(4):
+        random = np.random.default_rng(seed)
+        x, flag = random.normal(size=15_000), random.random(15_000) < 0.02
+        table = {"x": x, "code": np.where(flag, rare, 1), "y": random.normal(x + 2 * flag)}
+        settings = {"job": "estimate", "label": "y", "columns": {"x": "number", "code": "number"}}
+        run, rows = fitted(table, settings, seed)
+        assert covers(rows["code"], 2 / (rare - 1)), seed
+        assert np.abs(run.predict(table) - x - 2 * flag).max() < 3, seed
+
+
+def test_a_label_whose_rare_value_is_hidden_gives_no_false_coefficient():
+    random = np.random.default_rng([6, 5000, 7])
+    x, group = random.normal(size=5000), (random.random(5000) < 0.5).astype(int)
+    table = {"x": x, "group": group, "y": 1.0 + (random.random(5000) < 0.02 * (0.5 + group))}
+    columns = {"x": "number", "group": "number"}
+    settings = {"job": "estimate", "label": "y", "task": "regression", "columns": columns}
+    assert covers(fitted(table, settings, 6)[1]["group"], 0.02)
+
+
 def test_predictions_follow_the_coefficient_of_a_dose_that_is_mostly_zero():
     random = np.random.default_rng(0)
     dose = np.where(random.random(20_000) < 0.9, 0, random.lognormal(3, 0.8, 20_000))
