@@ -65,6 +65,8 @@ class EncodingFit:
 
     def __init__(self, study: Study, surveys: Sequence[Noised], scales_noise: float) -> None:
         self._study, self._survey = study, Survey(study)
+        # These have no flag for far values, so a column's scale must take them in.
+        self._sets_far_apart = not (study.custom or study.job == "estimate")
         survey = average(surveys)
         self._histograms = found = self._survey.split(survey.total)
         self._deviation = max(survey.deviation, 0.1)  # exact histograms still need a threshold
@@ -186,7 +188,7 @@ class EncodingFit:
         """The survey's cells that hold the number: their lows, highs and masses."""
         if limit := usual_limit(scores):
             far = (-limit > CELL_LOWS) | (limit < CELL_HIGHS)
-            if position != LABEL and not self._study.custom:
+            if position != LABEL and self._sets_far_apart:
                 self.usual[position] = -limit, limit
             else:
                 far &= scores < APART

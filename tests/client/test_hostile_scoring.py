@@ -68,6 +68,7 @@ def odd_regression(generator, settings):
     scaling = Scaling(
         centres=generator.choice([0, 0, 0.5, -1e30], terms).tolist(),
         spreads=generator.choice([1, 1, 1e-30, 1e30], terms).tolist(),
+        limits=generator.choice([1e-12, 1, 1e15, 1e15], terms - 1).tolist(),
         follow_up=one_of(generator, 1, 1e-30, 1e30),
     )
     saved = SavedModel(encoding=Encoding(label=odd_scale(generator)), scaling=scaling)
@@ -144,9 +145,9 @@ def test_a_guarded_site_s_replies_differ_by_one_bound(tmp_path, odd_model, setti
         assert pair[0].ask(plan, stage.name, query, other) is Failure.BAD_QUERY
 
 
-def regression(terms=TERMS, **changes):
+def regression(terms=TERMS, limits=(), **changes):
     settings = {"label": "y", "classes": [0, 1], "columns": LISTED, "model": "linear"} | changes
-    scaling = Scaling.model_construct(centres=(0.0,) * terms, spreads=(1.0,) * terms)
+    scaling = Scaling.model_construct(centres=(0.0,) * terms, spreads=(1.0,) * terms, limits=limits)
     saved = SavedModel(encoding=Encoding(), scaling=scaling)
     return scoring(Study(**settings, trust="local"), saved, np.ones(terms))
 
@@ -173,6 +174,7 @@ class Narrow:
 
 UNFIT = {
     "too few terms": lambda: regression(TERMS - 1),
+    "a limit too many": lambda: regression(limits=(1.0,) * TERMS),
     "three classes": lambda: regression(classes=[0, 1, 2]),
     "a hazard": lambda: regression(family="hazard"),
     "a network that is not counted in its memory": lambda: regression(model="mlp"),

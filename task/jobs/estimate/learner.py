@@ -61,7 +61,7 @@ class EstimateLearner(ScreeningLearner):
         # One that is unknown could multiply a few rows' rates by anything, or be on a wrong scale.
         guessed = np.logical_and(self._start.jumps, np.logical_not(self._start.flags))
         unknown = np.array([row.estimate is None for row in rows[1:]])
-        unknown &= guessed | bool(self._family.effect)
+        unknown &= np.logical_or(self._start.jumps, bool(self._family.effect))
         cut = unknown * (parameters[1:] - np.where(guessed, 0, parameters[1:].clip(-1, 1)))
         parameters += np.append(cut @ found.means(newton.turn), -cut)  # the mean score stays
         limits = np.where(unknown, _UNKNOWN_LIMIT, FURTHEST)

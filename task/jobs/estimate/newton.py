@@ -71,8 +71,6 @@ class Newton:
         """The most that clipping clearly took from the gradient, or infinity."""
         if self._family.bounded:
             return 0.0
-        if self._start.rest_unseen and not self._tail.saw_a_group:
-            return math.inf
         return self._tail.bias(self._pooled_lengths())
 
     def baseline(self, coefficients: Floats) -> Baseline:

@@ -14,8 +14,10 @@ from hushfed.task.jobs.estimate.families import PIECES, Family, Pieces
 from hushfed.task.jobs.estimate.scales import (
     TermScale,
     centre_and_spread,
+    is_crowded,
     level_scale,
     number_scale,
+    rest_is_hidden,
 )
 from hushfed.task.jobs.estimate.sums import Scaling
 from hushfed.task.model import Floats
@@ -33,7 +35,6 @@ class Start:
         flags: For each term, whether it is only ever 0 or 1.
         jumps: For each term, how far its rarer value is from its usual one; or 0 if it has many.
         furthest: If most outcomes are one value, how far off the rest may be, in its spreads.
-        rest_unseen: Whether the noise hid all of that rest, so that `furthest` is a guess.
         pieces, horizon: A hazard's pieces of follow-up, and the time that it predicts for.
     """
 
@@ -45,7 +46,6 @@ class Start:
     flags: tuple[bool, ...]
     jumps: tuple[float, ...]
     furthest: float = 0
-    rest_unseen: bool = False
     pieces: Pieces | None = None
     horizon: float | None = None
 
@@ -75,12 +75,7 @@ def start_of(study: Study, family: Family, fit: EncodingFit, noise: float) -> St
         mean = max(float(learned(LABEL).quantiles().mean()), 0.01)
         score, follow_up = math.log(mean), float(times.quantiles().clip(0).mean()) if times else 1
     else:
-        label, mean, score = centre_and_spread(outcome := learned(LABEL)), 1, 0
-        as_term = number_scale(outcome)
-        if lost := label[1] < _LOST * as_term.jump:
-            label = as_term.centre, as_term.spread
-        if lost or _is_mostly_one_value(outcome):
-            furthest = float(np.abs(np.subtract(outcome.ends, label[0])).max()) / label[1]
+        (label, furthest), mean, score = _label_scale(study, fit, learned(LABEL)), 1, 0
     if study.time and times:
         follow_up, late = times.quantiles(np.array([1 - min(noise / fit.count, 0.05), 0.9]))
         if not late > 0:
@@ -104,10 +99,29 @@ def start_of(study: Study, family: Family, fit: EncodingFit, noise: float) -> St
         flags,
         jumps,
         furthest,
-        bool(furthest) and LABEL in fit.only_zero_seen,
         pieces,
         horizon,
     )
+
+
+def _label_scale(
+    study: Study, fit: EncodingFit, outcome: Distribution
+) -> tuple[tuple[float, float], float]:
+    """A linear regression's: the centre and the spread, and `Start.furthest`."""
+    scale, as_term = centre_and_spread(outcome), number_scale(outcome)
+    if lost := scale[1] < _LOST * as_term.jump:
+        scale = as_term.centre, as_term.spread
+    unseen = lost or LABEL in fit.only_zero_seen or rest_is_hidden(outcome)
+    # The rest is all that varies, and may lie anywhere: a guessed clip would hide every effect.
+    if not study.label_range and unseen:
+        raise InputError(
+            f"nearly all values of {study.label} are the same or very close, and at "
+            f"ε = {study.epsilon:g} the noise hides how far off the rest are. Declare "
+            "label_range = [lowest, highest] in a study (`hushfed init` writes one), and run again"
+        )
+    if not (lost or (study.label_range and is_crowded(outcome)) or _is_mostly_one_value(outcome)):
+        return scale, 0
+    return scale, float(np.abs(np.subtract(outcome.ends, scale[0])).max()) / scale[1]
 
 
 def _is_mostly_one_value(found: Distribution) -> bool:

@@ -25,15 +25,16 @@ _CLIPPED = np.append(False, LENGTH_EDGES >= 1)
 class Clip:
     """`noise` is that of the whole run's gradient, in clips.
 
+    It never goes back below a group of rows that has stood out beyond it, as they are too few to
+    see once they are spread over many cells.
+
     Attributes:
-        saw_a_group: Whether rows have stood out beyond it. It never goes back below them, as they
-            are too few to see once they are spread over many cells.
-        chasing: Whether that group was last seen beyond the histogram's end.
+        chasing: Whether such a group was last seen beyond the histogram's end.
     """
 
     def __init__(self, value: float, least: float, noise: float) -> None:
         self.value, self._least, self._noise = max(value, least), least, noise
-        self.saw_a_group = self.chasing = False
+        self.chasing = False
 
     def update(self, lengths: Noised, rows: float, *, near: bool, least: float) -> float:
         """Returns the change. Until the fit is `near`, long gradients may yet get shorter."""
@@ -46,7 +47,7 @@ class Clip:
         else:
             factor, floor = math.sqrt(factor) if near and 1 / 3 < factor < 3 else factor, 0
         if near:
-            self.chasing, self.saw_a_group = bool(cells[-1] > margin), self.saw_a_group or floor > 0
+            self.chasing = bool(cells[-1] > margin)
             self._least = max(self._least, floor * before)
         self.value = min(max(before * max(factor, floor), self._least, least, 1e-9), 1e15)
         return self.value / before

@@ -207,13 +207,38 @@ def test_a_linear_model_is_not_misled_by_a_term_that_is_nearly_always_1(rare):
         assert np.abs(run.predict(table) - x - 2 * flag).max() < 3, seed
 
 
-def test_a_label_whose_rare_value_is_hidden_gives_no_false_coefficient():
-    random = np.random.default_rng([6, 5000, 7])
-    x, group = random.normal(size=5000), (random.random(5000) < 0.5).astype(int)
-    table = {"x": x, "group": group, "y": 1.0 + (random.random(5000) < 0.02 * (0.5 + group))}
-    columns = {"x": "number", "group": "number"}
-    settings = {"job": "estimate", "label": "y", "task": "regression", "columns": columns}
-    assert covers(fitted(table, settings, 6)[1]["group"], 0.02)
+@pytest.mark.parametrize(("share", "usual", "other"), [(0.5, 1, 5), (0.3, 1, 10), (0.1, 1, 1.1)])
+def test_a_common_second_value_gets_its_coefficient_however_far_off(share, usual, other):
+    for seed in range(3):
+        random = np.random.default_rng(seed)
+        flag = random.random(5000) < share
+        table = {"code": np.where(flag, other, usual), "y": random.normal(2.0 * flag)}
+        settings = {"job": "estimate", "label": "y", "columns": {"code": "number"}}
+        run, rows = fitted(table, settings, seed)
+        assert rows["code"]["estimate"] == pytest.approx(2 / (other - usual), rel=0.15), seed
+        assert np.abs(run.predict(table) - 2 * flag).max() < 0.3, seed
+
+
+def test_an_unknown_coefficient_is_not_extrapolated_to_a_hidden_value():
+    for seed in range(3):
+        random = np.random.default_rng(seed)
+        x, flag = random.normal(size=5000), random.random(5000) < 0.005
+        table = {"x": x, "dose": 1000 * flag, "y": random.normal(x + 2 * flag)}
+        settings = {"job": "estimate", "label": "y", "columns": {"x": "number", "dose": "number"}}
+        assert np.abs(fitted(table, settings, seed)[0].predict(table) - x - 2 * flag).max() < 10
+
+
+@pytest.mark.parametrize(("usual", "rare"), [(1, 2), (1, 100), (100, 80), (0, 1)])
+def test_a_label_whose_rare_value_is_hidden_needs_its_range(usual, rare):
+    random = np.random.default_rng(0)
+    group = (random.random(5000) < 0.5).astype(int)
+    table = {"group": group, "y": np.where(random.random(5000) < 0.01 * group, rare, usual)}
+    settings = {"job": "estimate", "label": "y", "family": "linear", "columns": {"group": "number"}}
+    with pytest.raises(hushfed.InputError, match=r"the same or very close.*Declare label_range"):
+        fitted(table, settings)
+    for seed in range(3):
+        row = fitted(table, settings, seed, label_range=sorted([usual, rare]))[1]["group"]
+        assert abs(row["estimate"] - 0.01 * (rare - usual)) < 3 * row["standard_error"], seed
 
 
 def test_predictions_follow_the_coefficient_of_a_dose_that_is_mostly_zero():
