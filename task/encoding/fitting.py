@@ -30,6 +30,7 @@ from hushfed.task.study import Study
 # In deviations of the noise.
 _POPULAR_ZERO = 3.0
 _ROWS_LEFT_OUT = 0.02  # the share of rows that a bound on a unit's rows may leave underweighted
+_MANY_FAR = 0.15  # the share of units from which the scales find a far group's place
 
 
 def ranges_to_learn(study: Study) -> dict[int, tuple[float, float] | None]:
@@ -65,8 +66,6 @@ class EncodingFit:
 
     def __init__(self, study: Study, surveys: Sequence[Noised], scales_noise: float) -> None:
         self._study, self._survey = study, Survey(study)
-        # These have no flag for far values, so a column's scale must take them in.
-        self._sets_far_apart = not (study.custom or study.job == "estimate")
         survey = average(surveys)
         self._histograms = found = self._survey.split(survey.total)
         self._deviation = max(survey.deviation, 0.1)  # exact histograms still need a threshold
@@ -188,7 +187,10 @@ class EncodingFit:
         """The survey's cells that hold the number: their lows, highs and masses."""
         if limit := usual_limit(scores):
             far = (-limit > CELL_LOWS) | (limit < CELL_HIGHS)
-            if position != LABEL and self._sets_far_apart:
+            share = scores[far & (scores >= APART)].sum() * self._deviation / max(self.units[0], 1)
+            # A regression has no flag for far values. It leaves out a few, and must fit many.
+            many = self._study.job == "estimate" and share > _MANY_FAR
+            if position != LABEL and not (self._study.custom or many):
                 self.usual[position] = -limit, limit
             else:
                 far &= scores < APART

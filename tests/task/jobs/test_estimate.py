@@ -178,7 +178,7 @@ def test_predictions_are_near_the_overall_rate_or_withheld(kind, most_withheld):
         ("poisson", 0, 20, range(10), 5),
         ("poisson", 2020, 2021, range(10), 5),
         ("poisson", 1, 20, range(100, 120), 0),
-        ("poisson", 1, 999, range(10), 0),
+        ("poisson", 1, 999, range(100, 110), 0),
         ("hazard", 0, 1, range(12), 12),
     ],
 )
