@@ -30,7 +30,6 @@ from hushfed.task.study import Study
 # In deviations of the noise.
 _POPULAR_ZERO = 3.0
 _ROWS_LEFT_OUT = 0.02  # the share of rows that a bound on a unit's rows may leave underweighted
-_MANY_FAR = 0.15  # the share of units from which the scales find a far group's place
 
 
 def ranges_to_learn(study: Study) -> dict[int, tuple[float, float] | None]:
@@ -54,6 +53,8 @@ def listed_to_count(study: Study) -> dict[int, int]:
 class EncodingFit:
     """What is known about the columns so far.
 
+    Far values get a part in their column's scale if over the share `most_far` of units have one.
+
     Attributes:
         units: The noised count of units, and its noise.
         rows_per_unit: The bound on one unit's rows, for the later stages.
@@ -64,8 +65,14 @@ class EncodingFit:
         usual: For some of them, the range outside which a value has no part in the scale.
     """
 
-    def __init__(self, study: Study, surveys: Sequence[Noised], scales_noise: float) -> None:
-        self._study, self._survey = study, Survey(study)
+    def __init__(
+        self,
+        study: Study,
+        surveys: Sequence[Noised],
+        scales_noise: float,
+        most_far: float = math.inf,
+    ) -> None:
+        self._study, self._survey, self._most_far = study, Survey(study), most_far
         survey = average(surveys)
         self._histograms = found = self._survey.split(survey.total)
         self._deviation = max(survey.deviation, 0.1)  # exact histograms still need a threshold
@@ -188,9 +195,7 @@ class EncodingFit:
         if limit := usual_limit(scores):
             far = (-limit > CELL_LOWS) | (limit < CELL_HIGHS)
             share = scores[far & (scores >= APART)].sum() * self._deviation / max(self.units[0], 1)
-            # A regression has no flag for far values. It leaves out a few, and must fit many.
-            many = self._study.job == "estimate" and share > _MANY_FAR
-            if position != LABEL and not (self._study.custom or many):
+            if position != LABEL and not self._study.custom and share <= self._most_far:
                 self.usual[position] = -limit, limit
             else:
                 far &= scores < APART

@@ -1,5 +1,6 @@
 """The two stages in which any job can learn its encoding: the survey, and then the scales."""
 
+import math
 from typing import Any
 
 from hushfed.dp.mechanisms.noise import Noised
@@ -69,6 +70,8 @@ def encoding_trials(study: Study) -> dict[str, Question]:
 class EncodingLearner(Learner):
     """A learner for a job that starts with `encoding_stages`. Extend `ask` for its own stages."""
 
+    most_far = math.inf  # see `EncodingFit`
+
     def __init__(self, job: Job, outlook: Outlook) -> None:
         super().__init__(job, outlook)
         self.study = job.study
@@ -81,7 +84,7 @@ class EncodingLearner(Learner):
             if not self.releases[SURVEY]:
                 raise InputError("every attempt at the survey was lost, so the run cannot go on")
             noise = self.outlook.noise.get(SCALES, 0)
-            self._fit = EncodingFit(self.study, self.releases[SURVEY], noise)
+            self._fit = EncodingFit(self.study, self.releases[SURVEY], noise, self.most_far)
         return self._fit
 
     def ask(self, stage: str) -> Question | None:

@@ -27,6 +27,8 @@ _MOST_SCORE_NOISE = {True: 0.35, False: 0.2}
 class EstimateLearner(ScreeningLearner):
     """All that it knows follows from its releases, so a restart only goes through them again."""
 
+    most_far = 0.15  # a regression has no flag for far values, and this many are enough to fit
+
     def __init__(self, job: Job, outlook: Outlook, family: Family) -> None:
         super().__init__(job, outlook)
         self._family, self._design = family, Design(self.study)

@@ -37,7 +37,6 @@ def number_scale(found: Distribution) -> TermScale:
     The jump is then a guess. If it were far too small, one step would give those rows a huge score.
     """
     centre, spread = centre_and_spread(found)
-    masses, deviation = found.at_knots()
     crowded = is_crowded(found)
     if found.ends == (0, 1):
         spread = 0.5 if crowded else spread
@@ -46,10 +45,12 @@ def number_scale(found: Distribution) -> TermScale:
         return TermScale(centre, spread)
     low, usual, high = found.quantiles(np.array([0.2, 0.5, 0.8]))
     gaps = np.abs(found.quantiles() - usual)
-    rest = gaps[gaps > 2 * (high - low)]
+    near = 2 * (high - low)
+    rest = gaps[gaps > near]
     seen = float(np.median(rest)) if len(rest) else 0
     largest = float(np.abs(found.ends).max())
-    apart = np.abs(np.subtract(found.knots, usual)) > 2 * (high - low)
+    masses, deviation = found.at_knots()
+    apart = np.abs(np.subtract(found.knots, usual)) > near
     hidden = masses[apart].max(initial=0) < ANYWHERE * deviation
     codes = 1 if hidden and largest >= 1 else 0  # whole numbers are at least 1 apart
     jump = max(seen, codes, 2 * spread)

@@ -119,12 +119,12 @@ def _label_scale(
             f"ε = {study.epsilon:g} the noise hides how far off the rest are. Declare "
             "label_range = [lowest, highest] in a study (`hushfed init` writes one), and run again"
         )
-    if not (lost or (study.label_range and is_crowded(outcome)) or _is_mostly_one_value(outcome)):
+    if not (lost or (study.label_range and is_crowded(outcome)) or _is_mostly_zero(outcome)):
         return scale, 0
     return scale, float(np.abs(np.subtract(outcome.ends, scale[0])).max()) / scale[1]
 
 
-def _is_mostly_one_value(found: Distribution) -> bool:
+def _is_mostly_zero(found: Distribution) -> bool:
     low, high = found.quantiles(np.array([0.2, 0.8]))
     return bool(high - low < 0.01 * (found.ends[1] - found.ends[0]) and low <= 0 <= high)
 
