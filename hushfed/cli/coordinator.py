@@ -1,6 +1,7 @@
 """Commands that run and administer a coordinator."""
 
 import signal
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -60,6 +61,7 @@ def coordinator(
     from hushfed.server.service.coordinator import coordinator as serving
 
     start_logging()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # it answers before start-up is over
     folder = options.state_folder(state)
     with (
         serving(folder, listen, address, allow_model or (), page, page_name or ()) as hub,

@@ -216,6 +216,16 @@ def test_ctrl_c_while_a_site_starts(tmp_path):
     assert interrupted("script", set_up, "join", "--state", "site", cwd=tmp_path) == (130, "")
 
 
+def test_a_coordinator_that_is_stopped_as_it_starts_ends_cleanly(tmp_path):
+    set_up = (
+        "import hushfed.server.service.coordinator as service\n"
+        "service.compile_templates = lambda: signal.raise_signal(signal.SIGTERM)"
+    )
+    options = "--state", "hub", "--listen", "127.0.0.1:0", "--page", "off"
+    code, said = interrupted("script", set_up, "coordinator", *options, cwd=tmp_path)
+    assert (code, "listening on" in said, "Traceback" in said) == (0, True, False)
+
+
 def test_nothing_is_imported_before_ctrl_c_can_be_caught():
     script = (
         "import os, sys; before = set(sys.modules); import hushfed.cli; "
